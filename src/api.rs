@@ -1,0 +1,15 @@
+//! The edge: the only code that speaks to the API server.
+
+pub mod client;
+pub mod error;
+pub mod events;
+pub mod execute;
+pub mod frames;
+pub mod informer;
+pub mod kubeconfig;
+pub mod paths;
+mod transport;
+pub mod wire;
+
+#[cfg(test)]
+mod tests;

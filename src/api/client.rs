@@ -1,0 +1,229 @@
+//! Requests with deadlines, over a connection whose credentials stay current.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::{Client, Config};
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::text::causes;
+
+use super::error::ApiError;
+use super::frames::{LARGEST_OBJECT, Reader};
+use super::kubeconfig::Target;
+use super::transport::{self, SendBy, TooLate};
+use super::wire::{self, Resource};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+const LARGEST_ERROR: usize = 64 << 10;
+const CREDENTIAL_CHECK: Duration = Duration::from_secs(10);
+
+pub const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Patch {
+    Json,
+    Merge,
+    Strategic,
+    Apply,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    method: Method,
+    path: String,
+    body: Option<(&'static str, String)>,
+    timeout: Duration,
+    send_by: Option<Instant>,
+}
+
+impl Call {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: Method::GET, path: path.into(), body: None, timeout: DEFAULT_TIMEOUT, send_by: None }
+    }
+
+    pub fn write(method: Method, path: impl Into<String>, body: &Value) -> Self {
+        Self { method, body: Some((JSON, body.to_string())), ..Self::get(path) }
+    }
+
+    pub fn patch(kind: Patch, path: impl Into<String>, body: &Value) -> Self {
+        let content_type = match kind {
+            Patch::Json => "application/json-patch+json",
+            Patch::Merge => "application/merge-patch+json",
+            Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Apply => "application/apply-patch+yaml",
+        };
+        Self { method: Method::PATCH, body: Some((content_type, body.to_string())), ..Self::get(path) }
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn send_by(self, last: Instant) -> Self {
+        Self { send_by: Some(last), ..self }
+    }
+}
+
+/// One connection to the API server.
+#[derive(Clone)]
+pub struct Api {
+    client: watch::Receiver<Client>,
+    unauthorized: Arc<Notify>,
+}
+
+impl From<Client> for Api {
+    fn from(client: Client) -> Self {
+        Self { client: watch::channel(client).1, unauthorized: Arc::default() }
+    }
+}
+
+impl Api {
+    /// Sends nothing, so it succeeds while the server is down.
+    pub async fn connect(target: &Target) -> anyhow::Result<Self> {
+        let config = target.load().await?;
+        let (files, client) = (credential_files(&config).await, build(target, config.clone()).await?);
+        let (sender, client) = watch::channel(client);
+        let unauthorized = Arc::<Notify>::default();
+        tokio::spawn(keep_credentials_current(target.clone(), config, files, sender, unauthorized.clone()));
+        Ok(Self { client, unauthorized })
+    }
+
+    pub fn default_namespace(&self) -> String {
+        self.client.borrow().default_namespace().to_owned()
+    }
+
+    /// The deadline covers the reply's head. The caller times the body.
+    pub async fn stream(&self, call: Call) -> Result<Reader, ApiError> {
+        within(call.timeout, self.send(call, PROTOBUF)).await
+    }
+
+    pub async fn object<T: Resource>(&self, call: Call) -> Result<T, ApiError> {
+        let body = self.whole(call, PROTOBUF).await?;
+        let raw = wire::unwrap(body.clone()).map_err(|_| ApiError::from_body(200, None, &body))?;
+        T::decode(raw).map_err(ApiError::Unreadable)
+    }
+
+    pub async fn find<T: Resource>(&self, call: Call) -> Result<Option<T>, ApiError> {
+        optional(self.object(call).await)
+    }
+
+    pub async fn json(&self, call: Call) -> Result<Value, ApiError> {
+        let body = self.whole(call, JSON).await?;
+        serde_json::from_slice(&body).map_err(|_| ApiError::from_body(200, None, &body))
+    }
+
+    /// For a write whose reply is of no interest, beyond its being the API server's.
+    pub async fn call(&self, call: Call) -> Result<(), ApiError> {
+        let body = self.whole(call, PROTOBUF).await?;
+        wire::unwrap(body.clone()).map(drop).map_err(|_| ApiError::from_body(200, None, &body))
+    }
+
+    async fn whole(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
+        within(call.timeout, async { self.send(call, accept).await?.rest(LARGEST_OBJECT).await }).await
+    }
+
+    async fn send(&self, call: Call, accept: &'static str) -> Result<Reader, ApiError> {
+        let mut request = Request::builder().method(call.method).uri(call.path).header(header::ACCEPT, accept);
+        if let Some(last) = call.send_by {
+            if Instant::now() > last {
+                return Err(ApiError::Unsent);
+            }
+            request = request.extension(SendBy(last));
+        }
+        let request = match call.body {
+            Some((content_type, body)) => {
+                request.header(header::CONTENT_TYPE, content_type).body(body.into_bytes().into())
+            }
+            None => request.body(kube::client::Body::empty()),
+        };
+        let client = self.client.borrow().clone();
+        let reply = client.send(request.map_err(|error| transport_error(&error))?).await;
+        let (head, body) = reply.map_err(|error| transport_error(&error))?.into_parts();
+        let mut body = Reader::new(body.into_data_stream().map_err(|error| transport_error(&error)).boxed());
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        if head.status == http::StatusCode::UNAUTHORIZED {
+            self.unauthorized.notify_one();
+        }
+        let retry_after =
+            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        Err(ApiError::from_body(
+            head.status.as_u16(),
+            retry_after.map(Duration::from_secs),
+            &body.up_to(LARGEST_ERROR).await,
+        ))
+    }
+}
+
+pub fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(limit, work).await.unwrap_or(Err(ApiError::Timeout(limit)))
+}
+
+fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
+    let chain = || std::iter::successors(Some(error), |error| (*error).source());
+    if chain().any(<dyn Error>::is::<TooLate>) {
+        return ApiError::Unsent;
+    }
+    // The outer layers of the stack say only "ServiceError: client error".
+    let telling = chain().find(|error| !error.is::<kube::Error>() && !error.is::<hyper_util::client::legacy::Error>());
+    ApiError::Transport(causes(telling.unwrap_or(error)))
+}
+
+async fn build(target: &Target, config: Config) -> anyhow::Result<Client> {
+    let built = tokio::task::spawn_blocking(move || transport::build(config)).await?;
+    built.map_err(|error| anyhow!("{}: {}", target.describe(), causes(error.as_ref())))
+}
+
+async fn credential_files(config: &Config) -> Vec<Option<Vec<u8>>> {
+    let auth = &config.auth_info;
+    let mut contents = Vec::new();
+    for file in [&auth.token_file, &auth.client_certificate, &auth.client_key].into_iter().flatten() {
+        contents.push(tokio::fs::read(file).await.ok());
+    }
+    contents
+}
+
+/// Builds a new client when a token or certificate file changes, and after a 401.
+async fn keep_credentials_current(
+    target: Target,
+    config: Config,
+    mut files: Vec<Option<Vec<u8>>>,
+    client: watch::Sender<Client>,
+    unauthorized: Arc<Notify>,
+) {
+    while !client.is_closed() {
+        let refused = timeout(CREDENTIAL_CHECK, unauthorized.notified()).await.is_ok();
+        let current = credential_files(&config).await;
+        if !refused && current == files {
+            continue;
+        }
+        // The kubeconfig may hold a renewed certificate. If it now names another cluster, that is not ours.
+        let reloaded = target.load().await.ok().filter(|reloaded| reloaded.cluster_url == config.cluster_url);
+        match build(&target, reloaded.unwrap_or_else(|| config.clone())).await {
+            Ok(fresh) => {
+                client.send_replace(fresh);
+                files = current;
+            }
+            Err(error) => tracing::warn!("cannot reload the credentials: {error}"),
+        }
+        sleep(Duration::from_secs(2)).await;
+    }
+}

@@ -1,0 +1,279 @@
+//! List, then watch, for ever. It keeps no objects: each goes straight to the consumer.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::clock::Clock;
+use crate::engine::input::{Change, Unreadable};
+use crate::logging::Repeats;
+use crate::model::Version;
+use crate::text::printable;
+
+use super::client::{Api, Call, within};
+use super::error::ApiError;
+use super::frames::{ListPart, ListReader};
+use super::paths::with_query;
+use super::wire::{self, Resource, messages};
+
+const PAGE_SIZE: &str = "500";
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The server sends a bookmark about once a minute, so a watch that is mute for longer has stalled.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+
+/// How long a watch may be mute once a reply has shown a version that it has yet to deliver.
+const CATCH_UP: Duration = Duration::from_secs(1);
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(3);
+
+/// What an informer shares with the rest of the process.
+#[derive(Debug, Default)]
+pub struct Feed {
+    expected: AtomicU64,
+    expectation: Notify,
+    pub unreadable: AtomicU64,
+    pub restarts: AtomicU64,
+}
+
+impl Feed {
+    /// A reply showed this version. A watch that does not get there is stalled, and is restarted.
+    pub fn expect(&self, version: Version) {
+        if self.expected.fetch_max(version, Ordering::Relaxed) < version {
+            self.expectation.notify_one();
+        }
+    }
+
+    fn skip(&self, plural: &str, raw: Bytes, why: &str, unreadable: &mut Unreadable) {
+        self.unreadable.fetch_add(1, Ordering::Relaxed);
+        let name = wire::identify(raw).0;
+        tracing::warn!(
+            "skipping {plural}/{}, which cannot be decoded: {why}",
+            printable(name.as_deref().unwrap_or("?"))
+        );
+        match name {
+            Some(name) => unreadable.names.push(name),
+            None => unreadable.nameless = true,
+        }
+    }
+}
+
+/// A consistent list, read object by object and page by page.
+pub struct Listing<'a, T> {
+    api: &'a Api,
+    path: String,
+    feed: &'a Feed,
+    page: Option<(ListReader, Instant)>,
+    /// `None` once the last page has begun.
+    next_page: Option<String>,
+    version: Option<Version>,
+    unreadable: Unreadable,
+    resource: PhantomData<fn() -> T>,
+}
+
+impl<'a, T: Resource> Listing<'a, T> {
+    pub fn new(api: &'a Api, path: &str, feed: &'a Feed) -> Self {
+        let (path, next_page) = (with_query(path, "limit", PAGE_SIZE), Some(String::new()));
+        Self {
+            api,
+            path,
+            feed,
+            page: None,
+            next_page,
+            version: None,
+            unreadable: Unreadable::default(),
+            resource: PhantomData,
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<T>, ApiError> {
+        loop {
+            let Some((page, deadline)) = &mut self.page else {
+                let Some(token) = self.next_page.take() else { return Ok(None) };
+                let path =
+                    if token.is_empty() { self.path.clone() } else { with_query(&self.path, "continue", &token) };
+                let opened = async { self.api.stream(Call::get(path).within(PAGE_TIMEOUT)).await?.list().await };
+                self.page = Some((within(PAGE_TIMEOUT, opened).await?, Instant::now() + PAGE_TIMEOUT));
+                continue;
+            };
+            match tokio::time::timeout_at(*deadline, page.next())
+                .await
+                .map_err(|_| ApiError::Timeout(PAGE_TIMEOUT))??
+            {
+                None => self.page = None,
+                Some(ListPart::Metadata(raw)) => {
+                    let meta: messages::ListMeta = wire::message(raw).map_err(ApiError::Unreadable)?;
+                    self.version = Some(wire::version(&meta.resource_version).map_err(ApiError::Unreadable)?);
+                    self.next_page =
+                        Some(wire::text(&meta.continue_token).into_owned()).filter(|token| !token.is_empty());
+                }
+                Some(ListPart::Item(raw)) => match T::decode(raw.clone()) {
+                    Ok(object) => return Ok(Some(object)),
+                    Err(why) => self.feed.skip(T::PLURAL, raw, &why, &mut self.unreadable),
+                },
+            }
+        }
+    }
+
+    pub fn finish(self) -> Result<(Version, Unreadable), ApiError> {
+        Ok((
+            self.version.ok_or_else(|| ApiError::Unreadable("the list has no resourceVersion".into()))?,
+            self.unreadable,
+        ))
+    }
+
+    pub async fn collect(mut self) -> Result<(Vec<T>, Unreadable), ApiError> {
+        let mut objects = Vec::new();
+        while let Some(object) = self.next().await? {
+            objects.push(object);
+        }
+        Ok((objects, self.finish()?.1))
+    }
+}
+
+pub async fn list<T: Resource>(api: &Api, path: &str) -> Result<Vec<T>, ApiError> {
+    Ok(Listing::new(api, path, &Feed::default()).collect().await?.0)
+}
+
+pub struct Informer<T, M> {
+    pub api: Api,
+    /// A collection, with any selectors.
+    pub path: String,
+    pub feed: Arc<Feed>,
+    pub clock: Clock,
+    pub output: mpsc::Sender<M>,
+    /// `None` drops the change.
+    pub wrap: fn(Change<T>) -> Option<M>,
+}
+
+impl<T: Resource, M: Send> Informer<T, M> {
+    pub async fn run(self) {
+        let (mut version, mut retry, mut repeats) = (None, FIRST_RETRY, Repeats::default());
+        while !self.output.is_closed() {
+            let began = Instant::now();
+            let (verb, result) = match &mut version {
+                None => ("list", self.list().await.map(|listed| version = Some(listed))),
+                Some(version) => ("watch", self.watch(version).await),
+            };
+            if began.elapsed() > LAST_RETRY * 2 {
+                retry = FIRST_RETRY;
+            }
+            let mut wait = retry;
+            match result {
+                Ok(()) if verb == "list" => continue,
+                Ok(()) => {}
+                Err(error) => {
+                    if cannot_resume(&error) {
+                        version = None;
+                    }
+                    if repeats.is_news(&error.to_string()) {
+                        tracing::warn!("cannot {verb} {}, and will keep trying: {error}", T::PLURAL);
+                    }
+                    wait = wait.max(error.retry_after().unwrap_or_default());
+                }
+            }
+            sleep(wait.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
+            retry = (retry * 2).min(LAST_RETRY);
+        }
+    }
+
+    async fn emit(&self, change: Change<T>) {
+        if let Some(message) = (self.wrap)(change) {
+            // A closed channel ends `run`.
+            let _ = self.output.send(message).await;
+        }
+    }
+
+    async fn list(&self) -> Result<Version, ApiError> {
+        self.emit(Change::ListStarted).await;
+        let (sent, mut listing) = (self.clock.mono(), Listing::new(&self.api, &self.path, &self.feed));
+        while let Some(object) = listing.next().await? {
+            self.emit(Change::Listed(object, sent)).await;
+        }
+        let (version, unreadable) = listing.finish()?;
+        self.feed.expected.store(0, Ordering::Relaxed);
+        self.emit(Change::ListFinished(version, unreadable)).await;
+        Ok(version)
+    }
+
+    /// Returns when the watch should be opened again from `version`.
+    async fn watch(&self, version: &mut Version) -> Result<(), ApiError> {
+        let path = with_query(&self.path, "watch", "true");
+        let lifetime = fastrand::u32(300..600);
+        let path = format!("{path}&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={lifetime}");
+        let Some(stream) = self.unless_stalled(*version, self.api.stream(Call::get(path))).await else { return Ok(()) };
+        let mut stream = stream?;
+        while let Some(frame) = self.unless_stalled(*version, stream.watch_frame()).await.transpose()?.flatten() {
+            self.take_event(frame, version).await?;
+        }
+        Ok(())
+    }
+
+    async fn unless_stalled<R>(&self, version: Version, work: impl Future<Output = R>) -> Option<R> {
+        let stalled = async {
+            let mut deadline = Instant::now() + LONGEST_SILENCE;
+            loop {
+                if self.feed.expected.load(Ordering::Relaxed) > version {
+                    deadline = deadline.min(Instant::now() + CATCH_UP);
+                }
+                tokio::select! {
+                    () = sleep_until(deadline) => break,
+                    () = self.feed.expectation.notified() => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            () = stalled => {
+                self.feed.restarts.fetch_add(1, Ordering::Relaxed);
+                // One restart for each sign of a stall, or a watch that stays mute would be reopened without end.
+                if self.feed.expected.swap(0, Ordering::Relaxed) > version {
+                    tracing::warn!("restarting the watch of {}: it missed a change that a live request showed", T::PLURAL);
+                }
+                None
+            }
+        }
+    }
+
+    async fn take_event(&self, frame: Bytes, version: &mut Version) -> Result<(), ApiError> {
+        let event: messages::WatchEvent = wire::message(frame).map_err(ApiError::Unreadable)?;
+        let body = event.object.unwrap_or_default().raw;
+        let change: fn(T) -> Change<T> = match &*event.kind {
+            b"ADDED" | b"MODIFIED" | b"BOOKMARK" => Change::Updated,
+            b"DELETED" => Change::Deleted,
+            b"ERROR" => return Err(ApiError::from_body(200, None, &body)),
+            _ => return Err(ApiError::Unreadable("a watch event of no known type".into())),
+        };
+        let raw = wire::unwrap(body).unwrap_or_default();
+        *version = wire::identify(raw.clone()).1.unwrap_or(*version);
+        if event.kind == "BOOKMARK" {
+            return Ok(());
+        }
+        match T::decode(raw.clone()) {
+            Ok(object) => self.emit(change(object)).await,
+            Err(why) => {
+                self.feed.skip(T::PLURAL, raw, &why, &mut Unreadable::default());
+                // Only a list can now tell which object went.
+                if event.kind == "DELETED" {
+                    return Err(ApiError::Unreadable(why));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The version is too old or too new for the server, or what follows it cannot be read.
+fn cannot_resume(error: &ApiError) -> bool {
+    match error {
+        ApiError::Status { code, message, .. } => *code == 410 || message.contains("Too large resource version"),
+        other => matches!(other, ApiError::Unreadable(_)),
+    }
+}

@@ -1,0 +1,54 @@
+//! Where objects live.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+/// Home of the three ConfigMaps.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
+pub const POLICY: &str = "nodepulse";
+pub const PAUSE: &str = "nodepulse-pause";
+pub const REPORT: &str = "nodepulse-status";
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const PODS: &str = "/api/v1/pods";
+pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// One path segment or query value.
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+pub fn node(name: &str) -> String {
+    format!("{NODES}/{}", escape(name))
+}
+
+pub fn node_lease(name: &str) -> String {
+    format!("{NODE_LEASES}/{}", escape(name))
+}
+
+pub fn lease(namespace: &str, name: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", escape(namespace), escape(name))
+}
+
+/// A collection of the core group.
+pub fn namespaced(namespace: &str, resource: &str) -> String {
+    format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+pub fn pod(namespace: &str, name: &str) -> String {
+    format!("{}/{}", namespaced(namespace, "pods"), escape(name))
+}
+
+pub fn config_map(namespace: &str, name: &str) -> String {
+    format!("{}/{}", namespaced(namespace, "configmaps"), escape(name))
+}
+
+pub fn with_query(path: &str, key: &str, value: &str) -> String {
+    format!("{path}{}{key}={}", if path.contains('?') { '&' } else { '?' }, escape(value))
+}
+
+/// RBAC rules that list `resourceNames` allow a list or watch only in this form.
+pub fn only_config_map(name: &str) -> String {
+    with_query(&namespaced(SYSTEM_NAMESPACE, "configmaps"), "fieldSelector", &format!("metadata.name={name}"))
+}

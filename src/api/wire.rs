@@ -1,0 +1,208 @@
+//! Turns protobuf messages into the model. Objects shrink here, at the door.
+
+pub mod messages;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::model::{
+    Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint, Toleration,
+    Version,
+};
+use crate::time::{Wall, parse_rfc3339};
+
+use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
+
+pub const MAGIC: &[u8] = b"k8s\0";
+
+/// Something that can be read from a protobuf object.
+pub trait Resource: Sized + Send + 'static {
+    /// As RBAC names it.
+    const PLURAL: &'static str;
+
+    fn decode(raw: Bytes) -> Result<Self, String>;
+}
+
+pub fn message<M: Message + Default>(raw: Bytes) -> Result<M, String> {
+    M::decode(raw).map_err(|error| error.to_string())
+}
+
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(bytes)
+}
+
+fn name(bytes: &[u8]) -> Name {
+    text(bytes).as_ref().into()
+}
+
+/// An unset time is sent as an empty message.
+pub fn time(time: Option<Time>) -> Option<Wall> {
+    let Time { seconds, nanos } = time.filter(|time| (time.seconds, time.nanos) != (0, 0))?;
+    Wall::from_timestamp(seconds, u32::try_from(nanos).unwrap_or(0))
+}
+
+pub fn version(bytes: &[u8]) -> Result<Version, String> {
+    text(bytes).parse().map_err(|_| "its resourceVersion is not a number".to_owned())
+}
+
+pub fn lookup<'a>(pairs: &'a [Pair], key: &str) -> Option<Cow<'a, str>> {
+    pairs.iter().find(|pair| pair.key == key).map(|pair| text(&pair.value))
+}
+
+fn envelope(body: Bytes) -> Result<messages::Envelope, String> {
+    if body.starts_with(MAGIC) {
+        message(body.slice(MAGIC.len()..))
+    } else {
+        Err("it is not Kubernetes protobuf".to_owned())
+    }
+}
+
+/// The object inside a reply or a watch event.
+pub fn unwrap(body: Bytes) -> Result<Bytes, String> {
+    envelope(body).map(|envelope| envelope.raw)
+}
+
+/// The code, reason and message of a `Status`.
+pub fn status(body: Bytes) -> Option<(u16, String, String)> {
+    let envelope =
+        envelope(body).ok().filter(|envelope| envelope.type_meta.as_ref().is_some_and(|meta| meta.kind == "Status"))?;
+    let status: messages::Status = message(envelope.raw).ok()?;
+    Some((u16::try_from(status.code).unwrap_or(0), text(&status.reason).into(), text(&status.message).into()))
+}
+
+/// The name and version of any object, even one whose spec or status cannot be read.
+pub fn identify(mut raw: Bytes) -> (Option<Name>, Option<Version>) {
+    const METADATA_KEY: u8 = 1 << 3 | 2;
+    if raw.first() != Some(&METADATA_KEY) {
+        return (None, None);
+    }
+    let Ok(meta) = Meta::decode_length_delimited(raw.split_off(1)) else { return (None, None) };
+    ((!meta.name.is_empty()).then(|| name(&meta.name)), version(&meta.resource_version).ok())
+}
+
+fn parts(raw: Bytes) -> Result<(Object, Meta), String> {
+    let object: Object = message(raw)?;
+    let meta: Meta = message(object.metadata.clone())?;
+    if meta.name.is_empty() { Err("it has no name".to_owned()) } else { Ok((object, meta)) }
+}
+
+fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind)
+}
+
+fn condition_status(conditions: &[Condition], kind: &str) -> Option<Status> {
+    condition(conditions, kind).map(|condition| text(&condition.status).as_ref().into())
+}
+
+impl Resource for Node {
+    const PLURAL: &'static str = "nodes";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = parts(raw)?;
+        let maps: MetaMaps = message(object.metadata)?;
+        let spec: messages::NodeSpec = message(object.spec)?;
+        let conditions = message::<messages::NodeStatus>(object.status)?.conditions;
+        let taints = spec.taints.iter().map(|taint| Taint {
+            key: name(&taint.key),
+            value: name(&taint.value),
+            effect: text(&taint.effect).as_ref().into(),
+            added: time(taint.added),
+        });
+        Ok(Self {
+            name: name(&meta.name),
+            uid: text(&meta.uid).as_ref().into(),
+            version: version(&meta.resource_version)?,
+            created: time(meta.created),
+            labels: maps.labels.iter().map(|pair| (text(&pair.key), text(&pair.value))).collect(),
+            ready: condition(&conditions, "Ready").map(|ready| Ready {
+                status: text(&ready.status).as_ref().into(),
+                heartbeat: time(ready.heartbeat),
+                transition: time(ready.transition),
+            }),
+            memory_pressure: condition_status(&conditions, "MemoryPressure"),
+            disk_pressure: condition_status(&conditions, "DiskPressure"),
+            pid_pressure: condition_status(&conditions, "PIDPressure"),
+            network_unavailable: condition_status(&conditions, "NetworkUnavailable"),
+            unschedulable: spec.unschedulable,
+            taints: taints.collect(),
+            release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
+        })
+    }
+}
+
+impl Resource for Lease {
+    const PLURAL: &'static str = "leases";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = parts(raw)?;
+        let spec: messages::LeaseSpec = message(object.spec)?;
+        Ok(Self {
+            name: name(&meta.name),
+            version: version(&meta.resource_version)?,
+            renew_time: time(spec.renew_time),
+        })
+    }
+}
+
+/// A pod that is not bound has an empty `node`.
+impl Resource for Pod {
+    const PLURAL: &'static str = "pods";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = parts(raw)?;
+        let spec: messages::PodSpec = message(object.spec)?;
+        let conditions = message::<messages::PodStatus>(object.status)?.conditions;
+        let relevant = spec.tolerations.iter().filter(|toleration| matches!(&*toleration.effect, b"" | b"NoExecute"));
+        let tolerations = relevant.map(|toleration| Toleration {
+            key: name(&toleration.key),
+            operator: match &*toleration.operator {
+                b"Exists" => Operator::Exists,
+                b"" | b"Equal" => Operator::Equal(name(&toleration.value)),
+                _ => Operator::Other,
+            },
+            seconds: toleration.seconds,
+        });
+        let disruption = condition(&conditions, "DisruptionTarget").filter(|disruption| disruption.status == "True");
+        let scheduled = condition(&conditions, "PodScheduled").and_then(|scheduled| time(scheduled.transition));
+        Ok(Self {
+            namespace: name(&meta.namespace),
+            name: text(&meta.name).into(),
+            node: name(&spec.node_name),
+            uid: text(&meta.uid).as_ref().into(),
+            version: version(&meta.resource_version)?,
+            generation: meta.generation,
+            bound: scheduled.or(time(meta.created)),
+            tolerations: tolerations.collect(),
+            ready: condition_status(&conditions, "Ready").is_some_and(|status| status != Status::False),
+            disruption_target: disruption.is_some(),
+            disrupted_by_taint: disruption.is_some_and(|disruption| disruption.reason == TAINT_EVICTION_REASON),
+            terminating: meta.deleted.is_some(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigMap {
+    pub version: Version,
+    /// `binaryData` too: kubectl puts a file there when it is not UTF-8.
+    pub data: BTreeMap<String, Vec<u8>>,
+}
+
+impl ConfigMap {
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.data.get(key).map(|bytes| text(bytes))
+    }
+}
+
+impl Resource for ConfigMap {
+    const PLURAL: &'static str = "configmaps";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let map: messages::ConfigMap = message(raw)?;
+        let data = map.data.iter().chain(&map.binary_data).map(|pair| (text(&pair.key).into(), pair.value.to_vec()));
+        Ok(Self { version: version(&map.metadata.unwrap_or_default().resource_version)?, data: data.collect() })
+    }
+}

@@ -1,0 +1,213 @@
+//! The few protobuf fields that nodepulse reads, under Kubernetes' field numbers. All others are skipped.
+//!
+//! Strings are declared as bytes: that borrows from the frame, and one bad character cannot spoil an object.
+//! A wrong number fails silently, so each field is tested against a real server's JSON.
+
+use bytes::Bytes;
+use prost::Message;
+
+#[derive(Message)]
+pub struct Envelope {
+    #[prost(message, optional, tag = "1")]
+    pub type_meta: Option<TypeMeta>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub raw: Bytes,
+}
+
+#[derive(Message)]
+pub struct TypeMeta {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub kind: Bytes,
+}
+
+#[derive(Message)]
+pub struct WatchEvent {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub kind: Bytes,
+    #[prost(message, optional, tag = "2")]
+    pub object: Option<Raw>,
+}
+
+#[derive(Message)]
+pub struct Raw {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub raw: Bytes,
+}
+
+#[derive(Message)]
+pub struct Status {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub message: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub reason: Bytes,
+    #[prost(int32, tag = "6")]
+    pub code: i32,
+}
+
+#[derive(Message)]
+pub struct ListMeta {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub resource_version: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub continue_token: Bytes,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Time {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+    #[prost(int32, tag = "2")]
+    pub nanos: i32,
+}
+
+/// One entry of a map of strings.
+#[derive(Message)]
+pub struct Pair {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
+/// What every object has.
+#[derive(Message)]
+pub struct Meta {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub namespace: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub uid: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub resource_version: Bytes,
+    #[prost(int64, tag = "7")]
+    pub generation: i64,
+    #[prost(message, optional, tag = "8")]
+    pub created: Option<Time>,
+    #[prost(message, optional, tag = "9")]
+    pub deleted: Option<Time>,
+}
+
+/// A second reading of the same metadata, for the kinds whose maps matter.
+#[derive(Message)]
+pub struct MetaMaps {
+    #[prost(message, repeated, tag = "11")]
+    pub labels: Vec<Pair>,
+    #[prost(message, repeated, tag = "12")]
+    pub annotations: Vec<Pair>,
+}
+
+/// A third reading, for who wrote what and when.
+#[derive(Message)]
+pub struct MetaManagers {
+    #[prost(message, repeated, tag = "17")]
+    pub managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Message)]
+pub struct ManagedFields {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub manager: Bytes,
+    #[prost(message, optional, tag = "4")]
+    pub time: Option<Time>,
+    #[prost(message, optional, tag = "7")]
+    pub fields: Option<Raw>,
+}
+
+/// Any object, split into its three parts and not yet decoded further.
+#[derive(Message)]
+pub struct Object {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub metadata: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub spec: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub status: Bytes,
+}
+
+#[derive(Message)]
+pub struct ConfigMap {
+    #[prost(message, optional, tag = "1")]
+    pub metadata: Option<Meta>,
+    #[prost(message, repeated, tag = "2")]
+    pub data: Vec<Pair>,
+    #[prost(message, repeated, tag = "3")]
+    pub binary_data: Vec<Pair>,
+}
+
+#[derive(Message)]
+pub struct NodeSpec {
+    #[prost(bool, tag = "4")]
+    pub unschedulable: bool,
+    #[prost(message, repeated, tag = "5")]
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Message)]
+pub struct Taint {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub effect: Bytes,
+    #[prost(message, optional, tag = "4")]
+    pub added: Option<Time>,
+}
+
+#[derive(Message)]
+pub struct NodeStatus {
+    #[prost(message, repeated, tag = "4")]
+    pub conditions: Vec<Condition>,
+}
+
+/// Nodes and pods number their conditions' fields alike.
+#[derive(Message)]
+pub struct Condition {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub status: Bytes,
+    #[prost(message, optional, tag = "3")]
+    pub heartbeat: Option<Time>,
+    #[prost(message, optional, tag = "4")]
+    pub transition: Option<Time>,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub reason: Bytes,
+}
+
+#[derive(Message)]
+pub struct LeaseSpec {
+    #[prost(message, optional, tag = "4")]
+    pub renew_time: Option<Time>,
+}
+
+#[derive(Message)]
+pub struct PodSpec {
+    #[prost(bytes = "bytes", tag = "10")]
+    pub node_name: Bytes,
+    #[prost(message, repeated, tag = "22")]
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Message)]
+pub struct Toleration {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub operator: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub value: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub effect: Bytes,
+    #[prost(int64, optional, tag = "5")]
+    pub seconds: Option<i64>,
+}
+
+#[derive(Message)]
+pub struct PodStatus {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub phase: Bytes,
+    #[prost(message, repeated, tag = "2")]
+    pub conditions: Vec<Condition>,
+}

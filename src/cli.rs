@@ -1,0 +1,143 @@
+//! The command line: parses, dispatches, and sets the exit code.
+
+mod flags;
+mod run;
+mod sim;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::text::{causes, one_line};
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const NEEDS_ATTENTION: u8 = 3;
+
+/// Flags that are each valid, but not together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadUsage(String);
+
+/// A node lifecycle health controller for Kubernetes
+#[derive(Parser, Debug)]
+#[command(
+    name = "nodepulse",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  nodepulse status
+  nodepulse run --dry-run
+
+Exit codes: 0 done, 1 failed or not found, 2 bad usage, 3 needs attention."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    cluster: flags::ClusterFlags,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Run the controller
+    #[command(after_help = "Examples:\n  nodepulse run --dry-run\n  nodepulse run --node-monitor-grace-period=40s")]
+    Run(run::Flags),
+    /// Run simulated kubelets, for e2e suites
+    #[command(after_help = sim::HELP)]
+    Sim(sim::Flags),
+}
+
+/// The binary's entry point. It is no part of the library's interface.
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let matches = command(arguments.first()).try_get_matches_from(&arguments);
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
+        Err(error) => return fail(&usage_error(&error), BAD_USAGE),
+    };
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = runtime.block_on(dispatch(cli));
+            // A credential plugin that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            result
+        });
+    result.unwrap_or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        // The reader has what it wanted, as with `| head`.
+        Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        _ => fail(&causes(error.as_ref()), if error.is::<BadUsage>() { BAD_USAGE } else { FAILED }),
+    })
+}
+
+async fn dispatch(cli: Cli) -> Result<ExitCode> {
+    let target = cli.cluster.into();
+    match cli.command {
+        Command::Run(flags) => run::run(flags, target).await,
+        Command::Sim(flags) => sim::run(flags, target).await,
+    }
+}
+
+/// Linked as `kubectl-nodepulse`, the binary calls itself `kubectl nodepulse`, in its examples too.
+fn command(program: Option<&OsString>) -> clap::Command {
+    fn as_plugin(command: clap::Command) -> clap::Command {
+        let examples =
+            command.get_after_help().map(|help| help.to_string().replace("  nodepulse ", "  kubectl nodepulse "));
+        command.after_help(examples.unwrap_or_default()).mut_subcommands(as_plugin)
+    }
+    match program.and_then(|program| Path::new(program).file_stem()) {
+        Some(name) if name == "kubectl-nodepulse" => as_plugin(Cli::command()).bin_name("kubectl nodepulse"),
+        _ => Cli::command(),
+    }
+}
+
+/// clap's complaint and tips, without its usage text.
+fn usage_error(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraphs =
+        text.split("\n\n").take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"));
+    one_line(paragraphs.map(str::trim).collect::<Vec<_>>().join("; ").trim_start_matches("error: "), 400)
+}
+
+fn fail(message: &str, code: u8) -> ExitCode {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "error: {message}");
+    ExitCode::from(code)
+}
+
+/// Unlike `print!`, this does not panic on a closed pipe.
+fn print(text: &str) -> std::io::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+}
+
+/// Cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.
+fn on_termination() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let trigger = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if trigger.is_cancelled() {
+                std::process::exit(FAILED.into());
+            }
+            trigger.cancel();
+        }
+    });
+    Ok(token)
+}

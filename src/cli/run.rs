@@ -1,0 +1,157 @@
+//! `nodepulse run`: the stock controllers' flags, checked and turned into settings.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgAction, Args, ValueEnum};
+
+use crate::api::kubeconfig::Target;
+use crate::api::paths;
+use crate::controller::throttle::RateLimit;
+use crate::controller::{self, Options};
+use crate::duration;
+use crate::listener::Listener;
+use crate::settings::Settings;
+
+use super::flags::{self, ElectionFlags, LogFlags};
+
+/// What the stock controller takes when only one of the two flags is given.
+const STOCK_QPS: f64 = 20.0;
+const STOCK_BURST: u32 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Controller {
+    #[value(name = "node-lifecycle-controller")]
+    Lifecycle,
+    #[value(name = "taint-eviction-controller")]
+    Eviction,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Threshold(Option<f64>);
+
+#[derive(Args, Debug)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+pub struct Flags {
+    /// The stock controllers to stand in for
+    #[arg(long, value_enum, value_name = "NAMES", value_delimiter = ',', default_values = ["node-lifecycle-controller", "taint-eviction-controller"])]
+    controllers: Vec<Controller>,
+    /// Write nothing: log each action, and where the controller in charge does otherwise
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
+          action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
+    dry_run: bool,
+    /// Where to serve the status page, /status, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10290", value_parser = flags::address)]
+    listen: SocketAddr,
+    /// How often the API server is probed
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse_positive)]
+    node_monitor_period: Duration,
+    /// How long a node may be silent before it turns Unknown
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration::parse_positive)]
+    node_monitor_grace_period: Duration,
+    /// The same, for a node that has never posted its status
+    #[arg(long, value_name = "DURATION", default_value = "1m0s", value_parser = duration::parse_positive)]
+    node_startup_grace_period: Duration,
+    /// Nodes tainted NoExecute a second, in each zone
+    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = rate)]
+    node_eviction_rate: f64,
+    /// The same, in a large zone that is partly disrupted
+    #[arg(long, value_name = "RATE", default_value = "0.01", value_parser = rate)]
+    secondary_node_eviction_rate: f64,
+    /// A partly disrupted zone of at most this many nodes stops tainting
+    #[arg(long, value_name = "NODES", default_value = "50")]
+    large_cluster_size_threshold: u32,
+    /// The share of unhealthy nodes, at least 3, that makes a zone partly disrupted
+    #[arg(long, value_name = "SHARE", default_value = "0.55", value_parser = share)]
+    unhealthy_zone_threshold: f64,
+    /// The share of quiet workers in every zone at which pods are left alone, or "off"
+    #[arg(long, value_name = "SHARE", default_value = "0.75", value_parser = threshold)]
+    mass_silence_threshold: Threshold,
+    /// A fixed limit on writes a second [default: none; writes are limited by concurrency]
+    #[arg(long, value_name = "RATE", value_parser = positive_rate)]
+    kube_api_qps: Option<f64>,
+    /// The burst that the fixed limit allows [default: 30]
+    #[arg(long, value_name = "WRITES", value_parser = clap::value_parser!(u32).range(1..))]
+    kube_api_burst: Option<u32>,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.parse::<f64>().ok().filter(|rate| rate.is_finite() && *rate >= 0.0);
+    rate.map(f64::abs).ok_or_else(|| "expected a number, 0 or more".to_owned())
+}
+
+fn positive_rate(text: &str) -> Result<f64, String> {
+    rate(text).ok().filter(|rate| *rate > 0.0).ok_or_else(|| "expected a number above 0".to_owned())
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    rate(text).ok().filter(|share| *share <= 1.0).ok_or_else(|| "expected a share from 0 to 1, such as 0.55".to_owned())
+}
+
+fn threshold(text: &str) -> Result<Threshold, String> {
+    match share(text) {
+        Ok(share) if share > 0.0 => Ok(Threshold(Some(share))),
+        _ if text == "off" => Ok(Threshold(None)),
+        _ => Err("expected a share above 0 and at most 1, or \"off\"".to_owned()),
+    }
+}
+
+impl Flags {
+    fn settings(&self) -> Settings {
+        Settings {
+            monitor_period: self.node_monitor_period,
+            monitor_grace: self.node_monitor_grace_period,
+            startup_grace: self.node_startup_grace_period,
+            eviction_rate: self.node_eviction_rate,
+            secondary_eviction_rate: self.secondary_node_eviction_rate,
+            large_cluster_size: self.large_cluster_size_threshold,
+            unhealthy_zone_threshold: self.unhealthy_zone_threshold,
+            mass_silence_threshold: self.mass_silence_threshold.0,
+            lifecycle: self.controllers.contains(&Controller::Lifecycle),
+            eviction: self.controllers.contains(&Controller::Eviction),
+            dry_run: self.dry_run,
+        }
+    }
+}
+
+pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
+    let settings = flags.settings();
+    let election = flags.election.election(paths::SYSTEM_NAMESPACE, "nodepulse")?.filter(|_| !settings.dry_run);
+    let limited = flags.kube_api_qps.is_some() || flags.kube_api_burst.is_some();
+    let rate_limit = limited
+        .then(|| RateLimit::new(flags.kube_api_qps.unwrap_or(STOCK_QPS), flags.kube_api_burst.unwrap_or(STOCK_BURST)));
+    let listener = Listener::bind(flags.listen)?;
+    let _logs = flags.logs.start();
+    controller::run(Options { target, settings, election, rate_limit, listener }, super::on_termination()?).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    #[test]
+    fn the_flags_default_to_the_settings_that_the_rules_are_tested_with() {
+        assert_eq!(Command::parse_from(["run"]).flags.settings(), Settings::default());
+    }
+
+    #[test]
+    fn a_repeated_flag_takes_its_last_value() {
+        let flags = Command::parse_from(["run", "--node-monitor-period=1s", "--node-monitor-period", "1m30s"]).flags;
+        assert_eq!(flags.settings().monitor_period, Duration::from_secs(90));
+    }
+}

@@ -1,0 +1,104 @@
+//! `nodepulse sim`: simulated kubelets that print one JSON line for each event.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use crate::api::client::Api;
+use crate::api::kubeconfig::Target;
+use crate::duration;
+use crate::sim::{self, Event, Options, Sim};
+
+use super::{BadUsage, NEEDS_ATTENTION, flags, print};
+
+pub const HELP: &str = "\
+Set a fault with the node annotation nodepulse.io/fault, and wait for it in nodepulse.io/fault-applied:
+stall, lease-only, status-only, not-ready, skew=-1h, flap=60s or resume.
+
+Examples:
+  nodepulse sim --nodes 12 --zones 3 --pods 5 --renew-interval 500ms &
+  kubectl annotate node sim-3 --overwrite nodepulse.io/fault=stall";
+
+#[derive(Args, Debug)]
+#[command(allow_negative_numbers = true)]
+pub struct Flags {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The prefix of nodes and zones, so that runs can share a cluster
+    #[arg(long, global = true, default_value = "sim", value_parser = flags::namespace)]
+    name: String,
+    /// How many nodes
+    #[arg(long, value_name = "COUNT", default_value = "3")]
+    nodes: u32,
+    /// How many zones the nodes are dealt to
+    #[arg(long, value_name = "COUNT", default_value = "1")]
+    zones: u32,
+    /// How many pods on each node
+    #[arg(long, value_name = "COUNT", default_value = "0")]
+    pods: u32,
+    /// How often a kubelet renews its Lease and checks its status
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse_positive)]
+    renew_interval: Duration,
+    /// A label for every node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Where the pods go [default: the context's namespace]
+    #[arg(short, long, value_parser = flags::namespace)]
+    namespace: Option<String>,
+    /// Offer pod slots to the scheduler
+    #[arg(long)]
+    schedulable: bool,
+    /// Make nodes and pods as large as real ones, with images, environment and probes
+    #[arg(long)]
+    full_size: bool,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Delete the nodes, Leases and pods that a killed run left
+    #[command(after_help = "Example:\n  nodepulse sim clean --name sim")]
+    Clean,
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or_else(|| "expected KEY=VALUE".to_owned())
+}
+
+impl Flags {
+    fn options(self) -> Options {
+        let options = Options::default().name(self.name).nodes(self.nodes).zones(self.zones).pods(self.pods);
+        let options =
+            options.renew_interval(self.renew_interval).schedulable(self.schedulable).full_size(self.full_size);
+        let options = self.label.into_iter().fold(options, |options, (key, value)| options.label(key, value));
+        self.namespace.into_iter().fold(options, Options::namespace)
+    }
+}
+
+pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
+    if let Some(Command::Clean) = flags.command {
+        let [nodes, leases, pods] = sim::clean(&Api::connect(&target).await?, &flags.name).await?;
+        print(&format!("{}\n", json!({"event": "cleaned", "nodes": nodes, "leases": leases, "pods": pods})))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let options = flags.options();
+    options.check().map_err(BadUsage)?;
+    let (api, stop) = (Api::connect(&target).await?, super::on_termination()?);
+    // A suite that reads only the first line must not stall the kubelets once the pipe is full.
+    let (output, _flush) = tracing_appender::non_blocking::NonBlockingBuilder::default()
+        .buffered_lines_limit(16_384)
+        .finish(std::io::stdout());
+    let tell = move |event: Event| {
+        let line = serde_json::to_string(&event).unwrap_or_default() + "\n";
+        let _ = std::io::Write::write_all(&mut output.clone(), line.as_bytes());
+    };
+    let sim = Sim::launch(api, options, Box::new(tell), &stop).await?;
+    stop.cancelled().await;
+    let late = sim.late_renewals();
+    sim.stop().await?;
+    Ok(if late > 0 { ExitCode::from(NEEDS_ATTENTION) } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,40 @@
+//! Things that the engine concluded, for logs and events. Nothing depends on their delivery.
+
+use std::time::Duration;
+
+use crate::model::{Name, Pod};
+
+use super::action::NodeRef;
+use super::holds::Hold;
+use super::rehearsal::Disagreement;
+use super::zones::{Tally, ZoneState};
+
+#[derive(Clone, Debug)]
+pub enum Notice {
+    Registered(NodeRef),
+    Removed(NodeRef),
+    Held {
+        node: NodeRef,
+        hold: Hold,
+        detail: String,
+    },
+    EvictionStarted(Pod),
+    EvictionCancelled(Pod),
+    /// Given for the first refusal, and again whenever its cause changes.
+    EvictionRefused {
+        pod: Pod,
+        cause: String,
+    },
+    Zone {
+        key: Name,
+        state: ZoneState,
+        tally: Tally,
+    },
+    FullDisruption(bool),
+    MassSilence(bool),
+    Blind,
+    Disagreement(Disagreement),
+    SightRestored {
+        after: Duration,
+    },
+}

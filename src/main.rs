@@ -1,0 +1,5 @@
+//! The `nodepulse` command.
+
+fn main() -> std::process::ExitCode {
+    nodepulse::main()
+}

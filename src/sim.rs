@@ -1,0 +1,245 @@
+//! Simulated kubelets, for e2e suites that stall them. They need nothing but an API server.
+//!
+//! ```no_run
+//! use nodepulse::sim::{Fault, Options, Sim};
+//!
+//! # async fn suite(client: kube::Client) -> Result<(), nodepulse::sim::Error> {
+//! let sim = Sim::start(client, Options::default().nodes(6).zones(3).pods(2)).await?;
+//! sim.fault("sim-3", Fault::Stall).await?;
+//! // Check here how your system takes the loss of sim-3.
+//! assert_eq!(sim.late_renewals(), 0, "the machine was too slow for this test");
+//! sim.stop().await
+//! # }
+//! ```
+
+mod fault;
+mod inventory;
+mod kubelet;
+mod manifests;
+mod options;
+mod seen;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::client::{Api, Call, Patch};
+use crate::api::error::ApiError;
+use crate::api::informer::{self, Informer};
+use crate::api::paths;
+use crate::clock::Clock;
+use crate::engine::input::Change;
+use crate::model::{Name, Node};
+use crate::text::count;
+
+use self::inventory::Inventory;
+use self::kubelet::Kubelet;
+use self::seen::{SeenNode, SeenPod};
+
+pub use self::fault::Fault;
+pub(crate) use self::inventory::clean;
+pub use self::options::Options;
+
+const LABEL: &str = "nodepulse.io/sim";
+const FAULT_ANNOTATION: &str = "nodepulse.io/fault";
+const APPLIED_ANNOTATION: &str = "nodepulse.io/fault-applied";
+
+const APPLY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why the simulator could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn doing(what: impl std::fmt::Display) -> impl FnOnce(ApiError) -> Self {
+        move |error| Self(format!("cannot {what}: {error}"))
+    }
+}
+
+/// One line of `nodepulse sim`'s output.
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub(crate) enum Event {
+    Ready { nodes: u32, pods: u64 },
+    Fault { node: Name, fault: String, last_heartbeat: String },
+    Late { node: Name, late_seconds: f64 },
+    Warning { message: String },
+    Error { node: Name, message: String },
+}
+
+/// What all kubelets of one run share.
+struct Shared {
+    api: Api,
+    options: Options,
+    late_renewals: AtomicU64,
+    tell: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+/// Running kubelets. Dropping this stops them, and only [`Sim::stop`] also deletes their objects.
+pub struct Sim {
+    shared: Arc<Shared>,
+    kubelets: Arc<BTreeMap<Name, Arc<Kubelet>>>,
+    inventory: Inventory,
+    tasks: JoinSet<()>,
+}
+
+impl std::fmt::Debug for Sim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sim").field("options", &self.shared.options).finish_non_exhaustive()
+    }
+}
+
+impl Sim {
+    /// Creates the nodes and their pods, and returns once all are Ready. It needs a tokio runtime.
+    ///
+    /// # Errors
+    /// If an option is invalid, a name is taken, or the API server refuses. What was created is deleted again.
+    pub async fn start(client: kube::Client, options: Options) -> Result<Self, Error> {
+        let tell = |event| match event {
+            Event::Ready { .. } | Event::Fault { .. } => tracing::debug!("{}", json!(event)),
+            _ => tracing::warn!("{}", json!(event)),
+        };
+        Self::launch(client.into(), options, Box::new(tell), &CancellationToken::new()).await
+    }
+
+    /// A cancelled launch stops creating, and returns what it has.
+    pub(crate) async fn launch(
+        api: Api,
+        options: Options,
+        tell: Box<dyn Fn(Event) + Send + Sync>,
+        cancel: &CancellationToken,
+    ) -> Result<Self, Error> {
+        options.check().map_err(Error)?;
+        let shared = Arc::new(Shared { api, options, late_renewals: AtomicU64::new(0), tell });
+        let mut sim = Self { shared, kubelets: Arc::default(), inventory: Inventory::default(), tasks: JoinSet::new() };
+        let Err(error) = sim.populate(cancel).await else { return Ok(sim) };
+        Err(match sim.stop().await {
+            Ok(()) => error,
+            Err(also) => Error(format!("{error}; then {also}")),
+        })
+    }
+
+    async fn populate(&mut self, cancel: &CancellationToken) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        let Shared { api, options, tell, .. } = &*shared;
+        let existing = informer::list::<Node>(api, paths::NODES).await.map_err(Error::doing("list nodes"))?;
+        let names: BTreeSet<String> = (0..options.nodes).map(|index| options.node_name(index)).collect();
+        if let Some(taken) = existing.iter().find(|node| names.contains(&*node.name)) {
+            let advice = format!(
+                "choose another --name, or run `nodepulse sim clean --name {}` after a killed run",
+                options.name
+            );
+            return Err(Error(format!("node {} already exists: {advice}", taken.name)));
+        }
+        if !existing.is_empty() {
+            let others = count(existing.len(), "other node");
+            tell(Event::Warning {
+                message: format!("the cluster has {others}, and simulated zones count in its cluster-wide brakes"),
+            });
+        }
+        let mut kubelets = BTreeMap::new();
+        let register = |index: u32, node: SeenNode| {
+            let kubelet = Arc::new(Kubelet::new(shared.clone(), node));
+            self.tasks.spawn(kubelet.clone().run(f64::from(index) / f64::from(options.nodes)));
+            kubelets.insert(kubelet.name.clone(), kubelet);
+        };
+        self.inventory.create_nodes(&shared, cancel, register).await?;
+        self.kubelets = Arc::new(kubelets);
+        for kubelet in self.kubelets.values() {
+            kubelet.first_renewal().await?;
+        }
+        self.inventory.create_pods(&shared, cancel).await?;
+        self.start_watching();
+        if !cancel.is_cancelled() {
+            tell(Event::Ready { nodes: options.nodes, pods: u64::from(options.nodes) * u64::from(options.pods) });
+        }
+        Ok(())
+    }
+
+    fn start_watching(&mut self) {
+        let ((nodes, mut node_changes), (pods, mut pod_changes)) = (mpsc::channel(256), mpsc::channel(256));
+        let (api, clock) = (&self.shared.api, Clock::start());
+        let (path, feed) = (paths::NODES.to_owned(), Arc::default());
+        self.tasks
+            .spawn(Informer::<SeenNode, _> { api: api.clone(), path, feed, clock, output: nodes, wrap: Some }.run());
+        let (path, feed) = (paths::PODS.to_owned(), Arc::default());
+        self.tasks
+            .spawn(Informer::<SeenPod, _> { api: api.clone(), path, feed, clock, output: pods, wrap: Some }.run());
+        let kubelets = self.kubelets.clone();
+        self.tasks.spawn(async move {
+            let mut unlisted = BTreeMap::new();
+            while let Some(change) = node_changes.recv().await {
+                match change {
+                    Change::ListStarted => unlisted = (*kubelets).clone(),
+                    Change::Listed(node, _) | Change::Updated(node) => {
+                        unlisted.remove(&node.node.name);
+                        kubelets.get(&node.node.name).inspect(|kubelet| kubelet.see_node(node));
+                    }
+                    Change::Deleted(node) => drop(kubelets.get(&node.node.name).inspect(|kubelet| kubelet.retire())),
+                    Change::ListFinished(_, unreadable) => {
+                        unlisted
+                            .values()
+                            .filter(|kubelet| !unreadable.may_include(&kubelet.name))
+                            .for_each(|kubelet| kubelet.retire());
+                    }
+                }
+            }
+        });
+        let kubelets = self.kubelets.clone();
+        self.tasks.spawn(async move {
+            while let Some(change) = pod_changes.recv().await {
+                let exists = !matches!(change, Change::Deleted(_));
+                if let Change::Listed(pod, _) | Change::Updated(pod) | Change::Deleted(pod) = change {
+                    kubelets.get(&pod.pod.node).inspect(|kubelet| kubelet.see_pod(pod, exists));
+                }
+            }
+        });
+    }
+
+    /// Sets a node's fault, and returns once it holds and no earlier write of that kubelet is in flight.
+    ///
+    /// # Errors
+    /// If the node is not one of this run's, the API server refuses, or the fault is not applied within a minute.
+    pub async fn fault(&self, node: &str, fault: Fault) -> Result<(), Error> {
+        let kubelet =
+            self.kubelets.get(node).ok_or_else(|| Error(format!("{node:?} is not a node of this simulator")))?;
+        let value = fault.to_string();
+        value.parse::<Fault>()?;
+        let patch = json!({"metadata": {"uid": kubelet.uid.to_string(), "annotations": {FAULT_ANNOTATION: value}}});
+        let written = self.shared.api.object::<SeenNode>(Call::patch(Patch::Merge, paths::node(node), &patch)).await;
+        let written = written.map_err(Error::doing(format!("annotate node {node}")))?;
+        let version = written.node.version;
+        kubelet.see_node(written);
+        match timeout(APPLY_TIMEOUT, kubelet.fault_applied_after(version)).await {
+            Ok(applied) if applied.as_ref() == Some(&value) => Ok(()),
+            Ok(_) => Err(Error(format!("somebody else changed the fault of node {node} before {value} was applied"))),
+            Err(_) => Err(Error(format!("{value} was not applied to node {node} within a minute"))),
+        }
+    }
+
+    /// Renewals that came over half an interval late. Any means that a node's silence may have been the machine's doing.
+    pub fn late_renewals(&self) -> u64 {
+        self.shared.late_renewals.load(Ordering::Relaxed)
+    }
+
+    /// Stops the kubelets, and deletes their pods, Leases and nodes.
+    ///
+    /// # Errors
+    /// If the API server refuses a deletion. `nodepulse sim clean` removes what is left.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        // A renewal that is still in flight would bring its Lease back.
+        let quiet = futures::future::join_all(self.kubelets.values().map(|kubelet| kubelet.silence()));
+        let _ = timeout(Duration::from_secs(5), quiet).await;
+        self.tasks.shutdown().await;
+        self.inventory.delete(&self.shared.api, &self.shared.options.name).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Creates a run's nodes and pods, and deletes them again.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::Method;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::client::{Api, Call, Patch};
+use crate::api::error::ApiError;
+use crate::api::wire::messages::{Meta, Object};
+use crate::api::wire::{Resource, message, text};
+use crate::api::{informer, paths};
+use crate::model::{Name, Node, Pod, Uid};
+
+use super::seen::{Chore, SeenNode, SeenPod};
+use super::{Error, LABEL, Shared, manifests};
+
+const AT_ONCE: usize = 8;
+
+/// Objects by path and UID, so that a namesake is never deleted.
+#[derive(Default)]
+pub struct Inventory {
+    nodes: Vec<(Name, Uid)>,
+    pods: Vec<(String, Uid)>,
+}
+
+/// After a failure or a cancellation no more work starts, but all that has started is waited for:
+/// a creation that is dropped midway could leave an object that nobody knows of.
+async fn for_each<I, T, F>(
+    items: impl Iterator<Item = I>,
+    cancel: &CancellationToken,
+    work: impl Fn(I) -> F,
+    mut done: impl FnMut(T) -> Result<(), Error>,
+) -> Result<(), Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let (stop, mut outcome) = (cancel.child_token(), Ok(()));
+    let mut results = stream::iter(items.take_while(|_| !stop.is_cancelled())).map(work).buffer_unordered(AT_ONCE);
+    while let Some(result) = results.next().await {
+        if let Err(error) = result.and_then(&mut done) {
+            stop.cancel();
+            outcome = outcome.and(Err(error));
+        }
+    }
+    outcome
+}
+
+impl Inventory {
+    pub async fn create_nodes(
+        &mut self,
+        shared: &Shared,
+        cancel: &CancellationToken,
+        mut created: impl FnMut(u32, SeenNode),
+    ) -> Result<(), Error> {
+        let Shared { api, options, .. } = shared;
+        let create = |index| async move {
+            let call = Call::write(Method::POST, paths::NODES, &manifests::node(options, index, chrono::Utc::now()));
+            let node = api
+                .object::<SeenNode>(call)
+                .await
+                .map_err(Error::doing(format!("create node {}", options.node_name(index))))?;
+            Ok((index, node))
+        };
+        let note = |(index, seen): (u32, SeenNode)| {
+            self.nodes.push((seen.node.name.clone(), seen.node.uid.clone()));
+            created(index, seen);
+            Ok(())
+        };
+        for_each(0..options.nodes, cancel, create, note).await
+    }
+
+    pub async fn create_pods(&mut self, shared: &Shared, cancel: &CancellationToken) -> Result<(), Error> {
+        let Shared { api, options, .. } = shared;
+        let namespace = &options.namespace.clone().unwrap_or_else(|| api.default_namespace());
+        let create = |number: u32| async move {
+            let (node, index) = (options.node_name(number / options.pods), number % options.pods);
+            let call =
+                Call::write(Method::POST, paths::namespaced(namespace, "pods"), &manifests::pod(options, &node, index));
+            let SeenPod { pod, chore } =
+                api.object(call).await.map_err(Error::doing(format!("create a pod in namespace {namespace}")))?;
+            let containers = if let Some(Chore::Start(containers)) = chore { containers } else { Vec::new() };
+            let path = paths::pod(&pod.namespace, &pod.name);
+            let status = manifests::pod_running(&pod, &containers, chrono::Utc::now());
+            let started = api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &status)).await;
+            Ok(((path, pod.uid), started.map_err(Error::doing(format!("start pod {}", pod.name)))))
+        };
+        let note = |(pod, started)| {
+            self.pods.push(pod);
+            started
+        };
+        for_each(0..options.nodes * options.pods, cancel, create, note).await
+    }
+
+    pub async fn delete(self, api: &Api, run: &str) -> Result<(), Error> {
+        if self.nodes.is_empty() {
+            return Ok(());
+        }
+        let ours: BTreeSet<&Name> = self.nodes.iter().map(|(name, _)| name).collect();
+        let mut leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
+        leases.retain(|lease| ours.contains(&lease.name));
+        self.delete_with(api, leases).await
+    }
+
+    async fn delete_with(self, api: &Api, leases: Vec<LeaseIdentity>) -> Result<(), Error> {
+        let leases = leases.into_iter().map(|lease| (paths::node_lease(&lease.name), lease.uid));
+        let nodes = self.nodes.into_iter().map(|(name, uid)| (paths::node(&name), uid));
+        let objects: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
+        let delete = |(path, uid): (String, Uid)| async move {
+            delete_now(api, &path, &uid).await.map_err(Error::doing(format!("delete {path}")))
+        };
+        for_each(objects.into_iter(), &CancellationToken::new(), delete, Ok).await
+    }
+}
+
+/// An object that is gone, or has been replaced, counts as deleted.
+pub async fn delete_now(api: &Api, path: &str, uid: &Uid) -> Result<(), ApiError> {
+    let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": {"uid": uid.to_string()}});
+    match api.call(Call::write(Method::DELETE, path, &options)).await {
+        Err(error) if error.is_not_found() || error.code() == Some(409) => Ok(()),
+        other => other,
+    }
+}
+
+struct LeaseIdentity {
+    name: Name,
+    uid: Uid,
+}
+
+impl Resource for LeaseIdentity {
+    const PLURAL: &'static str = "leases";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let meta: Meta = message(message::<Object>(raw)?.metadata)?;
+        Ok(Self { name: text(&meta.name).as_ref().into(), uid: text(&meta.uid).as_ref().into() })
+    }
+}
+
+async fn labelled<T: Resource>(api: &Api, collection: &str, run: &str) -> Result<Vec<T>, Error> {
+    let path = paths::with_query(collection, "labelSelector", &format!("{LABEL}={run}"));
+    informer::list(api, &path).await.map_err(Error::doing(format!("list {}", T::PLURAL)))
+}
+
+/// Deletes by label what a killed run left. Returns how many nodes, Leases and pods that was.
+pub async fn clean(api: &Api, run: &str) -> Result<[usize; 3], Error> {
+    let nodes = labelled::<Node>(api, paths::NODES, run).await?;
+    let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
+    let pods = labelled::<Pod>(api, paths::PODS, run).await?;
+    let counts = [nodes.len(), leases.len(), pods.len()];
+    let inventory = Inventory {
+        nodes: nodes.into_iter().map(|node| (node.name, node.uid)).collect(),
+        pods: pods.into_iter().map(|pod| (paths::pod(&pod.namespace, &pod.name), pod.uid)).collect(),
+    };
+    inventory.delete_with(api, leases).await.map(|()| counts)
+}

@@ -1,0 +1,319 @@
+//! One simulated kubelet: a Lease loop, a status loop, and a loop that applies faults between their writes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use chrono::Utc;
+use http::Method;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, RwLock, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::client::{Call, Patch, optional};
+use crate::api::error::ApiError;
+use crate::api::paths;
+use crate::logging::Repeats;
+use crate::model::{Name, Uid, Version};
+use crate::time::{Wall, rfc3339_micros};
+
+use super::inventory::delete_now;
+use super::seen::{Chore, SeenNode, SeenPod};
+use super::{APPLIED_ANNOTATION, Error, Event, Fault, Shared, manifests};
+
+const RENEWAL_TRIES: u32 = 5;
+const RENEWAL_JITTER: f64 = 0.04;
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LAST_BACKOFF: Duration = Duration::from_secs(7);
+const STATUS_REPORT: Duration = Duration::from_secs(300);
+
+pub struct Kubelet {
+    pub name: Name,
+    pub uid: Uid,
+    shared: Arc<Shared>,
+    /// Each write holds this for reading, so a change of fault waits for the writes in flight.
+    behaviour: RwLock<Fault>,
+    node: watch::Sender<SeenNode>,
+    /// The newest version of the node whose annotation was dealt with, and the fault in force.
+    applied: watch::Sender<(Version, Option<String>)>,
+    /// `None` until the first renewal has been tried.
+    first_renewal: watch::Sender<Option<Result<(), ApiError>>>,
+    pods_with_chores: Mutex<BTreeMap<Uid, SeenPod>>,
+    urgent_chore: Notify,
+    memory: Mutex<Memory>,
+    retired: CancellationToken,
+}
+
+struct Memory {
+    lease: Option<Value>,
+    last_heartbeat: Wall,
+    next_status_report: Instant,
+    errors: Repeats,
+}
+
+impl Kubelet {
+    pub fn new(shared: Arc<Shared>, node: SeenNode) -> Self {
+        let memory = Memory {
+            lease: None,
+            last_heartbeat: Utc::now(),
+            next_status_report: after_change(),
+            errors: Repeats::default(),
+        };
+        Self {
+            name: node.node.name.clone(),
+            uid: node.node.uid.clone(),
+            shared,
+            behaviour: RwLock::default(),
+            node: watch::Sender::new(node),
+            applied: watch::Sender::default(),
+            first_renewal: watch::Sender::default(),
+            pods_with_chores: Mutex::default(),
+            urgent_chore: Notify::new(),
+            memory: Mutex::new(memory),
+            retired: CancellationToken::new(),
+        }
+    }
+
+    /// `phase`, from 0 to 1, spreads the kubelets over the interval.
+    pub async fn run(self: Arc<Self>, phase: f64) {
+        let first = Instant::now() + self.shared.options.renew_interval.mul_f64(phase);
+        let loops = async { tokio::join!(self.keep_renewing(first), self.keep_status(first), self.follow_faults()) };
+        self.retired.run_until_cancelled(loops).await;
+    }
+
+    /// Its node is gone, so the name is no longer ours to write to.
+    pub fn retire(&self) {
+        self.retired.cancel();
+    }
+
+    pub async fn silence(&self) {
+        let _no_writes = self.behaviour.write().await;
+        self.retire();
+    }
+
+    pub fn see_node(&self, seen: SeenNode) {
+        if seen.node.uid != self.uid {
+            return self.retire();
+        }
+        self.node.send_if_modified(|held| {
+            let is_newer = seen.node.version > held.node.version;
+            if is_newer {
+                *held = seen;
+            }
+            is_newer
+        });
+    }
+
+    pub fn see_pod(&self, seen: SeenPod, exists: bool) {
+        let mut pods = self.pods_with_chores.lock();
+        match &seen.chore {
+            Some(chore) if exists => {
+                if !matches!(chore, Chore::RestoreReadiness) {
+                    self.urgent_chore.notify_one();
+                }
+                pods.insert(seen.pod.uid.clone(), seen)
+            }
+            _ => pods.remove(&seen.pod.uid),
+        };
+    }
+
+    pub async fn first_renewal(&self) -> Result<(), Error> {
+        let mut results = self.first_renewal.subscribe();
+        let result = results.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+        result.unwrap_or(Ok(())).map_err(Error::doing(format!("create the Lease of {}", self.name)))
+    }
+
+    pub async fn fault_applied_after(&self, version: Version) -> Option<String> {
+        self.applied.subscribe().wait_for(|(dealt_with, _)| *dealt_with >= version).await.ok()?.1.clone()
+    }
+
+    async fn keep_renewing(&self, mut due: Instant) {
+        let interval = self.shared.options.renew_interval;
+        self.first_renewal.send_replace(Some(self.renew(*self.behaviour.read().await).await));
+        due = due.max(Instant::now());
+        loop {
+            sleep_until(due).await;
+            let mut backoff = FIRST_BACKOFF;
+            loop {
+                let behaviour = self.behaviour.read().await;
+                let (renews, result) = (behaviour.renews(), self.renew(*behaviour).await);
+                drop(behaviour);
+                let late = due.elapsed();
+                if renews && late > interval / 2 {
+                    self.shared.late_renewals.fetch_add(1, Ordering::Relaxed);
+                    (self.shared.tell)(Event::Late {
+                        node: self.name.clone(),
+                        late_seconds: late.as_millis() as f64 / 1000.0,
+                    });
+                }
+                if self.succeeded("renew the Lease", result) {
+                    break;
+                }
+                sleep(backoff).await;
+                backoff = (backoff * 2).min(LAST_BACKOFF);
+            }
+            due = (due + interval.mul_f64(1.0 + RENEWAL_JITTER * fastrand::f64())).max(Instant::now());
+        }
+    }
+
+    async fn renew(&self, behaviour: Fault) -> Result<(), ApiError> {
+        let mut result = Ok(());
+        for _ in (0..RENEWAL_TRIES).filter(|_| behaviour.renews()) {
+            result = self.put_lease(behaviour).await;
+            if !result.as_ref().is_err_and(|error| error.may_be_stale() || error.is_not_found()) {
+                break;
+            }
+        }
+        result
+    }
+
+    /// After any failure the last copy is forgotten, so the next try reads the Lease first.
+    async fn put_lease(&self, behaviour: Fault) -> Result<(), ApiError> {
+        let (api, path) = (&self.shared.api, paths::node_lease(&self.name));
+        let last_copy = self.memory.lock().lease.take();
+        let mut lease = match last_copy {
+            Some(lease) => lease,
+            None => {
+                let mut lease = manifests::lease(&self.shared.options, &self.name, &self.uid);
+                if let Some(stored) = optional(api.json(Call::get(&path)).await)? {
+                    lease["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+                }
+                lease
+            }
+        };
+        lease["spec"]["renewTime"] = rfc3339_micros(behaviour.clock()).into();
+        let written: crate::model::Lease = api.object(Call::write(Method::PUT, path, &lease)).await?;
+        lease["metadata"]["resourceVersion"] = written.version.to_string().into();
+        let mut memory = self.memory.lock();
+        (memory.lease, memory.last_heartbeat) = (Some(lease), Utc::now());
+        Ok(())
+    }
+
+    async fn keep_status(&self, mut due: Instant) {
+        loop {
+            let periodic = timeout_at(due, self.urgent_chore.notified()).await.is_err();
+            if periodic {
+                due = (due + self.shared.options.renew_interval).max(Instant::now());
+                self.succeeded("post the node's status", self.sync_status(*self.behaviour.read().await).await);
+            }
+            let pods: Vec<Uid> = self.pods_with_chores.lock().keys().cloned().collect();
+            for uid in pods {
+                self.succeeded("update a pod", self.do_chore(&uid, *self.behaviour.read().await).await);
+            }
+        }
+    }
+
+    async fn sync_status(&self, behaviour: Fault) -> Result<(), ApiError> {
+        let (node, ready) = (self.node.borrow().node.clone(), behaviour != Fault::NotReady);
+        let differs = manifests::status_differs(&node, ready);
+        let due = behaviour == Fault::StatusOnly || Instant::now() >= self.memory.lock().next_status_report;
+        if !behaviour.posts_status() || !(differs || due) {
+            return Ok(());
+        }
+        let conditions = manifests::node_conditions(Some(&node), ready, behaviour.clock());
+        let patch = json!({"metadata": {"uid": self.uid.to_string()}, "status": {"conditions": conditions}});
+        self.see_node(
+            self.shared
+                .api
+                .object(Call::patch(Patch::Strategic, format!("{}/status", paths::node(&self.name)), &patch))
+                .await?,
+        );
+        let mut memory = self.memory.lock();
+        memory.last_heartbeat = Utc::now();
+        memory.next_status_report = if differs { after_change() } else { Instant::now() + STATUS_REPORT };
+        Ok(())
+    }
+
+    async fn do_chore(&self, uid: &Uid, behaviour: Fault) -> Result<(), ApiError> {
+        let seen = self.pods_with_chores.lock().get(uid).filter(|_| behaviour.posts_status()).cloned();
+        let Some(SeenPod { pod, chore: Some(chore) }) = seen else { return Ok(()) };
+        let (api, path) = (&self.shared.api, paths::pod(&pod.namespace, &pod.name));
+        let set_status = |patch: Value| api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &patch));
+        let result = match chore {
+            Chore::Start(containers) => set_status(manifests::pod_running(&pod, &containers, behaviour.clock())).await,
+            Chore::RestoreReadiness => set_status(manifests::pod_ready(&pod, behaviour.clock())).await,
+            Chore::FinishDeletion => delete_now(api, &path, uid).await,
+        };
+        match result {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {
+                self.pods_with_chores.lock().retain(|_, seen| seen.pod.uid != pod.uid || seen.pod.version > pod.version)
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow_faults(&self) {
+        let mut nodes = self.node.subscribe();
+        let (mut annotation, mut in_force) = (None, None);
+        // While flapping: when to switch next, to what, and how long each half lasts.
+        let mut flap: Option<(Instant, Fault, Duration)> = None;
+        loop {
+            let SeenNode { node, fault: wanted } = nodes.borrow_and_update().clone();
+            if wanted != annotation {
+                match wanted.as_deref().unwrap_or_default().parse() {
+                    Ok(fault) => {
+                        self.behave(if matches!(fault, Fault::Flap(_)) { Fault::Stall } else { fault }).await;
+                        flap = if let Fault::Flap(half) = fault {
+                            Some((Instant::now() + half, Fault::Resume, half))
+                        } else {
+                            None
+                        };
+                        self.acknowledge(wanted.as_deref()).await;
+                        in_force.clone_from(&wanted);
+                    }
+                    Err(Error(message)) => (self.shared.tell)(Event::Error { node: self.name.clone(), message }),
+                }
+                annotation = wanted;
+            }
+            self.applied.send_replace((node.version, in_force.clone()));
+            let switch_at = flap.map_or_else(|| Instant::now() + STATUS_REPORT, |(at, ..)| at);
+            if let (Err(_), Some((at, next, half))) = (timeout_at(switch_at, nodes.changed()).await, flap) {
+                self.behave(next).await;
+                flap = Some((at + half, if next == Fault::Stall { Fault::Resume } else { Fault::Stall }, half));
+            }
+        }
+    }
+
+    /// Acts on the new behaviour at once, so that it shows in the API by the time it is acknowledged.
+    async fn behave(&self, fault: Fault) {
+        let mut behaviour = self.behaviour.write().await;
+        *behaviour = fault;
+        self.succeeded("renew the Lease", self.renew(fault).await);
+        self.succeeded("post the node's status", self.sync_status(fault).await);
+        self.urgent_chore.notify_one();
+    }
+
+    async fn acknowledge(&self, value: Option<&str>) {
+        let patch = json!({"metadata": {"uid": self.uid.to_string(), "annotations": {APPLIED_ANNOTATION: value}}});
+        while !self.succeeded(
+            "acknowledge the fault",
+            self.shared.api.call(Call::patch(Patch::Merge, paths::node(&self.name), &patch)).await,
+        ) {
+            sleep(FIRST_BACKOFF).await;
+        }
+        let last_heartbeat = rfc3339_micros(self.memory.lock().last_heartbeat);
+        (self.shared.tell)(Event::Fault {
+            node: self.name.clone(),
+            fault: value.unwrap_or("resume").to_owned(),
+            last_heartbeat,
+        });
+    }
+
+    fn succeeded(&self, doing: &str, result: Result<(), ApiError>) -> bool {
+        let Err(error) = result else { return true };
+        let message = format!("cannot {doing}: {error}");
+        if self.memory.lock().errors.is_news(&message) {
+            (self.shared.tell)(Event::Error { node: self.name.clone(), message });
+        }
+        false
+    }
+}
+
+/// The first wait after a change varies by half, which keeps kubelets from reporting in step.
+fn after_change() -> Instant {
+    Instant::now() + STATUS_REPORT.mul_f64(0.5 + fastrand::f64())
+}
