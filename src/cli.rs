@@ -1,8 +1,11 @@
 //! The command line: parses, dispatches, and sets the exit code.
 
 mod flags;
+mod inspect;
+mod policy;
 mod run;
 mod sim;
+mod steer;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -48,12 +51,39 @@ struct Cli {
 
 #[derive(Subcommand, Debug)]
 enum Command {
+    /// Show zones, troubled nodes and what happens to them next
+    #[command(after_help = "Examples:\n  nodepulse status\n  nodepulse status -l pool=edge -o wide --watch")]
+    Status(inspect::StatusFlags),
+    /// Say why a node is in its state, or when a pod will be evicted
+    #[command(after_help = "Examples:\n  nodepulse explain node/b2\n  nodepulse explain pod/web-0 -n shop")]
+    Explain(inspect::ExplainFlags),
+    /// Stop new NoExecute taints and all evictions
+    #[command(after_help = "Example:\n  nodepulse pause --for 1h")]
+    Pause(steer::PauseFlags),
+    /// End a pause; pods that fell due meanwhile go at once
+    #[command(after_help = "Example:\n  nodepulse resume")]
+    Resume,
+    /// Let a node that is not Ready past mass silence and the zone brakes
+    #[command(after_help = "Example:\n  nodepulse release b2")]
+    Release(steer::ReleaseFlags),
+    /// Work with policy files
+    #[command(subcommand, after_help = "Example:\n  nodepulse policy check policy.yaml")]
+    Policy(policy::Command),
     /// Run the controller
     #[command(after_help = "Examples:\n  nodepulse run --dry-run\n  nodepulse run --node-monitor-grace-period=40s")]
     Run(run::Flags),
     /// Run simulated kubelets, for e2e suites
     #[command(after_help = sim::HELP)]
     Sim(sim::Flags),
+    /// Print a shell's completion script
+    #[command(
+        alias = "completion",
+        after_help = "Example:\n  nodepulse completions bash > /etc/bash_completion.d/nodepulse"
+    )]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The binary's entry point. It is no part of the library's interface.
@@ -84,6 +114,17 @@ pub fn main() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<ExitCode> {
     let target = cli.cluster.into();
     match cli.command {
+        Command::Status(flags) => inspect::status(flags, target).await,
+        Command::Explain(flags) => inspect::explain(flags, target).await,
+        Command::Pause(flags) => steer::pause(flags, target).await,
+        Command::Resume => steer::resume(target).await,
+        Command::Release(flags) => steer::release(flags, target).await,
+        Command::Policy(command) => policy::run(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodepulse", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Command::Run(flags) => run::run(flags, target).await,
         Command::Sim(flags) => sim::run(flags, target).await,
     }
@@ -110,9 +151,13 @@ fn usage_error(error: &clap::Error) -> String {
     one_line(paragraphs.map(str::trim).collect::<Vec<_>>().join("; ").trim_start_matches("error: "), 400)
 }
 
-fn fail(message: &str, code: u8) -> ExitCode {
+fn complain(message: &str) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "error: {message}");
+}
+
+fn fail(message: &str, code: u8) -> ExitCode {
+    complain(message);
     ExitCode::from(code)
 }
 

@@ -11,6 +11,7 @@ mod clock;
 mod controller;
 mod duration;
 mod engine;
+mod forecast;
 mod leader;
 mod listener;
 mod logging;
@@ -19,6 +20,7 @@ mod policy;
 mod report;
 mod selector;
 mod settings;
+mod status;
 mod text;
 mod time;
 

@@ -24,9 +24,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// A page may load nothing but this listener's own paths.
-const CONTENT_POLICY: &str =
-    "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; connect-src 'self'; img-src data:";
+/// A page runs no script and loads nothing.
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 pub struct Page {
     status: StatusCode,

@@ -15,6 +15,7 @@ pub type Version = u64;
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const TAINT_EVICTION_REASON: &str = "DeletionByTaintManager";
+pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
 /// The API server issues UUIDs, which fit in 16 bytes. Any other text is kept as it is.
@@ -220,7 +221,7 @@ impl Node {
     }
 
     pub fn counts_in_zone(&self) -> bool {
-        self.labels.get("node.kubernetes.io/exclude-disruption").is_none()
+        self.labels.get(EXCLUDE_DISRUPTION).is_none()
     }
 
     pub fn is_worker(&self) -> bool {

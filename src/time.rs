@@ -74,6 +74,11 @@ impl Now {
 
 const LAST_RFC3339_SECOND: i64 = 253_402_300_799;
 
+/// Zero if `to` is in fact earlier.
+pub fn elapsed(from: Wall, to: Wall) -> Duration {
+    (to - from).to_std().unwrap_or_default()
+}
+
 pub fn rfc3339(wall: Wall) -> String {
     wall.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

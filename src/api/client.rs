@@ -15,6 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::text::causes;
+use crate::time::Wall;
 
 use super::error::ApiError;
 use super::frames::{LARGEST_OBJECT, Reader};
@@ -96,6 +97,19 @@ impl Api {
         let unauthorized = Arc::<Notify>::default();
         tokio::spawn(keep_credentials_current(target.clone(), config, files, sender, unauthorized.clone()));
         Ok(Self { client, unauthorized })
+    }
+
+    /// For a server that is not a cluster's, and gets no credentials.
+    pub fn anonymous(url: http::Uri) -> anyhow::Result<Self> {
+        transport::build(Config::new(url)).map(Self::from)
+    }
+
+    /// The `Date` of a reply, in whole seconds.
+    pub async fn server_time(&self) -> Option<Wall> {
+        let (client, request) =
+            (self.client.borrow().clone(), Request::get("/version").body(kube::client::Body::empty()).ok()?);
+        let reply = timeout(Duration::from_secs(2), client.send(request)).await.ok()?.ok()?;
+        Some(chrono::DateTime::parse_from_rfc2822(reply.headers().get(header::DATE)?.to_str().ok()?).ok()?.to_utc())
     }
 
     pub fn default_namespace(&self) -> String {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use crate::listener::Page;
+use crate::status::gather::Reported;
+use crate::status::{Status, page};
 
 use super::board::{Board, Nodes};
 
@@ -13,6 +15,15 @@ pub fn router(board: Arc<Board>) -> impl Fn(&str) -> Option<Page> + Send + Sync 
             "/readyz" => Page::probe(board.readiness()),
             "/metrics" => Page::metrics(board.metrics.scrape(&board)),
             "/status" => Page::json(&board.report(Nodes::All)),
+            "/" => {
+                let status = Status::join(
+                    &Reported::Listener(Box::new(board.report(Nodes::All))),
+                    None,
+                    None,
+                    board.clock.now(),
+                );
+                Page::new("text/html; charset=utf-8", page::render(&status))
+            }
             _ => return None,
         })
     }

@@ -127,8 +127,8 @@ impl Engine {
         if self.rehearsal.is_none() || !self.settings.lifecycle {
             return;
         }
-        let is_older = |record: &&Box<NodeRecord>| record.node.uid == new.uid && record.node.version < new.version;
-        let Some(record) = self.nodes.get(&new.name).filter(is_older) else { return };
+        let is_older = |record: &&NodeRecord| record.node.uid == new.uid && record.node.version < new.version;
+        let Some(record) = self.nodes.get(&new.name).map(Box::as_ref).filter(is_older) else { return };
         let (last_chance, name, key) = (self.last_chance(now.mono), record.node.name.clone(), record.zone.clone());
         let verdict = (new.is_unknown() && !record.node.is_unknown()).then(|| self.unknown_at(record));
         let gave_ours = record.requests.verdict.backoff.is_silenced();

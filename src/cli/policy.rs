@@ -1,0 +1,123 @@
+//! `nodepulse policy check`, which needs no cluster.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Subcommand, ValueHint};
+use serde::Deserialize;
+
+use crate::api::paths;
+use crate::duration;
+use crate::policy::Policy;
+use crate::policy::file::{self, Fault, KEY};
+use crate::text::{count, printable};
+
+use super::{FAILED, print};
+
+/// A ConfigMap's manifest indents the policy, and may repeat it in an annotation.
+const LARGEST_FILE: usize = 4 * file::LARGEST;
+
+/// A kubelet's renewal interval, over which the silence of an outage spreads.
+const RENEWAL_SPREAD: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand, Debug)]
+pub enum Command {
+    /// Check a policy, or the ConfigMap that holds it
+    #[command(after_help = "Example:\n  nodepulse policy check policy.yaml")]
+    Check {
+        /// The file, or - for standard input
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+        /// The controller's grace period, which decides how short a pool's may safely be
+        #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration::parse_positive)]
+        node_monitor_grace_period: Duration,
+    },
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    kind: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    metadata: Option<Metadata>,
+    data: Option<BTreeMap<String, Option<String>>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+}
+
+pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Result<ExitCode> {
+    let (name, mut warnings) = (file.display().to_string(), Vec::new());
+    let policy = match check(&read(&file).with_context(|| format!("cannot read {name}"))?, &mut warnings) {
+        Ok(policy) => policy,
+        Err(fault) => {
+            writeln!(std::io::stderr(), "{}", printable(&fault.in_file(&name)))?;
+            return Ok(ExitCode::from(FAILED));
+        }
+    };
+    let shortest = node_monitor_grace_period / 2 + RENEWAL_SPREAD;
+    for (pool, grace) in
+        policy.pools.iter().filter_map(|pool| Some((pool, pool.grace_period.filter(|grace| *grace < shortest)?)))
+    {
+        let (grace, shortest) = (duration::exact(grace), duration::exact(shortest));
+        warnings.push(format!(
+            "pool {} has a grace of {grace}; under {shortest} it runs out before mass silence can be recognised",
+            pool.name
+        ));
+    }
+    for warning in warnings {
+        writeln!(std::io::stderr(), "{}", printable(&format!("{name}: warning: {warning}")))?;
+    }
+    print(&format!("{}: valid, {}\n", printable(&name), count(policy.pools.len(), "pool")))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads just past the limit, so that a huge or endless file is refused at once.
+fn read(file: &Path) -> std::io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
+    let mut bytes = Vec::new();
+    source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, Fault> {
+    let as_policy = |bytes: &[u8]| file::parse(&file::decode(bytes, file::LARGEST)?);
+    if bytes.len() > LARGEST_FILE {
+        return as_policy(bytes);
+    }
+    let text = file::decode(bytes, LARGEST_FILE)?;
+    if !file::yaml::<Kind>(&text).is_ok_and(|header| header.kind.as_deref() == Some("ConfigMap")) {
+        return as_policy(bytes);
+    }
+    let manifest: Manifest = file::yaml(&text)?;
+    let Metadata { name, namespace } = manifest.metadata.unwrap_or_default();
+    if name.as_deref() != Some(paths::POLICY) || namespace.is_some_and(|namespace| namespace != paths::SYSTEM_NAMESPACE)
+    {
+        warnings.push(format!("the controller reads only the ConfigMap {}/{}", paths::SYSTEM_NAMESPACE, paths::POLICY));
+    }
+    let inner = manifest
+        .data
+        .and_then(|mut data| data.remove(KEY))
+        .ok_or_else(|| Fault::whole(format!("the ConfigMap has no key {KEY}")))?;
+    let inner = inner.unwrap_or_default();
+    as_policy(inner.as_bytes()).map_err(|fault| locate(fault, &inner, &text))
+}
+
+/// Moves a fault to its line in the manifest, if the policy stands there line by line.
+fn locate(fault: Fault, inner: &str, manifest: &str) -> Fault {
+    let (inner, outer): (Vec<&str>, Vec<&str>) =
+        (inner.lines().map(str::trim).collect(), manifest.lines().map(str::trim).collect());
+    match (fault.line, outer.windows(inner.len().max(1)).position(|lines| lines == inner)) {
+        (Some(line), Some(offset)) => Fault { line: Some(line + offset as u64), ..fault },
+        _ => Fault::whole(fault.to_string()),
+    }
+}

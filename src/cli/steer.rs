@@ -1,0 +1,160 @@
+//! `nodepulse pause`, `resume` and `release`. Each stores a request, then waits for the leader's report to confirm it.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use chrono::SubsecRound;
+use clap::Args;
+use http::Method;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::api::client::{Api, Call, Patch, optional};
+use crate::api::kubeconfig::Target;
+use crate::api::paths::{self, PAUSE, SYSTEM_NAMESPACE};
+use crate::api::wire::ConfigMap;
+use crate::duration;
+use crate::engine::holds::Hold;
+use crate::model::{Node, RELEASE_ANNOTATION, Version};
+use crate::report::Report;
+use crate::settings::Settings;
+use crate::status::gather::{self, Reported};
+use crate::status::phrases::clock;
+use crate::text::{count, printable};
+use crate::time::rfc3339;
+
+use super::{flags, print};
+
+const CONFIRM_WITHIN: Duration = Duration::from_secs(15);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Args, Debug)]
+pub struct PauseFlags {
+    /// How long [default: until resumed]
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse_positive, allow_hyphen_values = true)]
+    span: Option<Duration>,
+}
+
+#[derive(Args, Debug)]
+pub struct ReleaseFlags {
+    /// The node's name
+    #[arg(value_parser = node_name)]
+    node: String,
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    flags::object_name(text.strip_prefix("node/").unwrap_or(text))
+}
+
+/// Only a report that was stored after the request counts. Versions tell that, whatever the clocks say.
+async fn confirmation(api: &Api, request: &str, stored: Version, confirms: impl Fn(&Report) -> bool) -> Result<Report> {
+    let deadline = Instant::now() + CONFIRM_WITHIN;
+    let mut why_not = "the API server does not answer".to_owned();
+    while let Ok(reported) = timeout_at(deadline, async {
+        sleep(LOOK_EVERY).await;
+        gather::stored_report(api).await
+    })
+    .await
+    {
+        why_not = match reported {
+            Reported::Stored(report, version) if version > stored && confirms(&report) => return Ok(*report),
+            Reported::Missing => "no nodepulse reports in this cluster".to_owned(),
+            Reported::Forbidden => {
+                bail!("{request} is stored, but not confirmed: reading configmap/{} is forbidden", paths::REPORT)
+            }
+            Reported::Unreadable(why) => format!("the report cannot be read: {why}"),
+            _ => format!("no leader confirmed it within {}s", CONFIRM_WITHIN.as_secs()),
+        };
+    }
+    bail!("{request} is stored but not in force: {why_not}")
+}
+
+fn done(message: &str) -> Result<ExitCode> {
+    print(&format!("{}\n", printable(message)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
+    let api = Api::connect(&target).await?;
+    let now = gather::now(Some(&api)).await.wall;
+    let until = flags.span.map(|span| (now + span).round_subsecs(0));
+    let data = until.map_or(json!({}), |until| json!({"until": rfc3339(until)}));
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PAUSE}, "data": data});
+    let stored =
+        match api.find::<ConfigMap>(Call::write(Method::PUT, paths::config_map(SYSTEM_NAMESPACE, PAUSE), &map)).await {
+            Ok(None) => api
+                .object(Call::write(Method::POST, paths::namespaced(SYSTEM_NAMESPACE, "configmaps"), &map))
+                .await
+                .map(Some),
+            replaced => replaced,
+        };
+    let version = stored.context("cannot store the pause")?.map_or(0, |map| map.version);
+    let shows_it = |report: &Report| report.pause.as_ref().is_some_and(|pause| pause.until == until);
+    let is_over = |report: &Report| until.is_some_and(|until| report.generated_at >= until);
+    let report = confirmation(&api, "the pause", version, |report| shows_it(report) || is_over(report)).await?;
+    let Some(pause) = &report.pause else { bail!("the pause ended before a report could confirm it") };
+    ensure!(
+        Settings::from(&report.settings).eviction,
+        "the pause is stored but not in force for evictions: the stock controller does those, and ignores it"
+    );
+    let (pods, host, one) = (count(pause.pods_due_by_end, "pod"), report.host(), pause.pods_due_by_end == 1);
+    done(&match until {
+        Some(until) => format!(
+            "Paused until {}, confirmed by {host}. {pods} {} due by then.",
+            clock(until, now),
+            if one { "falls" } else { "fall" }
+        ),
+        None => format!(
+            "Paused until resumed, confirmed by {host}. {pods} {} a deadline.",
+            if one { "has" } else { "have" }
+        ),
+    })
+}
+
+pub async fn resume(target: Target) -> Result<ExitCode> {
+    let (api, path) = (Api::connect(&target).await?, paths::config_map(SYSTEM_NAMESPACE, PAUSE));
+    let Some(pause) = api.find::<ConfigMap>(Call::get(&path)).await.context("cannot get the pause")? else {
+        return done("Not paused.");
+    };
+    // Afterwards the due pods are gone, and cannot be counted.
+    let (due, version) = match gather::stored_report(&api).await {
+        Reported::Stored(report, version) => (report.totals.due_pods, version),
+        _ => (0, 0),
+    };
+    let delete = Call::write(Method::DELETE, path, &json!({"apiVersion": "v1", "kind": "DeleteOptions"}));
+    optional(api.call(delete).await).context("cannot delete the pause")?;
+    let report =
+        confirmation(&api, "the end of the pause", version.max(pause.version), |report| report.pause.is_none()).await?;
+    done(&format!("Resumed, confirmed by {}. {} fell due during the pause.", report.host(), count(due, "pod")))
+}
+
+pub async fn release(ReleaseFlags { node: name }: ReleaseFlags, target: Target) -> Result<ExitCode> {
+    let (api, path) = (Api::connect(&target).await?, paths::node(&name));
+    let node = api
+        .find::<Node>(Call::get(&path))
+        .await
+        .context("cannot get the node")?
+        .with_context(|| format!("node {name} not found"))?;
+    ensure!(node.trouble().is_some(), "node {name} is neither Unknown nor NotReady, so there is nothing to release");
+    let transition = node.ready.and_then(|ready| ready.transition);
+    let transition = transition.with_context(|| {
+        format!("the Ready condition of node {name} has no lastTransitionTime for a release to name")
+    })?;
+    let patch =
+        json!({"metadata": {"uid": node.uid.to_string(), "annotations": {RELEASE_ANNOTATION: rfc3339(transition)}}});
+    let stored: Node = api.object(Call::patch(Patch::Merge, path, &patch)).await.context("cannot annotate the node")?;
+    let entry = |report: &Report| report.nodes.iter().find(|node| node.name == name && node.released).cloned();
+    let report = confirmation(&api, "the release", stored.version, |report| entry(report).is_some()).await?;
+    ensure!(
+        Settings::from(&report.settings).lifecycle,
+        "the release is stored but not in force: the stock controller does the tainting, and ignores it"
+    );
+    let outlook =
+        match entry(&report).and_then(|node| node.hold.zip(node.hold_detail)).filter(|(hold, _)| *hold <= Hold::Policy)
+        {
+            Some((hold, detail)) => format!("It is still held: {hold} ({detail})."),
+            None => "Its pods go as their tolerations run out.".to_owned(),
+        };
+    done(&format!("Released {name}, confirmed by {}. {outlook}", report.host()))
+}
