@@ -17,7 +17,7 @@ mod inventory;
 mod kubelet;
 mod manifests;
 mod options;
-mod seen;
+pub(crate) mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -40,6 +40,7 @@ pub struct Feed {
     expectation: Notify,
     pub unreadable: AtomicU64,
     pub restarts: AtomicU64,
+    pub lists: AtomicU64,
 }
 
 impl Feed {
@@ -198,6 +199,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
         }
         let (version, unreadable) = listing.finish()?;
         self.feed.expected.store(0, Ordering::Relaxed);
+        self.feed.lists.fetch_add(1, Ordering::Relaxed);
         self.emit(Change::ListFinished(version, unreadable)).await;
         Ok(version)
     }

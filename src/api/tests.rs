@@ -1,1 +1,7 @@
+//! The decoders: on bad input, and against a real server.
 
+mod bad_input;
+mod real_server;
+
+#[path = "../../tests/support/mod.rs"]
+mod support;

@@ -76,6 +76,10 @@ pub fn build(mut config: Config) -> Result<Client> {
         return Ok(Client::try_from(config)?);
     }
 
+    // Plain HTTP must work on a machine that has no root certificates.
+    if config.cluster_url.scheme_str() == Some("http") {
+        config.root_cert.get_or_insert_default();
+    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -140,9 +140,7 @@ impl Source {
                     shown = essence;
                 }
                 // An outage is when the watch is wanted most.
-                Err(error) if shown.is_some() && !error.is::<NotFound>() => {
-                    super::complain(&causes(error.as_ref()))
-                }
+                Err(error) if shown.is_some() && !error.is::<NotFound>() => super::complain(&causes(error.as_ref())),
                 Err(error) => return Err(error),
             }
             tokio::time::sleep(WATCH_EVERY.max(began.elapsed() * 3)).await;

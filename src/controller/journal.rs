@@ -52,10 +52,7 @@ impl Journal {
         self.board.metrics.requests.get_or_create(&vec![label("action", action.verb()), label("result", ending)]).inc();
         let (verb, object) = (action.verb(), || printable(&action.object()));
         match result {
-            Ok(Outcome::Skipped) => {
-                *self.skipped.entry(action.deed()).or_default() += 1;
-                logging::decision(&format!("would {}", action.deed()), &action.object(), &action.reason());
-            }
+            Ok(Outcome::Skipped) => self.would(action.deed(), &action.object(), &action.reason()),
             // An eviction is one decision, told when its DELETE is through.
             Ok(Outcome::Done(_)) if action.is_write() && !matches!(action, Action::MarkDisruptionTarget(_)) => {
                 logging::decision(verb, &action.object(), &action.reason());
@@ -157,8 +154,16 @@ impl Journal {
             Notice::SightRestored { after } => {
                 tracing::info!("the API server serves again: {} is added to every deadline", brief(after))
             }
+            Notice::Forestalled { action, object, reason } => {
+                self.would(action, &object, &format!("{reason}; stock was first"))
+            }
             Notice::Disagreement(disagreement) => self.disagreement(disagreement, now),
         }
+    }
+
+    fn would(&mut self, action: &'static str, object: &str, reason: &str) {
+        *self.skipped.entry(action).or_default() += 1;
+        logging::decision(&format!("would {action}"), object, reason);
     }
 
     fn disagreement(&mut self, Disagreement { action, object, only, detail }: Disagreement, now: Now) {

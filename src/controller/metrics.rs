@@ -65,6 +65,7 @@ struct Gauges {
     blind: Gauge,
     unreadable: Labelled<Counter>,
     watch_restarts: Labelled<Counter>,
+    lists: Labelled<Counter>,
 }
 
 impl Metrics {
@@ -98,6 +99,7 @@ impl Metrics {
             ),
             blind: add(r, "nodepulse_blind", "1 while probes of the API server are bad", Gauge::default()),
             unreadable: add(r, "nodepulse_unreadable_objects", "Objects skipped as undecodable", Family::default()),
+            lists: add(r, "nodepulse_lists", "Lists that were read to their end", Family::default()),
             watch_restarts: add(
                 r,
                 "nodepulse_watch_restarts",
@@ -195,7 +197,11 @@ impl Metrics {
         gauges.blind.set(overview.blind_since.is_some().into());
         let feeds = &board.feeds;
         for (resource, feed) in [("nodes", &feeds.nodes), ("leases", &feeds.leases), ("pods", &feeds.pods)] {
-            for (family, total) in [(&gauges.unreadable, &feed.unreadable), (&gauges.watch_restarts, &feed.restarts)] {
+            for (family, total) in [
+                (&gauges.unreadable, &feed.unreadable),
+                (&gauges.watch_restarts, &feed.restarts),
+                (&gauges.lists, &feed.lists),
+            ] {
                 family
                     .get_or_create(&vec![label("resource", resource)])
                     .inner()

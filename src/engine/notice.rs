@@ -33,6 +33,12 @@ pub enum Notice {
     FullDisruption(bool),
     MassSilence(bool),
     Blind,
+    /// In a dry run: stock went first with something that we were about to do.
+    Forestalled {
+        action: &'static str,
+        object: String,
+        reason: String,
+    },
     Disagreement(Disagreement),
     SightRestored {
         after: Duration,

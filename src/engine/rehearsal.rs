@@ -138,7 +138,11 @@ impl Engine {
         let taint = taint
             .map(|trouble| self.gate(record, Harm::Taint(trouble), now))
             .map(|gate| (gate, self.why_shut(record, gate)));
+        let patched = self.wanted_patch(new, false, now).0.is_empty();
         let Some(rehearsal) = &mut self.rehearsal else { return };
+        if patched {
+            rehearsal.close(&Deed::Patch(name.clone()));
+        }
         match verdict {
             Some(_) if gave_ours => drop(rehearsal.close(&Deed::Verdict(name))),
             Some(ours) => rehearsal.stock_did(
@@ -155,7 +159,11 @@ impl Engine {
             return;
         }
         match gate.opens.max(zone.token_at()) {
-            ours if ours <= last_chance => zone.spend(ours.max(now.mono)),
+            ours if ours <= last_chance => {
+                zone.spend(ours.max(now.mono));
+                let (object, reason) = (format!("node/{}", new.name), PatchReason::ZoneQueue(key).to_string());
+                self.notices.push(Notice::Forestalled { action: "taint", object, reason });
+            }
             _ => {
                 let detail = format!(
                     "node {}; {}",
@@ -197,7 +205,13 @@ impl Engine {
         }
         if evicted && would_have_evicted {
             rehearsal.close(&evict);
-        } else if evicted && goes_at > last_chance {
+        } else if evicted && goes_at <= last_chance {
+            self.notices.push(Notice::Forestalled {
+                action: "evict",
+                object: pod_object(new),
+                reason: "it is due".to_owned(),
+            });
+        } else if evicted {
             let detail = why_kept.unwrap_or_else(|| match goes_at {
                 Mono::NEVER => "it has no deadline".to_owned(),
                 later => format!("its deadline is {} later", brief(later.since(now.mono))),
@@ -215,7 +229,10 @@ impl Engine {
         let Some(mut rehearsal) = self.rehearsal.take() else { return };
         while let Some((_, deed)) = rehearsal.checks.first().filter(|(at, _)| *at <= now.mono).cloned() {
             let Some(mut open) = rehearsal.close(&deed) else { break };
-            let Some(detail) = self.still_differs(&deed, &open.disagreement, now) else { continue };
+            let Some(detail) = self.still_differs(&deed, &open.disagreement, now) else {
+                self.notices.extend(self.forestalled(&deed, open.disagreement));
+                continue;
+            };
             if now.mono < open.last_chance {
                 open.check = open.last_chance;
                 rehearsal.open(deed, open);
@@ -255,11 +272,22 @@ impl Engine {
                 };
                 return differs.then(why);
             }
-            (Deed::Patch(_), _) => record.requests.patch.backoff.is_silenced(),
+            (Deed::Patch(_), _) => !self.wanted_patch(&record.node, false, now).0.is_empty(),
             (Deed::Mark(_, uid) | Deed::Evict(_, uid), _) => !self.pods.get(name, uid)?.pod.terminating,
             (Deed::Verdict(_), Side::Nodepulse) => true,
         };
         stands.then(|| open.detail.clone())
+    }
+
+    fn forestalled(&self, deed: &Deed, Disagreement { action, object, only, .. }: Disagreement) -> Option<Notice> {
+        let reason = match (deed, only) {
+            (Deed::Verdict(name), Side::Stock) => format!("silent for {}", brief(self.grace(self.nodes.get(name)?))),
+            (Deed::Mark(name, _), Side::Stock) if self.nodes.get(name)?.node.is_unknown() => {
+                format!("node {name} is Unknown and silent")
+            }
+            _ => return None,
+        };
+        Some(Notice::Forestalled { action, object, reason })
     }
 
     fn marks_at(&self, record: &NodeRecord, now: Now) -> Mono {

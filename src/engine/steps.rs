@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::Status;
+use crate::model::{Node, Status};
 use crate::time::{Mono, Now};
 
 use super::Engine;
@@ -11,7 +11,7 @@ use super::eviction::{RunningTaint, Tolerance};
 use super::holds::{Gate, Harm};
 use super::pods::PodRecord;
 use super::record::NodeRecord;
-use super::taints::{self, NoExecute};
+use super::taints::{self, NoExecute, NodePatch};
 
 /// How long a read of the Node and the pause justifies a deletion.
 pub const DELETION_EVIDENCE: Duration = Duration::from_secs(2);
@@ -101,21 +101,24 @@ impl Engine {
     }
 
     /// The patch that needs no token.
-    pub(super) fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
-        let node = &record.node;
-        if !self.settings.lifecycle || !self.nodes_listed {
-            return NOTHING;
-        }
-        let (no_execute, why) = if node.is_released()
-            && self.taint_gate(record, now).is_some_and(|gate| gate.opens <= now.mono)
-        {
+    pub(super) fn wanted_patch(&self, node: &Node, released_past_holds: bool, now: Now) -> (NodePatch, PatchReason) {
+        let (no_execute, why) = if released_past_holds {
             (NoExecute::Add, PatchReason::Released)
         } else if self.zones.full_disruption && !node.is_released() && taints::lifecycle_no_execute(node).is_some() {
             (NoExecute::Lift, PatchReason::FullDisruption)
         } else {
             (NoExecute::Maintain, PatchReason::Conditions(node.status()))
         };
-        let patch = taints::patch_for(node, no_execute, now.wall);
+        (taints::patch_for(node, no_execute, now.wall), why)
+    }
+
+    pub(super) fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
+        let node = &record.node;
+        if !self.settings.lifecycle || !self.nodes_listed {
+            return NOTHING;
+        }
+        let released = node.is_released() && self.taint_gate(record, now).is_some_and(|gate| gate.opens <= now.mono);
+        let (patch, why) = self.wanted_patch(node, released, now);
         match record.requests.patch.free_at() {
             _ if patch.is_empty() => NOTHING,
             free_at if now.mono < free_at => Step::Wait(free_at),

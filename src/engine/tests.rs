@@ -1,1 +1,10 @@
+//! The engine on virtual time, against a model of the API server and its kubelets.
 
+mod dry_run;
+mod guarantees;
+mod oracle;
+mod scenarios;
+pub mod server;
+mod simulation;
+mod steering;
+pub mod world;

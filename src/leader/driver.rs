@@ -105,7 +105,8 @@ impl Driver {
 
     /// Returns a moment at which to try again sooner than usual.
     async fn attempt(&mut self) -> Result<Mono, ApiError> {
-        if let Some(ours) = self.ours.take()
+        // After a freeze the copy may be another leader's by now, so it is read again.
+        if let Some(ours) = self.ours.take().filter(|_| self.clock.mono() < self.elector.term_ends())
             && self.claim(Some(ours)).await?
         {
             return Ok(Mono::NEVER);

@@ -122,7 +122,8 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
             max_total_replayed_events: MOST_ALIASED_VALUES,
         },
     };
-    let documents: Vec<T> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error))?;
+    let documents: Vec<T> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
     match <[T; 1]>::try_from(documents) {
         Ok([document]) => Ok(document),
         Err(documents) if documents.is_empty() => Err(Fault::whole("it is empty")),
@@ -130,22 +131,42 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     }
 }
 
-fn explain(error: &serde_saphyr::Error) -> Fault {
+fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
-    let cause = match error.without_snippet() {
-        Error::SerdeUnknownField { field, expected, .. } => {
-            let likeness =
-                |known: &&&str| (strsim::jaro_winkler(&field.to_lowercase(), &known.to_lowercase()) * 100.0) as u32;
-            match expected.iter().max_by_key(likeness).filter(|closest| likeness(closest) >= 75) {
-                Some(closest) => format!("unknown field {field:?}; did you mean {closest:?}?"),
-                None => format!("unknown field {field:?}; expected one of {}", expected.join(", ")),
-            }
+    let mut line = error.location().map(|location| location.line()).filter(|line| *line > 0);
+    let mut error = error.without_snippet();
+    while let Error::AliasError { error: within_alias, .. } = error {
+        error = within_alias;
+    }
+    let message = UserMessageFormatter.format_message(error);
+    let cause = match error {
+        Error::SerdeUnknownField { field, expected, .. } => unknown_field(field, expected),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } | Error::AliasReplayStackDepthExceeded { .. } => {
+            format!(
+                "too complex: values may be nested {DEEPEST_NESTING} deep and aliases {DEEPEST_ALIAS} deep, \
+             and aliases may stand for {MOST_ALIASED_VALUES} values"
+            )
         }
-        other => UserMessageFormatter.format_message(other).into_owned(),
+        // The parser blames the line on which the value before the tab began.
+        _ if message.contains("found a tab") => {
+            let mut later = (1..).zip(text.lines()).filter(|(number, _)| Some(*number) >= line);
+            line = later
+                .find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
+                .map(|(number, _)| number)
+                .or(line);
+            "YAML is indented with spaces, not tabs".to_owned()
+        }
+        _ => message.into_owned(),
     };
-    Fault {
-        line: error.location().map(|location| location.line()).filter(|line| *line > 0),
-        cause: one_line(&cause, 300),
+    Fault { line, cause: one_line(&cause, 300) }
+}
+
+fn unknown_field(field: &str, expected: &[&str]) -> String {
+    let likeness = |known: &&&str| (strsim::jaro_winkler(&field.to_lowercase(), &known.to_lowercase()) * 100.0) as u32;
+    let field = one_line(field, 80);
+    match expected.iter().filter(|_| field.len() < 80).max_by_key(likeness).filter(|closest| likeness(closest) >= 75) {
+        Some(closest) => format!("unknown field {field:?}; did you mean {closest:?}?"),
+        None => format!("unknown field {field:?}; expected one of {}", expected.join(", ")),
     }
 }
 

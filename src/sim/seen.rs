@@ -25,9 +25,9 @@ impl Resource for SeenNode {
 }
 
 #[derive(Message)]
-struct Containers {
+pub struct Containers {
     #[prost(message, repeated, tag = "2")]
-    containers: Vec<Container>,
+    pub containers: Vec<Container>,
 }
 
 #[derive(Clone, Message)]

@@ -1,0 +1,206 @@
+//! The cluster under test, and watches that time what happens in it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use chrono::{DateTime, Utc};
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+
+use crate::support::control_plane::{ControlPlane, LEASES, MERGE, condition, items};
+use crate::support::process::{Process, Signal, sleep, within};
+use crate::{Options, progress};
+
+/// When each object was seen to enter a state that it is still in.
+pub type Since = BTreeMap<String, DateTime<Utc>>;
+
+#[derive(Default)]
+pub struct Observed {
+    pub now: Since,
+    /// The same, but recoveries do not take an object out.
+    pub ever: Since,
+}
+
+pub struct Arena {
+    /// Two zones that stay.
+    pub kept: Process,
+    /// One zone, lost by freezing this process: every kubelet stops at the same moment.
+    pub lost: Process,
+    pub unknown: Arc<Mutex<Observed>>,
+    pub marked: Arc<Mutex<Observed>>,
+    pub plane: ControlPlane,
+}
+
+fn sim(plane: &ControlPlane, options: &Options, name: &str, flags: &[String]) -> Process {
+    let (nodes, zones) = if name == "lost" { (options.nodes / 3, 1) } else { (options.nodes - options.nodes / 3, 2) };
+    let mut command = Command::new(&options.binary);
+    command
+        .args([
+            "sim",
+            "--full-size",
+            &format!("--name={name}"),
+            &format!("--nodes={nodes}"),
+            &format!("--zones={zones}"),
+        ])
+        .args(flags);
+    let mut sim = Process::start(
+        command.arg("--kubeconfig").arg(plane.kubeconfig()),
+        plane.file(&format!("{name}-{}.log", flags.len())),
+    );
+    within(7200.0, "the simulator is ready", || {
+        sleep(1.0);
+        assert!(sim.is_running(), "the simulator failed");
+        sim.log().contains("\"event\":\"ready\"")
+    });
+    sim
+}
+
+fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str) -> Arc<Mutex<Observed>> {
+    let version = plane.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+    let (client, observed) = (plane.client.clone(), Arc::<Mutex<Observed>>::default());
+    let shared = observed.clone();
+    plane.runtime.spawn(async move {
+        let mut version = version;
+        while let Ok(stream) = client
+            .request_stream(
+                http::Request::get(format!("{path}?watch=true&resourceVersion={version}")).body(Vec::new()).unwrap(),
+            )
+            .await
+        {
+            let mut lines = std::pin::pin!(stream.lines());
+            while let Some(Ok(line)) = lines.next().await {
+                let object = serde_json::from_str::<Value>(&line).unwrap_or_default()["object"].take();
+                let (Some(name), Some(seen)) =
+                    (object["metadata"]["name"].as_str(), object["metadata"]["resourceVersion"].as_str())
+                else {
+                    return progress(&format!("the watch of {path} fell behind, so later figures are too low"));
+                };
+                seen.clone_into(&mut version);
+                let mut observed = shared.lock().unwrap();
+                if condition(&object, "Ready")["status"] == ready_status {
+                    observed.now.entry(name.to_owned()).or_insert_with(Utc::now);
+                    observed.ever.entry(name.to_owned()).or_insert_with(Utc::now);
+                } else {
+                    observed.now.remove(name);
+                }
+            }
+        }
+    });
+    observed
+}
+
+impl Arena {
+    pub fn populate(options: &Options) -> Self {
+        // No pod is evicted during a contest, and the first contender has no taints to lift that the others lack.
+        let plane = ControlPlane::start(&[
+            "--default-unreachable-toleration-seconds=86400",
+            "--disable-admission-plugins=TaintNodesByCondition",
+        ]);
+        progress(&format!("creating {} pods", options.nodes * options.pods));
+        // Renewals would take half the server from this. So idle kubelets make the pods, and new ones adopt them.
+        for name in ["lost", "kept"] {
+            sim(&plane, options, name, &[format!("--pods={}", options.pods), "--renew-interval=24h".into()]).kill();
+        }
+        while !items(&plane.get("/api/v1/nodes?limit=1")["items"]).is_empty() {
+            plane.call("DELETE", "/api/v1/nodes?limit=500", "", &Value::Null);
+        }
+        progress(&format!("starting {} kubelets", options.nodes));
+        let (lost, kept) = (sim(&plane, options, "lost", &[]), sim(&plane, options, "kept", &[]));
+        grant_rights(&plane);
+        sleep(f64::from(options.nodes * options.pods) / 4000.0);
+        Self {
+            kept,
+            lost,
+            unknown: observe(&plane, "/api/v1/nodes", "Unknown"),
+            marked: observe(&plane, "/api/v1/pods", "False"),
+            plane,
+        }
+    }
+
+    /// Undoes a contest, with no controller running.
+    pub fn recover(&mut self) {
+        self.lost.signal(Signal::CONT);
+        let condemned: Vec<String> = self.unknown.lock().unwrap().ever.keys().cloned().collect();
+        for node in &condemned {
+            let run = node.split('-').next().unwrap();
+            let own_taint = json!({"key": "nodepulse.io/sim", "value": run, "effect": "NoSchedule"});
+            let patch =
+                json!({"metadata": {"annotations": {"nodepulse.io/fault": null}}, "spec": {"taints": [own_taint]}});
+            self.plane.patch(&format!("/api/v1/nodes/{node}"), MERGE, patch);
+        }
+        within(1800.0, "all nodes and pods are Ready", || {
+            [&self.unknown, &self.marked].iter().all(|seen| seen.lock().unwrap().now.is_empty())
+        });
+        [&self.unknown, &self.marked].iter().for_each(|seen| seen.lock().unwrap().ever.clear());
+        for lock in ["nodepulse", "kube-controller-manager"] {
+            self.plane.call(
+                "DELETE",
+                &format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lock}"),
+                "",
+                &Value::Null,
+            );
+        }
+    }
+
+    pub fn kubeconfig_of(&self, service_account: &str) -> PathBuf {
+        let token = self.plane.kubectl(&["create", "token", service_account, "-n", "kube-system", "--duration=24h"]);
+        let admin = std::fs::read_to_string(self.plane.kubeconfig()).unwrap();
+        let (cluster, _) = admin.split_once("users:").unwrap();
+        let path = self.plane.file(&format!("{service_account}.kubeconfig"));
+        std::fs::write(&path, format!("{cluster}users: [{{name: admin, user: {{token: {}}}}}]\n", token.trim()))
+            .unwrap();
+        path
+    }
+
+    pub fn last_renewals(&self) -> Since {
+        let leases = self.plane.get(LEASES);
+        let renewal = |lease: &Value| {
+            Some((lease["metadata"]["name"].as_str()?.to_owned(), lease["spec"]["renewTime"].as_str()?.parse().ok()?))
+        };
+        items(&leases["items"]).iter().filter_map(renewal).collect()
+    }
+
+    /// By the server's own count, which it keeps for each FlowSchema.
+    pub fn requests_of(&self, service_account: &str) -> f64 {
+        let (metrics, start) = (
+            self.plane.get("/metrics"),
+            format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{service_account}"),
+        );
+        metrics
+            .as_str()
+            .unwrap()
+            .lines()
+            .filter(|line| line.starts_with(&start))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
+    }
+
+    pub fn late_renewals(&self) -> usize {
+        self.kept.log().matches("\"event\":\"late\"").count()
+    }
+}
+
+/// nodepulse gets what `deploy` gives it, and stock the priority level that kube-controller-manager has.
+fn grant_rights(plane: &ControlPlane) {
+    plane.kubectl(&["apply", "-k", "deploy"]);
+    plane.kubectl(&["create", "serviceaccount", "stock", "-n", "kube-system"]);
+    plane.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "stock",
+        "--clusterrole=cluster-admin",
+        "--serviceaccount=kube-system:stock",
+    ]);
+    let rule = json!({
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"name": "stock", "namespace": "kube-system"}}],
+        "resourceRules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "clusterScope": true, "namespaces": ["*"]}],
+    });
+    let spec =
+        json!({"matchingPrecedence": 800, "priorityLevelConfiguration": {"name": "workload-high"}, "rules": [rule]});
+    plane.create(
+        "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas",
+        json!({"metadata": {"name": "stock"}, "spec": spec}),
+    );
+}

@@ -1,0 +1,241 @@
+//! One contender's turn: start-up, a steady minute, churn, five lone failures and a lost zone.
+
+use std::io::{Read, Write};
+use std::process::Command;
+use std::time::Instant;
+
+use chrono::{TimeDelta, Utc};
+use serde_json::json;
+
+use crate::arena::{Arena, Since};
+use crate::support::control_plane::MERGE;
+use crate::support::process::{Process, Signal, free_port, sleep, within};
+use crate::{Contender, Options, progress};
+
+const GRACE: TimeDelta = TimeDelta::seconds(50);
+const STEADY_SECONDS: f64 = 40.0;
+const CHURN_SECONDS: f64 = 20.0;
+const CHURN_RATE: f64 = 50.0;
+
+/// Seconds, each list in ascending order.
+#[derive(Default)]
+pub struct Outage {
+    pub nodes: usize,
+    pub pods: usize,
+    /// Past each node's own deadline.
+    pub verdicts_late: Vec<f64>,
+    pub marks_late: Vec<f64>,
+    /// Since the first deadline.
+    pub verdicts_at: Vec<f64>,
+    pub marks_at: Vec<f64>,
+    pub requests: f64,
+}
+
+pub struct Figures {
+    pub contender: Contender,
+    pub start_cpu: f64,
+    pub steady_millicores: f64,
+    pub churn_millicores: f64,
+    pub memory: f64,
+    pub peak_memory: f64,
+    pub relisted: bool,
+    pub requests_a_minute: f64,
+    pub lone: Outage,
+    pub zone: Outage,
+    pub false_verdicts: usize,
+    pub lost_lock: bool,
+    pub late_renewals: usize,
+    /// Seconds for `status`, `explain` and the page, with the zone lost.
+    pub readers: Option<[f64; 3]>,
+}
+
+/// In seconds. The scheduler's own count has nanoseconds, where `stat` has hundredths.
+fn cpu(process: &Process) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).into_iter().flatten().flatten();
+    let nanoseconds = threads.filter_map(|thread| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanoseconds.sum::<f64>() / 1e9
+}
+
+/// In MiB.
+fn memory(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<f64>().ok())
+        .map_or(f64::NAN, |kib| kib / 1024.0)
+}
+
+fn millicores(process: &Process, during: impl FnOnce()) -> f64 {
+    let (before, began) = (cpu(process), Instant::now());
+    during();
+    (cpu(process) - before) / began.elapsed().as_secs_f64() * 1000.0
+}
+
+fn fetch(port: u16, path: &str) -> String {
+    let (mut stream, mut reply) = (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).unwrap();
+    reply
+}
+
+fn start(arena: &Arena, contender: Contender, port: u16, options: &Options) -> Process {
+    if contender == Contender::Nodepulse {
+        let mut command = Command::new(&options.binary);
+        command
+            .args(["run", &format!("--listen=127.0.0.1:{port}"), "--kubeconfig"])
+            .arg(arena.kubeconfig_of("nodepulse"));
+        return Process::start(&mut command, arena.plane.file(&format!("nodepulse-{port}.log")));
+    }
+    let kubeconfig = format!("--kubeconfig={}", arena.kubeconfig_of("stock").display());
+    let tuning: &[&str] =
+        if contender == Contender::Tuned { &["--kube-api-qps=1000", "--kube-api-burst=2000"] } else { &[] };
+    arena.plane.stock(&[&[kubeconfig.as_str(), "--leader-elect=true"], tuning].concat())
+}
+
+fn churn(arena: &Arena, options: &Options) {
+    let began = Instant::now();
+    for change in 0..(CHURN_SECONDS * CHURN_RATE) as u32 {
+        sleep((f64::from(change) / CHURN_RATE - began.elapsed().as_secs_f64()).max(0.0));
+        let pod = format!("/api/v1/namespaces/default/pods/kept-{}-pod-0", change % (options.nodes / 2));
+        arena.plane.patch(&pod, MERGE, json!({"metadata": {"annotations": {"changed": Utc::now()}}}));
+    }
+}
+
+/// The victims have stopped renewing.
+fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Options) -> Outage {
+    let (renewals, requests) = (arena.last_renewals(), arena.requests_of(account));
+    let deadlines: Since = victims.iter().map(|node| (node.clone(), renewals[node] + GRACE)).collect();
+    let (first, last) = (*deadlines.values().min().unwrap(), *deadlines.values().max().unwrap());
+    let mut outage = Outage { nodes: victims.len(), pods: victims.len() * options.pods as usize, ..Outage::default() };
+    let times = |seen: &Since| {
+        let pairs = seen
+            .iter()
+            .filter_map(|(name, at)| Some((*at - *deadlines.get(name.split("-pod-").next()?)?, *at - first)));
+        let (mut late, mut at): (Vec<f64>, Vec<f64>) =
+            pairs.map(|(late, at)| (late.as_seconds_f64(), at.as_seconds_f64())).unzip();
+        [&mut late, &mut at].into_iter().for_each(|seconds| seconds.sort_by(f64::total_cmp));
+        (late, at)
+    };
+    while (outage.verdicts_at.len(), outage.marks_at.len()) != (outage.nodes, outage.pods)
+        && (Utc::now() - last).as_seconds_f64() < options.patience
+    {
+        sleep(1.0);
+        (outage.verdicts_late, outage.verdicts_at) = times(&arena.unknown.lock().unwrap().ever);
+        (outage.marks_late, outage.marks_at) = times(&arena.marked.lock().unwrap().ever);
+    }
+    Outage { requests: arena.requests_of(account) - requests, ..outage }
+}
+
+fn time_readers(arena: &Arena, port: u16, options: &Options) -> [f64; 3] {
+    let command = |arguments: &[&str]| {
+        let output = Command::new(&options.binary)
+            .args(arguments)
+            .arg("--kubeconfig")
+            .arg(arena.plane.kubeconfig())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    let page = || {
+        std::fs::write(options.output.join("page.html"), fetch(port, "/").split_once("\r\n\r\n").unwrap().1).unwrap()
+    };
+    let readers: [&dyn Fn(); 3] = [&|| command(&["status"]), &|| command(&["explain", "node/lost-0"]), &page];
+    readers.map(|read| {
+        let mut seconds = [(); 3].map(|()| {
+            let began = Instant::now();
+            read();
+            began.elapsed().as_secs_f64()
+        });
+        seconds.sort_by(f64::total_cmp);
+        seconds[1]
+    })
+}
+
+/// A restarted API server makes every informer list again. Stock exits when it loses its lock, so it is spared this.
+fn force_relist(arena: &mut Arena, port: u16) {
+    let pod_lists = || {
+        fetch(port, "/metrics")
+            .lines()
+            .find_map(|line| line.strip_prefix("nodepulse_lists_total{resource=\"pods\"} ")?.parse::<u64>().ok())
+    };
+    let before = pod_lists();
+    arena.kept.signal(Signal::STOP);
+    arena.plane.api_server.kill();
+    arena.plane.start_api_server();
+    arena.kept.signal(Signal::CONT);
+    within(900.0, "pods are listed again", || {
+        sleep(2.0);
+        pod_lists() > before
+    });
+}
+
+pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Options) -> Figures {
+    let (port, ours, late_before) = (free_port(), contender == Contender::Nodepulse, arena.late_renewals());
+    let account = if ours { "nodepulse" } else { "stock" };
+    progress(&format!("{contender:?}: starting"));
+    let mut process = start(arena, contender, port, options);
+    let start_seconds = (f64::from(options.nodes * options.pods) / 2500.0).max(25.0);
+    sleep(start_seconds);
+    let (cpu_at_start, requests) = (cpu(&process), arena.requests_of(account));
+    let steady_millicores = millicores(&process, || sleep(STEADY_SECONDS));
+    let (resident, requests_a_minute) =
+        (memory(&process, "VmRSS:"), (arena.requests_of(account) - requests) * 60.0 / STEADY_SECONDS);
+    progress(&format!(
+        "{contender:?}: {resident:.0} MiB and {steady_millicores:.1} millicores; now churn and five lone failures"
+    ));
+
+    // Their grace runs during the churn, and ends well after it.
+    let lone: Vec<String> = (0..5).map(|index| format!("kept-{}", index * options.nodes / 8)).collect();
+    for node in &lone {
+        arena.plane.patch(
+            &format!("/api/v1/nodes/{node}"),
+            MERGE,
+            json!({"metadata": {"annotations": {"nodepulse.io/fault": "stall"}}}),
+        );
+    }
+    let churn_millicores = millicores(&process, || churn(arena, options));
+    let lone_outage = watch_outage(arena, &lone, account, options);
+
+    progress(&format!("{contender:?}: losing a zone"));
+    arena.lost.signal(Signal::STOP);
+    sleep(10.0);
+    let zone = watch_outage(
+        arena,
+        &(0..options.nodes / 3).map(|index| format!("lost-{index}")).collect::<Vec<_>>(),
+        account,
+        options,
+    );
+    let false_verdicts = arena
+        .unknown
+        .lock()
+        .unwrap()
+        .ever
+        .keys()
+        .filter(|node| node.starts_with("kept-") && !lone.contains(node))
+        .count();
+    let (lost_lock, late_renewals) =
+        (!process.is_running() || process.log().contains("no longer leading"), arena.late_renewals() - late_before);
+    let readers = ours.then(|| time_readers(arena, port, options));
+    if ours && is_last {
+        progress(&format!("{contender:?}: restarting the API server, for a relist"));
+        force_relist(arena, port);
+    }
+    std::fs::write(options.output.join(format!("{contender:?}.log").to_lowercase()), process.log()).unwrap();
+    Figures {
+        contender,
+        start_cpu: cpu_at_start - steady_millicores / 1000.0 * start_seconds,
+        steady_millicores,
+        churn_millicores,
+        memory: resident,
+        peak_memory: memory(&process, "VmHWM:"),
+        relisted: ours && is_last,
+        requests_a_minute,
+        lone: lone_outage,
+        zone,
+        false_verdicts,
+        lost_lock,
+        late_renewals,
+        readers,
+    }
+}

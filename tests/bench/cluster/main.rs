@@ -1,0 +1,60 @@
+//! `hack/bench`: each contender in turn on one real control plane, with `nodepulse sim` as the kubelets.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../../support/mod.rs"]
+mod support;
+
+mod arena;
+mod contest;
+mod output;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Contender {
+    Stock,
+    /// Stock at 1,000 requests a second
+    Tuned,
+    Nodepulse,
+}
+
+#[derive(Parser)]
+#[command(name = "hack/bench")]
+pub struct Options {
+    /// A third of them are in the zone that is lost
+    #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u32).range(30..))]
+    nodes: u32,
+    /// On each node
+    #[arg(long, default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
+    pods: u32,
+    #[arg(long, value_delimiter = ',', default_value = "stock,tuned,nodepulse")]
+    contenders: Vec<Contender>,
+    /// Seconds past the last deadline for which a lost zone is watched
+    #[arg(long, default_value = "120")]
+    patience: f64,
+    #[arg(long, env = "NODEPULSE")]
+    binary: PathBuf,
+    /// The directory for the table and the plot
+    #[arg(long, env = "BENCH_OUTPUT")]
+    output: PathBuf,
+}
+
+pub fn progress(message: &str) {
+    eprintln!("{} {message}", chrono::Utc::now().format("%H:%M:%S"));
+}
+
+fn main() {
+    let options = Options::parse();
+    std::fs::create_dir_all(&options.output).unwrap();
+    let file = |extension: &str| options.output.join(format!("{}-nodes.{extension}", options.nodes));
+    let (mut arena, mut results) = (arena::Arena::populate(&options), Vec::new());
+    for (turn, contender) in options.contenders.iter().enumerate() {
+        arena.recover();
+        results.push(contest::run(&mut arena, *contender, turn + 1 == options.contenders.len(), &options));
+        std::fs::write(file("md"), output::table(&options, &results)).unwrap();
+        std::fs::write(file("svg"), output::plot(&options, &results)).unwrap();
+    }
+    println!("{}\nThe plot is {}", output::table(&options, &results), file("svg").display());
+}

@@ -1,0 +1,195 @@
+//! `hack/bench engine`: the engine alone, on virtual time, at sizes beyond one machine's API server.
+#![allow(clippy::unwrap_used)]
+
+/// The engine is no part of the library's interface, so it is compiled in here.
+#[allow(dead_code)]
+#[path = "../../src"]
+mod product {
+    pub mod duration;
+    pub mod engine;
+    pub mod model;
+    pub mod policy;
+    pub mod selector;
+    pub mod settings;
+    pub mod text;
+    pub mod time;
+}
+
+use std::time::{Duration, Instant};
+
+use product::engine::Engine;
+use product::engine::action::{Action, Lane, Order};
+use product::engine::input::{Change, Fact, Input, Outcome, Unreadable};
+use product::model::{Lease, NOT_READY, Node, Operator, Pod, Ready, Status, Toleration, UNREACHABLE, Uid, Version};
+use product::time::{Mono, Now, Wall};
+use product::{duration, model, policy, selector, settings, text, time};
+
+const PODS_A_NODE: usize = 30;
+const RENEWAL: Duration = Duration::from_secs(10);
+
+/// A server that grants every request at once.
+struct Bench {
+    engine: Engine,
+    now: Now,
+    nodes: Vec<Node>,
+    version: Version,
+    marks: usize,
+    deletions: usize,
+}
+
+fn resident_mib() -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok()).unwrap()
+        / 1024.0
+}
+
+fn random_uid() -> Uid {
+    Uid::Uuid(fastrand::u128(..).to_be_bytes())
+}
+
+fn node(index: usize) -> Node {
+    let name = format!("worker-{index}");
+    Node {
+        labels: [("kubernetes.io/hostname", &name), ("topology.kubernetes.io/zone", &format!("zone-{}", index % 3))]
+            .into_iter()
+            .collect(),
+        name: name.into(),
+        uid: random_uid(),
+        version: 1,
+        created: None,
+        ready: Some(Ready { status: Status::True, heartbeat: None, transition: None }),
+        memory_pressure: None,
+        disk_pressure: None,
+        pid_pressure: None,
+        network_unavailable: None,
+        unschedulable: false,
+        taints: Vec::new(),
+        release: None,
+    }
+}
+
+fn pod(node: &Node) -> Pod {
+    Pod {
+        namespace: format!("team-{}", fastrand::u8(..)).into(),
+        name: format!("service-{:010x}-{:05x}", fastrand::u32(..), fastrand::u16(..)).into(),
+        node: (*node.name).into(),
+        uid: random_uid(),
+        version: 1,
+        generation: 1,
+        bound: None,
+        tolerations: [NOT_READY, UNREACHABLE]
+            .map(|key| Toleration { key: key.into(), operator: Operator::Exists, seconds: Some(60) })
+            .into(),
+        ready: true,
+        disruption_target: false,
+        disrupted_by_taint: false,
+        terminating: false,
+    }
+}
+
+impl Bench {
+    fn new(nodes: Vec<Node>) -> Self {
+        // The zone's rate would spread a mass eviction over days.
+        let settings = settings::Settings { eviction_rate: 1e6, ..Default::default() };
+        let now = Now { mono: Mono::START, wall: Wall::default() + Duration::from_secs(1 << 30) };
+        let mut engine = Engine::new(settings, now.mono);
+        for node in &nodes {
+            engine.handle(Input::Node(Change::Listed(node.clone(), now.mono)), now);
+            (0..PODS_A_NODE).for_each(|_| engine.handle(Input::Pod(Change::Listed(pod(node), now.mono)), now));
+        }
+        let loaded = [
+            Input::Node(Change::ListFinished(1, Unreadable::default())),
+            Input::Lease(Change::ListFinished(1, Unreadable::default())),
+            Input::Pod(Change::ListFinished(1, Unreadable::default())),
+            Input::Policy(Default::default()),
+            Input::Pause { pause: None, version: 1, listed: true },
+            Input::Leading(true),
+        ];
+        loaded.into_iter().for_each(|input| engine.handle(input, now));
+        Self { engine, now, nodes, version: 1, marks: 0, deletions: 0 }
+    }
+
+    fn answer(&mut self, order: &Order) -> Option<Fact> {
+        self.version += 1;
+        let version = self.version;
+        if let Some(pod) = order.action.pod() {
+            self.marks += usize::from(matches!(order.action, Action::MarkPodNotReady(_)));
+            self.deletions += usize::from(matches!(order.action, Action::DeletePod(_)));
+            let disruption_target = !matches!(order.action, Action::MarkPodNotReady(_));
+            return Some(Fact::Pod(Pod { version, ready: false, disruption_target, ..pod.clone() }));
+        }
+        let Some(target) = order.action.node() else {
+            return matches!(order.action, Action::ListLeases)
+                .then(|| Fact::AllLeases(Vec::new(), Unreadable::default()));
+        };
+        let node = &mut self.nodes[target.name["worker-".len()..].parse::<usize>().unwrap()];
+        match &order.action {
+            Action::MarkUnknown(_) => node.ready = node.ready.map(|ready| Ready { status: Status::Unknown, ..ready }),
+            Action::PatchNode { patch, .. } => node.taints.extend(patch.add.iter().cloned()),
+            _ => return Some(Fact::Node(node.clone())),
+        }
+        node.version = version;
+        Some(Fact::Node(node.clone()))
+    }
+
+    /// Each heartbeat gets a whole turn of the loop, as at worst it does. Returns the seconds that it really took.
+    fn renew(&mut self, rounds: u32, lost_zone: bool) -> f64 {
+        let (began, step) = (Instant::now(), RENEWAL / self.nodes.len() as u32);
+        for index in (0..rounds).flat_map(|_| 0..self.nodes.len()).collect::<Vec<_>>() {
+            self.now = Now { mono: self.now.mono + step, wall: self.now.wall + step };
+            if !(lost_zone && index % 3 == 0) {
+                self.version += 1;
+                let lease = Lease {
+                    name: (*self.nodes[index].name).into(),
+                    version: self.version,
+                    renew_time: Some(self.now.wall),
+                };
+                self.engine.handle(Input::Lease(Change::Updated(lease)), self.now);
+            }
+            while let Some(order) = Lane::BY_URGENCY.into_iter().find_map(|lane| self.engine.poll(lane, self.now)) {
+                let facts = self.answer(&order).into_iter().collect();
+                self.engine.handle(Input::Reply(Box::new(order), Outcome::Done(facts)), self.now);
+            }
+            std::hint::black_box((self.engine.take_notices(), self.engine.next_wake(self.now.mono)));
+            std::hint::black_box(self.engine.take_changed(self.now).count());
+        }
+        began.elapsed().as_secs_f64()
+    }
+}
+
+fn measure(size: usize) {
+    let nodes: Vec<Node> = (0..size).map(node).collect();
+    let (before, began) = (resident_mib(), Instant::now());
+    let mut bench = Bench::new(nodes);
+    let (load, pods) = (began.elapsed().as_secs_f64(), (size * PODS_A_NODE) as f64);
+    bench.renew(3, false);
+    let memory = resident_mib() - before;
+    let heartbeat = bench.renew(6, false) / (6 * size) as f64;
+    bench.renew(4, true);
+    let marking = bench.renew(2, true);
+    let marks = bench.marks;
+    bench.renew(3, true);
+    let evicting = bench.renew(5, true);
+    assert_eq!([marks, bench.deletions], [size.div_ceil(3) * PODS_A_NODE; 2]);
+    let each = |seconds: f64| format!("{seconds:.2} s; {:.1} µs a pod", seconds / marks as f64 * 1e6);
+    let memory = format!("{memory:.0} MiB; {:.0} bytes a pod", memory * 1_048_576.0 / pods);
+    println!(
+        "| {size} | {pods} | {memory} | {load:.2} s | {:.1} µs | {} | {} |",
+        heartbeat * 1e6,
+        each(marking),
+        each(evicting)
+    );
+}
+
+fn main() {
+    if let Some(size) = std::env::args().nth(1) {
+        return measure(size.parse().unwrap());
+    }
+    println!(
+        "| Nodes | Pods | Memory | First list | A heartbeat | A lost zone | Its eviction |\n|---|---|---|---|---|---|---|"
+    );
+    // A process for each size, so that neither inherits the other's heap.
+    for size in ["5000", "50000"] {
+        assert!(std::process::Command::new(std::env::current_exe().unwrap()).arg(size).status().unwrap().success());
+    }
+}

@@ -1,0 +1,112 @@
+//! The listener, with a real browser, a real Prometheus and clients that misbehave.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
+
+use nodepulse::sim::Fault;
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+
+fn in_chromium(c: &Cluster, port: u16) -> String {
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    chromium.args(["--disable-component-update", "--disable-sync", "--no-proxy-server", "--dump-dom"]);
+    if rustix::process::geteuid().is_root() {
+        chromium.arg("--no-sandbox");
+    }
+    output(
+        chromium
+            .arg(format!("--user-data-dir={}", c.file("chromium").display()))
+            .arg(format!("http://127.0.0.1:{port}/")),
+    )
+    .out
+}
+
+#[test]
+fn the_page_puts_holds_and_evictions_first_and_keeps_text_as_text() {
+    let c = Cluster::with(kubelets(12).zones(3).pods(1));
+    let controller = c.controller(&[]);
+    c.set_config_map("nodepulse", "policy.yaml", "apiVersion: \"<img src=x><script>document.title='run'</script>\"");
+    c.fault_all([0, 3, 6, 1], Fault::Stall);
+    until("the board has a hold and a deadline", || {
+        ["zone-brake", "nextEvictionAt"].iter().all(|part| controller.get("/status").1.contains(part))
+    });
+    c.await_event("sim-6", "EvictionHeld", "3 of 4 unhealthy,");
+    let page = in_chromium(&c, controller.port);
+    let at = |part: &str| page.find(part).unwrap_or_else(|| panic!("{part:?} is not in {page}"));
+    assert!(
+        at("<h1>4 of 12 nodes quiet or not Ready") < at("<h2>Holds")
+            && at("zone-brake") < at("evict 1 pod in")
+            && at("evict 1 pod in") < at("<h2>Zones")
+    );
+    assert!(at("&lt;img src=x&gt;&lt;script&gt;") > 0 && !page.contains("<script") && !page.contains("<img"));
+    assert!(page.contains("http-equiv=\"refresh\"") && !page.contains("://"));
+    assert_eq!(page.matches("aria-label=\"Unknown\"").count(), 4);
+    let report: Value = serde_json::from_str(&controller.get("/status").1).unwrap();
+    assert_eq!(items(&report["nodes"]).len(), 12);
+    assert!(
+        ["probeTimestamp", "leaseRenewTime", "readyTransitionTime"]
+            .iter()
+            .all(|field| report["nodes"][11][field].is_string())
+    );
+}
+
+#[test]
+fn slow_and_oversized_requests_delay_neither_a_verdict_nor_a_probe() {
+    let c = Cluster::of(3);
+    let controller = c.controller(&[]);
+    assert_eq!(
+        [http(controller.port, "POST /status").0, controller.get("/elsewhere").0, controller.get("/status?x=1").0],
+        [405, 404, 200]
+    );
+    assert_ne!(controller.get(&format!("/status?{}", "x".repeat(1 << 20))).0, 200);
+    c.fault("sim-0", Fault::Stall);
+    let mut slow = Vec::new();
+    until("the node turns Unknown", || {
+        slow.extend((0..5).map(|_| TcpStream::connect(("127.0.0.1", controller.port)).unwrap()));
+        slow.iter_mut().for_each(|stream| drop(stream.write(b"G")));
+        assert_eq!(controller.get("/healthz").0, 200);
+        c.ready("sim-0") == "Unknown"
+    });
+}
+
+#[test]
+fn prometheus_scrapes_every_metric_that_the_alerts_use() {
+    let c = Cluster::of(3);
+    let controller = c.controller(&[]);
+    let scrape = json!({"job_name": "nodepulse", "scrape_interval": "1s", "static_configs": [{"targets": [format!("127.0.0.1:{}", controller.port)]}]});
+    std::fs::write(
+        c.file("prometheus.json"),
+        json!({"scrape_configs": [scrape], "rule_files": [repository().join("deploy/alerts/rules.yaml")]}).to_string(),
+    )
+    .unwrap();
+    let (port, mut command) = (free_port(), Command::new("prometheus"));
+    command.arg("--config.file").arg(c.file("prometheus.json")).arg("--storage.tsdb.path").arg(c.file("tsdb"));
+    let _prometheus =
+        Process::start(command.arg(format!("--web.listen-address=127.0.0.1:{port}")), c.file("prometheus.log"));
+    let value = |metric: &str| {
+        let reply: Value =
+            serde_json::from_str(&http(port, &format!("GET /api/v1/query?query=sum({metric})")).1).unwrap_or_default();
+        reply["data"]["result"][0]["value"][1].clone()
+    };
+    until("Prometheus has scraped", || value("node_collector_zone_size") == "3");
+    let metrics = [
+        "leader",
+        "policy_valid",
+        "held_nodes",
+        "paused",
+        "overdue_pods",
+        "quiet_nodes",
+        "disagreements_total",
+        "events_dropped_total",
+    ];
+    assert_eq!(metrics.map(|metric| value(&format!("nodepulse_{metric}"))), ["1", "1", "0", "0", "0", "0", "0", "0"]);
+}
