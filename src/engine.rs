@@ -45,6 +45,7 @@ use self::record::{NodeRecord, Slot};
 use self::rehearsal::Rehearsal;
 use self::schedule::Timers;
 use self::sight::Sight;
+use self::steps::Job;
 use self::zones::Zones;
 
 #[derive(Debug)]
@@ -80,6 +81,7 @@ pub struct Engine {
     all_dirty: bool,
     timers: Timers,
     queues: Queues,
+    retry_order: [Job; 2],
     /// Nodes that lack their NoExecute taint or are quiet, each with the zone whose rate matters to it.
     waiting_for_taint: BTreeMap<Name, Name>,
 
@@ -117,6 +119,7 @@ impl Engine {
             all_dirty: false,
             timers: Timers::default(),
             queues: Queues::default(),
+            retry_order: [Job::RetryMark, Job::RetryEvict],
             waiting_for_taint: BTreeMap::new(),
             rehearsal: settings.dry_run.then(Rehearsal::default),
             changed: BTreeSet::new(),

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::client::{Api, Call, Patch, optional};
+use crate::api::execute::pause_in;
 use crate::api::kubeconfig::Target;
 use crate::api::paths::{self, PAUSE, SYSTEM_NAMESPACE};
 use crate::api::wire::ConfigMap;
@@ -119,14 +120,18 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
     };
     // Afterwards the due pods are gone, and cannot be counted.
     let (due, version) = match gather::stored_report(&api).await {
-        Reported::Stored(report, version) => (report.totals.due_pods, version),
-        _ => (0, 0),
+        Reported::Stored(report, version) => (Some(report.totals.due_pods), version),
+        _ => (None, 0),
     };
     let delete = Call::write(Method::DELETE, path, &json!({"apiVersion": "v1", "kind": "DeleteOptions"}));
     optional(api.call(delete).await).context("cannot delete the pause")?;
+    if !pause_in(&pause).holds_at(gather::now(Some(&api)).await.wall) {
+        return done("Not paused: the last pause had run out.");
+    }
     let report =
         confirmation(&api, "the end of the pause", version.max(pause.version), |report| report.pause.is_none()).await?;
-    done(&format!("Resumed, confirmed by {}. {} fell due during the pause.", report.host(), count(due, "pod")))
+    let due = due.map(|due| format!(" {} {} due.", count(due, "pod"), if due == 1 { "is" } else { "are" }));
+    done(&format!("Resumed, confirmed by {}.{}", report.host(), due.unwrap_or_default()))
 }
 
 pub async fn release(ReleaseFlags { node: name }: ReleaseFlags, target: Target) -> Result<ExitCode> {

@@ -26,6 +26,11 @@ use super::throttle::{RateLimit, Signal, Window};
 /// Inputs taken in one turn, so that a long list cannot keep a deadline waiting.
 const BATCH: usize = 256;
 
+/// Waking costs more than a heartbeat does. So after a small batch, with nothing in flight and no deadline near,
+/// the whole thread sleeps this long and lets the next heartbeats gather in the socket.
+const NAP: Duration = Duration::from_millis(15);
+const SMALL_BATCH: usize = 64;
+
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 const TURN_EVERY: Duration = Duration::from_secs(1);
 
@@ -96,11 +101,15 @@ impl MainLoop {
         let clock = self.board.clock;
         let (mut alarm, mut alarm_at) = (pin!(sleep_until(clock.instant(Mono::START))), Mono::START);
         let (mut shutdown, mut batch, mut woke) = (pin!(shutdown.cancelled()), Vec::with_capacity(BATCH), clock.mono());
+        let mut trickling = false;
         loop {
             let wake = self.turn(*sources.term.borrow_and_update(), woke);
             if wake < alarm_at || alarm.is_elapsed() {
                 alarm_at = wake;
                 alarm.as_mut().reset(clock.instant(wake));
+            }
+            if trickling && self.in_flight.is_empty() && sources.inputs.is_empty() {
+                std::thread::sleep(NAP.min(wake.since(clock.mono())));
             }
             tokio::select! {
                 biased;
@@ -112,7 +121,7 @@ impl MainLoop {
                 () = &mut alarm => {}
             }
             let now = clock.now();
-            woke = now.mono;
+            (woke, trickling) = (now.mono, (1..SMALL_BATCH).contains(&batch.len()));
             for input in batch.drain(..) {
                 self.engine.handle(input, now);
             }
@@ -273,6 +282,7 @@ fn signal(result: Result<bool, &ApiError>) -> Signal {
     match result {
         Ok(true) => Signal::Good,
         Ok(false) | Err(ApiError::Unsent) => Signal::Neutral,
+        Err(error) if !error.is_server_fault() && error.retry_after().is_none() => Signal::Refusal,
         Err(error) => Signal::Error { retry_after: error.retry_after() },
     }
 }

@@ -185,7 +185,10 @@ impl Metrics {
         }
         let concerns: Vec<_> = board.views(Nodes::OfConcern).into_iter().filter_map(|(_, view)| view.concern).collect();
         for hold in Hold::ALL {
-            let held = concerns.iter().filter(|concern| concern.hold.as_ref().is_some_and(|(its, _)| *its == hold));
+            let held = concerns.iter().filter(|concern| {
+                concern.hold.as_ref().is_some_and(|(its, _)| *its == hold)
+                    || (hold == Hold::MassSilence && concern.in_mass_silence)
+            });
             gauges.held_nodes.get_or_create(&vec![label("hold", hold.name())]).set(held.count() as i64);
         }
         let overdue = concerns.iter().flat_map(|concern| &concern.pods).filter(|(_, goes_at)| *goes_at <= now.mono);

@@ -6,6 +6,8 @@ use crate::engine::zones::token_interval;
 use crate::time::Mono;
 
 const FIRST_REST: Duration = Duration::from_millis(10);
+/// A refusal concerns one object, and must not slow the others to a crawl.
+const REST_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// What a reply says about the server's load.
@@ -15,6 +17,8 @@ pub enum Signal {
     Good,
     /// It says nothing: a read that worked, or a request that was never sent.
     Neutral,
+    /// The server is well, and said no.
+    Refusal,
     Error {
         retry_after: Option<Duration>,
     },
@@ -61,6 +65,7 @@ impl Window {
         self.in_flight = self.in_flight.saturating_sub(1);
         match signal {
             Signal::Neutral => {}
+            Signal::Refusal => self.rests_until = self.rests_until.max(now + REST_AFTER_REFUSAL),
             Signal::Good => (self.width, self.errors_in_a_row) = ((self.width + 0.5).min(self.widest), 0),
             Signal::Error { retry_after } => {
                 let rest = FIRST_REST.saturating_mul(2u32.saturating_pow(self.errors_in_a_row)).min(LONGEST_REST);

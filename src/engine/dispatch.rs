@@ -8,17 +8,13 @@ use super::Engine;
 use super::action::{Action, Lane, Order, PatchReason};
 use super::holds::MassSilence;
 use super::notice::Notice;
-use super::plan::Queues;
-use super::record::NodeRecord;
-use super::schedule::Queue;
-use super::steps::Step;
+use super::plan::Half;
+use super::steps::{Job, Step};
 use super::taints::{self, NoExecute};
 
 /// One list costs the server about as much as reading this many Leases, plus one in every `LIST_SHARE`.
 const LIST_FLOOR: usize = 32;
 const LIST_SHARE: usize = 16;
-
-type Derive = fn(&Engine, &NodeRecord, Now) -> Step;
 
 impl Engine {
     pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
@@ -26,18 +22,11 @@ impl Engine {
         let (action, send_by) = match lane {
             Lane::Probe => self.sight.start_probe(now.mono).then_some((Action::Probe, Mono::NEVER)),
             Lane::Verdicts => self
-                .next_from(|queues| &queues.verdicts.writes, Self::verdict_step, now)
+                .next_from(Job::Verdict, Half::Writes, now)
                 .or_else(|| self.wants_lease_list(now.mono).then_some((Action::ListLeases, Mono::NEVER)))
-                .or_else(|| self.next_from(|queues| &queues.verdicts.reads, Self::verdict_step, now)),
-            Lane::Taints => self
-                .next_no_execute(now)
-                .or_else(|| self.next_from(|queues| &queues.patches.writes, Self::patch_step, now)),
-            // Writes go before reads, so that evidence is used while it is fresh.
-            Lane::Pods => self
-                .next_from(|queues| &queues.marks.writes, Self::mark_step, now)
-                .or_else(|| self.next_from(|queues| &queues.evictions.writes, Self::eviction_step, now))
-                .or_else(|| self.next_from(|queues| &queues.marks.reads, Self::mark_step, now))
-                .or_else(|| self.next_from(|queues| &queues.evictions.reads, Self::eviction_step, now)),
+                .or_else(|| self.next_from(Job::Verdict, Half::Reads, now)),
+            Lane::Taints => self.next_no_execute(now).or_else(|| self.next_from(Job::Patch, Half::Writes, now)),
+            Lane::Pods => self.next_for_pods(now),
         }?;
         self.note_in_flight(&action);
         Some(Order { action, sent: now.mono, stamp: now.wall, send_by })
@@ -57,15 +46,15 @@ impl Engine {
             .unwrap_or(Mono::NEVER)
     }
 
-    fn next_from(&mut self, queue: fn(&Queues) -> &Queue, derive: Derive, now: Now) -> Option<(Action, Mono)> {
+    fn next_from(&mut self, job: Job, half: Half, now: Now) -> Option<(Action, Mono)> {
         loop {
-            let name = queue(&self.queues).front()?.clone();
+            let name = self.queues.of(job, half).front()?.clone();
             // Evidence may have aged since the node was queued.
             self.plan(&name, now);
-            if queue(&self.queues).front() != Some(&name) {
+            if self.queues.of(job, half).front() != Some(&name) {
                 continue;
             }
-            return match derive(self, self.nodes.get(&name)?, now) {
+            return match self.step(job, self.nodes.get(&name)?, now) {
                 Step::Write(_, Some((read, _))) if self.sight.casts_doubt_on(read) => None,
                 Step::Write(action, Some((read, lasts))) => Some((action, read + lasts)),
                 Step::Write(action, None) => Some((action, now.mono + self.settings.patience())),
@@ -73,6 +62,30 @@ impl Engine {
                 Step::Wait(_) => None,
             };
         }
+    }
+
+    /// First tries go before retries, so that pods whose writes hang or fail cannot starve the others.
+    /// Within each, writes go first, while their evidence is fresh.
+    fn next_for_pods(&mut self, now: Now) -> Option<(Action, Mono)> {
+        let first_tries = self
+            .next_from(Job::Evict, Half::Writes, now)
+            .or_else(|| self.next_from(Job::Mark, Half::Writes, now))
+            .or_else(|| self.next_from(Job::Mark, Half::Reads, now))
+            .or_else(|| self.next_from(Job::Evict, Half::Reads, now));
+        first_tries.or_else(|| self.next_retry(Half::Writes, now)).or_else(|| self.next_retry(Half::Reads, now))
+    }
+
+    /// Retries take turns, by kind and by node.
+    fn next_retry(&mut self, half: Half, now: Now) -> Option<(Action, Mono)> {
+        let (job, (action, send_by)) =
+            self.retry_order.into_iter().find_map(|job| Some((job, self.next_from(job, half, now)?)))?;
+        if job == self.retry_order[0] {
+            self.retry_order.reverse();
+        }
+        if let Some(pod) = action.pod() {
+            self.queues.of(job, half).set(&pod.node, false);
+        }
+        Some((action, send_by))
     }
 
     fn next_no_execute(&mut self, now: Now) -> Option<(Action, Mono)> {
@@ -100,7 +113,7 @@ impl Engine {
     }
 
     fn wants_lease_list(&self, now: Mono) -> bool {
-        let many_expired = self.queues.verdicts.reads.len() > LIST_FLOOR + self.nodes.len() / LIST_SHARE;
+        let many_expired = self.queues.awaiting_lease_read().len() > LIST_FLOOR + self.nodes.len() / LIST_SHARE;
         now >= self.lease_list.free_at() && (many_expired || now >= self.lease_list_due())
     }
 

@@ -110,6 +110,11 @@ impl Engine {
         self.pause.map_or(Mono::LONG_AGO, |pause| pause.until.map_or(Mono::NEVER, |until| now.mono_at(until)))
     }
 
+    /// While stock does the tainting, `release` says that it is not in force, so it must not be.
+    pub(super) fn honours_release(&self, record: &NodeRecord) -> bool {
+        self.settings.lifecycle && record.node.is_released()
+    }
+
     pub(super) fn gate(&self, record: &NodeRecord, harm: Harm, now: Now) -> Gate {
         let (marking, trouble) = match harm {
             Harm::MarkPods => (true, Some(Trouble::Unreachable)),
@@ -123,7 +128,8 @@ impl Engine {
         let mut shut = |until: Mono, hold: Option<Hold>| gate.shut_until(until, hold, now.mono);
 
         let loaded = self.policy_loaded && self.pause_version.is_some() && self.caches_filled.is_some();
-        shut(while_true(!marking && !loaded), Some(Hold::Starting));
+        // A pool may forbid marks, so they wait for the policy too.
+        shut(while_true(if marking { !self.policy_loaded } else { !loaded }), Some(Hold::Starting));
         if for_silence {
             shut(self.started_at(), Some(Hold::Starting));
             shut(while_true(self.sight.blind_since().is_some()), None);
@@ -137,7 +143,7 @@ impl Engine {
             shut(self.paused_until(now), Some(Hold::Paused));
             shut(while_true(trouble.is_some() && pool.is_some_and(|pool| !pool.evict)), Some(Hold::Policy));
         }
-        if record.node.is_released() {
+        if self.honours_release(record) {
             return gate;
         }
         if for_silence {

@@ -10,36 +10,30 @@ use super::holds::{Hold, MassSilence};
 use super::notice::Notice;
 use super::record::NodeRecord;
 use super::schedule::Queue;
-use super::steps::Step;
+use super::steps::{Job, Step};
 use super::zones::Standing;
 
-/// The nodes that have a step of one kind to take.
-#[derive(Debug, Default)]
-pub struct Work {
-    pub reads: Queue,
-    pub writes: Queue,
+#[derive(Clone, Copy, Debug)]
+pub enum Half {
+    Reads,
+    Writes,
 }
 
-impl Work {
-    fn set(&mut self, name: &Name, step: &Step, leading: bool) {
-        self.reads.set(name, leading && step.is_read());
-        self.writes.set(name, leading && step.is_write());
-    }
-}
-
+/// For each job, the nodes whose next step is a read, and those whose next step is a write.
 #[derive(Debug, Default)]
-pub struct Queues {
-    pub verdicts: Work,
-    pub patches: Work,
-    pub marks: Work,
-    pub evictions: Work,
-}
+pub struct Queues([[Queue; 2]; Job::ALL.len()]);
 
 impl Queues {
+    pub fn of(&mut self, job: Job, half: Half) -> &mut Queue {
+        &mut self.0[job as usize][half as usize]
+    }
+
+    pub fn awaiting_lease_read(&self) -> &Queue {
+        &self.0[Job::Verdict as usize][Half::Reads as usize]
+    }
+
     pub fn forget(&mut self, name: &Name) {
-        for work in [&mut self.verdicts, &mut self.patches, &mut self.marks, &mut self.evictions] {
-            work.set(name, &Step::Wait(Mono::NEVER), false);
-        }
+        self.0.iter_mut().flatten().for_each(|queue| queue.set(name, false));
     }
 }
 
@@ -140,16 +134,13 @@ impl Engine {
     pub(super) fn plan(&mut self, name: &Name, now: Now) {
         self.track_pod_timers(name);
         let Some(record) = self.nodes.get(name) else { return };
-        let steps = [
-            self.verdict_step(record, now),
-            self.patch_step(record, now),
-            self.mark_step(record, now),
-            self.eviction_step(record, now),
-        ];
+        let steps = Job::ALL.map(|job| self.step(job, record, now));
         let taint_gate = self.taint_gate(record, now);
         let taint_at = taint_gate.map_or(Mono::NEVER, |gate| gate.opens.max(record.requests.patch.free_at()));
         let quiet_at = record.health.quiet_at(&record.node, self.settings.quiet_after(), &self.sight);
-        let mut gates: Vec<_> = taint_gate.into_iter().chain(self.mark_gate(record, now)).collect();
+        // A pool that only leaves pods unmarked holds no eviction, and must not hide what does.
+        let mark_gate = self.mark_gate(record, now).filter(|_| self.pool(record).is_none_or(|pool| pool.mark_pods));
+        let mut gates: Vec<_> = taint_gate.into_iter().chain(mark_gate).collect();
         if !record.taints.is_empty() {
             gates.extend(self.eviction_gates(record, now));
         }
@@ -157,9 +148,9 @@ impl Engine {
             steps.iter().map(Step::wake).chain([taint_at, quiet_at]).chain(gates.iter().map(|gate| gate.hold_ends));
         let wake = moments.filter(|at| *at > now.mono).min().unwrap_or(Mono::NEVER);
 
-        let Queues { verdicts, patches, marks, evictions } = &mut self.queues;
-        for (work, step) in [verdicts, patches, marks, evictions].into_iter().zip(&steps) {
-            work.set(name, step, self.leading);
+        for (job, step) in Job::ALL.into_iter().zip(&steps) {
+            self.queues.of(job, Half::Reads).set(name, self.leading && step.is_read());
+            self.queues.of(job, Half::Writes).set(name, self.leading && step.is_write());
         }
         // A node whose NoSchedule patch is in flight keeps its place, and so the zone's order is that of failure.
         let queued = taint_gate.is_some_and(|gate| gate.opens <= now.mono)

@@ -40,6 +40,10 @@ impl PodRecord {
         self.pod.terminating && self.pod.disruption_target
     }
 
+    pub fn has_failed(&self, backoff: fn(&Attempt) -> Backoff) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| backoff(attempt).failures > 0)
+    }
+
     /// The moment from which a write with this backoff may be sent.
     pub fn free_at(&self, backoff: fn(&Attempt) -> Backoff) -> Mono {
         match &self.attempt {

@@ -115,7 +115,7 @@ impl Engine {
                     record.evidence.lease = record.evidence.lease.max(sent);
                 }
                 self.leases_read_at = sent;
-                self.dirty.extend(self.queues.verdicts.reads.iter().cloned());
+                self.dirty.extend(self.queues.awaiting_lease_read().iter().cloned());
             }
         }
     }

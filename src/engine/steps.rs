@@ -16,6 +16,21 @@ use super::taints::{self, NoExecute, NodePatch};
 /// How long a read of the Node and the pause justifies a deletion.
 pub const DELETION_EVIDENCE: Duration = Duration::from_secs(2);
 
+/// The kinds of work that a node can have, each with its own queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Verdict,
+    Patch,
+    Mark,
+    Evict,
+    RetryMark,
+    RetryEvict,
+}
+
+impl Job {
+    pub const ALL: [Self; 6] = [Self::Verdict, Self::Patch, Self::Mark, Self::Evict, Self::RetryMark, Self::RetryEvict];
+}
+
 #[derive(Debug)]
 pub enum Step {
     /// Look again then. `NEVER` means that only an input can change the answer.
@@ -46,6 +61,15 @@ fn is_fresh(read: Mono, not_before: Mono, lasts: Duration, now: Now) -> bool {
 }
 
 impl Engine {
+    pub(super) fn step(&self, job: Job, record: &NodeRecord, now: Now) -> Step {
+        match job {
+            Job::Verdict => self.verdict_step(record, now),
+            Job::Patch => self.patch_step(record, now),
+            Job::Mark | Job::RetryMark => self.mark_step(record, job == Job::RetryMark, now),
+            Job::Evict | Job::RetryEvict => self.eviction_step(record, job == Job::RetryEvict, now),
+        }
+    }
+
     pub(super) fn grace(&self, record: &NodeRecord) -> Duration {
         match record.node.ready {
             None => self.settings.startup_grace,
@@ -57,7 +81,7 @@ impl Engine {
         self.sight.deadline(record.health.probe_timestamp, self.grace(record))
     }
 
-    pub(super) fn verdict_step(&self, record: &NodeRecord, now: Now) -> Step {
+    fn verdict_step(&self, record: &NodeRecord, now: Now) -> Step {
         let node = &record.node;
         if !self.settings.lifecycle
             || node.is_unknown()
@@ -112,7 +136,7 @@ impl Engine {
         (taints::patch_for(node, no_execute, now.wall), why)
     }
 
-    pub(super) fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
+    fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
         let node = &record.node;
         if !self.settings.lifecycle || !self.nodes_listed {
             return NOTHING;
@@ -142,10 +166,14 @@ impl Engine {
         wanted.then(|| self.gate(record, Harm::MarkPods, now))
     }
 
-    pub(super) fn mark_step(&self, record: &NodeRecord, now: Now) -> Step {
+    fn mark_step(&self, record: &NodeRecord, retry: bool, now: Now) -> Step {
         let Some(gate) = self.mark_gate(record, now) else { return NOTHING };
         let allowed = gate.opens.max(self.silent_at(record));
-        let ready_pods = self.pods.on(&record.node.name).iter().filter(|pod| pod.pod.ready);
+        let ready_pods = self
+            .pods
+            .on(&record.node.name)
+            .iter()
+            .filter(|pod| pod.pod.ready && pod.has_failed(|attempt| attempt.mark) == retry);
         let next = ready_pods.map(|pod| (pod.free_at(|attempt| attempt.mark), pod)).min_by_key(|(free_at, _)| *free_at);
         let Some((free_at, pod)) = next else { return NOTHING };
         if now.mono < allowed.max(free_at) {
@@ -188,27 +216,33 @@ impl Engine {
         moments.min().unwrap_or(Mono::NEVER)
     }
 
-    pub(super) fn eviction_step(&self, record: &NodeRecord, now: Now) -> Step {
-        let mut wake = Mono::NEVER;
-        let mut needs_read = false;
-        for taint in self.evicting_taints(record) {
+    fn eviction_step(&self, record: &NodeRecord, retry: bool, now: Now) -> Step {
+        let candidates = self.evicting_taints(record).flat_map(|taint| {
             let opens = self.gate(record, Harm::Evict(taint.trouble()), now).opens;
-            for pod in self.pods.on(&record.node.name).iter().filter(|pod| !pod.is_evicted()) {
-                let tolerance = self.tolerance(record, pod, taint);
-                let deadline = tolerance.deadline(taint, pod.bound);
-                let due = deadline.max(opens).max(pod.free_at(|attempt| attempt.evict));
-                if now.mono < due {
-                    wake = wake.min(due);
-                } else if is_fresh(record.evidence.taints, deadline.max(opens), DELETION_EVIDENCE, now) {
-                    let eviction = Eviction { pod: pod.pod.clone(), taint: taint.key.clone(), tolerance, deadline };
-                    let half = if pod.pod.disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
-                    return Step::Write(half(eviction), Some((record.evidence.taints, DELETION_EVIDENCE)));
-                } else {
-                    needs_read = true;
-                }
-            }
+            let pods = self.pods.on(&record.node.name).iter();
+            pods.filter(move |pod| !pod.is_evicted() && pod.has_failed(|attempt| attempt.evict) == retry).map(
+                move |pod| {
+                    let allowed = self.tolerance(record, pod, taint).deadline(taint, pod.bound).max(opens);
+                    (allowed.max(pod.free_at(|attempt| attempt.evict)), allowed, pod, taint)
+                },
+            )
+        });
+        let Some((due, allowed, pod, taint)) = candidates.min_by_key(|(due, ..)| *due) else { return NOTHING };
+        if now.mono < due {
+            return Step::Wait(due);
         }
-        if needs_read { confirm(record, Action::ConfirmTaints((&record.node).into()), now) } else { Step::Wait(wake) }
+        if !is_fresh(record.evidence.taints, allowed, DELETION_EVIDENCE, now) {
+            return confirm(record, Action::ConfirmTaints((&record.node).into()), now);
+        }
+        let tolerance = self.tolerance(record, pod, taint);
+        let eviction = Eviction {
+            pod: pod.pod.clone(),
+            taint: taint.key.clone(),
+            tolerance,
+            deadline: tolerance.deadline(taint, pod.bound),
+        };
+        let half = if pod.pod.disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
+        Step::Write(half(eviction), Some((record.evidence.taints, DELETION_EVIDENCE)))
     }
 
     /// The gates of the taints that some pod has a deadline for.

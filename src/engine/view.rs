@@ -34,6 +34,8 @@ pub struct NodeView {
 #[derive(Clone, Debug)]
 pub struct Concern {
     pub hold: Option<(Hold, String)>,
+    /// Whatever its first hold is: a pause must not silence the alert.
+    pub in_mass_silence: bool,
     pub released: bool,
     /// From when only the zone's rate keeps back its NoExecute taint. A quiet node is taken to stay silent.
     pub taint_from: Option<Mono>,
@@ -132,8 +134,10 @@ impl Engine {
             Some((pod.pod.namespace.clone(), pod.pod.name.clone(), pod.attempt.as_ref()?.refusal.clone()?))
         });
         // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
-        let in_mass_silence = record.standing.quiet && matches!(self.mass_silence, MassSilence::Confirmed { .. });
-        let hold = record.hold.or((in_mass_silence && !record.node.is_released()).then_some(Hold::MassSilence));
+        let in_mass_silence = record.standing.quiet
+            && !self.honours_release(record)
+            && matches!(self.mass_silence, MassSilence::Confirmed { .. });
+        let hold = record.hold.or(in_mass_silence.then_some(Hold::MassSilence));
         let after_verdict = || {
             let expected = self.settings.lifecycle && record.standing.quiet && record.node.trouble().is_none();
             expected
@@ -141,6 +145,7 @@ impl Engine {
         };
         Concern {
             hold: hold.map(|hold| (hold, self.hold_detail(record, hold))),
+            in_mass_silence,
             released: record.node.is_released(),
             taint_from: self.taint_gate(record, now).map(|gate| gate.opens).or_else(after_verdict),
             ticket: self.zones.by_key.get(&record.zone).and_then(|zone| zone.queue.ticket(name)),

@@ -106,7 +106,10 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
     let steps: Vec<String> = [verdict, held(node), taint, eviction, recovery].into_iter().flatten().collect();
     match steps.is_empty() {
-        true if failed => "no pod to evict".to_owned(),
+        true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
+            "nothing until the API server confirms the silence".to_owned()
+        }
+        true if failed && !report.taints.is_empty() => "no pod to evict".to_owned(),
         true => "nothing".to_owned(),
         false => steps.join("; "),
     }

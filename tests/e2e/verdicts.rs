@@ -250,6 +250,8 @@ fn p3_a_lost_zone_fails_over_but_mass_silence_holds_pods_until_a_release() {
     has(&c.cli(&["release", "sim-1"]).out, "Released sim-1, confirmed by");
     until("the released node fails over", || c.evicted("on-1") && !c.pod_ready("on-1"));
     assert!(c.pod_ready("on-3"));
+    assert_eq!(c.cli(&["pause"]).code, 0);
+    assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(6.0), "a pause does not hide it");
     assert_eq!(
         c.node("sim-1")["metadata"]["annotations"]["nodepulse.io/release"],
         condition(&c.node("sim-1"), "Ready")["lastTransitionTime"]

@@ -197,7 +197,8 @@ impl Both {
             let event: WatchEvent =
                 message(self.api.stream(watch).await.unwrap().watch_frame().await.unwrap().unwrap()).unwrap();
             let node = Node::decode(wire::unwrap(event.object.unwrap().raw).unwrap()).unwrap();
-            assert!(event.kind == "MODIFIED" && node.version.to_string() == changed["metadata"]["resourceVersion"]);
+            same(&event.kind, &json!("MODIFIED"));
+            same(node.version.to_string().as_bytes(), &changed["metadata"]["resourceVersion"]);
 
             let request =
                 http::Request::get(paths::node("absent")).header("accept", "application/vnd.kubernetes.protobuf");

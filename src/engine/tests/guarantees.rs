@@ -469,6 +469,26 @@ fn e6_a_refused_eviction_is_retried_for_ever_with_backoff_and_told_once() {
 }
 
 #[test]
+fn e6_writes_that_keep_failing_slowly_starve_no_other_pod() {
+    let mut w = cluster(&[9]);
+    for number in 0..100 {
+        w.add_pod(&format!("stuck-mark-{number}"), "a0", &[tolerates("", None)]);
+        w.add_pod(&format!("stuck-eviction-{number}"), "a1", &[]);
+    }
+    w.add_pod("beside-them", "a1", &[]);
+    w.add_pod("drained", "a2", &[]);
+    w.add_pod("marked", "a3", &[tolerates("", None)]);
+    w.network = Box::new(|action| action.pod().filter(|pod| pod.name.starts_with("stuck")).map(|_| Mishap::Hang));
+    w.stall(&["a0"]);
+    w.taint("a1", "x");
+    w.run(500.0);
+    w.taint("a2", "x");
+    w.stall(&["a3"]);
+    w.run(70.0);
+    assert!(w.evicted("beside-them") && w.evicted("drained") && !w.pod_ready("marked"));
+}
+
+#[test]
 fn c1_a_warm_standby_takes_over_without_a_new_grace_or_wait() {
     let mut w = with_pods(cluster(&[3]), 0);
     w.replicas.push(w.replica(Settings::default(), false));
@@ -526,7 +546,7 @@ fn c6_a_new_process_learns_who_is_quiet_before_it_harms_a_pod() {
 
 #[test]
 fn c6_nothing_is_tainted_or_deleted_before_the_policy_and_the_pause_are_loaded() {
-    for kind in [Kind::Policy, Kind::Pause] {
+    for (kind, marked) in [(Kind::Policy, 200.0), (Kind::Pause, 50.0)] {
         let mut w = with_pods(cluster(&[3]), 0);
         w.start();
         w.watch(kind).stalled_until = w.now + secs(200.0);
@@ -534,7 +554,7 @@ fn c6_nothing_is_tainted_or_deleted_before_the_policy_and_the_pause_are_loaded()
         w.taint("a1", "x");
         let restart = w.now;
         w.run(300.0);
-        assert_eq!(w.times(restart, is_mark), [50.0]);
+        assert_eq!(w.times(restart, is_mark), [marked]);
         assert_eq!(w.times(restart, is_delete), [200.0, 200.0]);
     }
 }

@@ -152,3 +152,24 @@ fn a_release_passes_the_rate_but_not_a_pause() {
     w.run(1.0);
     assert_eq!((w.taints("a2").len(), w.no_execute_nodes()), (2, 2));
 }
+
+#[test]
+fn a_pool_that_only_leaves_pods_unmarked_is_no_hold() {
+    let mut w = with_pool("markPods: false");
+    w.stall(&["a0"]);
+    w.run(60.0);
+    assert_eq!((w.hold("a0"), w.pod_ready("web"), w.no_execute_nodes()), (None, true, 1));
+}
+
+#[test]
+fn a_release_does_nothing_while_stock_does_the_tainting() {
+    let mut w = World::running(crate::settings::Settings { lifecycle: false, ..Default::default() }, &[4]);
+    w.add_pod("web", "a0", &for_seconds(0));
+    w.stall_first('a', 3);
+    w.run(60.0);
+    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = Status::Unknown);
+    w.taint("a0", UNREACHABLE);
+    w.release("a0");
+    w.run(60.0);
+    assert_eq!((w.hold("a0"), w.evicted("web")), (Some(Hold::MassSilence), false));
+}

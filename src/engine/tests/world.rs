@@ -40,10 +40,14 @@ pub struct Kubelet {
 pub enum Mishap {
     Fail(Blame),
     LoseReply,
+    /// It never arrives, and times out.
+    Hang,
     Delay(Duration),
     /// For sabotage: answered with nothing, without reaching the server.
     FakeAnswer,
 }
+
+type Network = Box<dyn FnMut(&Action) -> Option<Mishap>>;
 
 struct Flight {
     lane: Lane,
@@ -83,7 +87,7 @@ pub struct World {
     pub kubelets: BTreeMap<Name, Kubelet>,
     pub renew_interval: Duration,
     pub replicas: Vec<Replica>,
-    pub network: Box<dyn FnMut(&Action) -> Option<Mishap>>,
+    pub network: Network,
     pub sent: Vec<(Mono, Action)>,
     pub landed: Vec<(Mono, Action)>,
     pub notices: Vec<Notice>,
@@ -386,6 +390,7 @@ impl World {
         let (delay, outcome) = match mishap {
             _ if dry_run && order.action.is_write() => (Duration::ZERO, Some(Outcome::Skipped)),
             Some(Mishap::Fail(blame)) => (LATENCY, Some(failure(blame))),
+            Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(Blame::Server))),
             Some(Mishap::FakeAnswer) => (LATENCY, Some(Outcome::Done(Vec::new()))),
             Some(Mishap::Delay(delay)) => (delay, None),
             Some(Mishap::LoseReply) | None => (LATENCY, None),

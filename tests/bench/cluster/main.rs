@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Contender {
+enum Contender {
     Stock,
     /// Stock at 1,000 requests a second
     Tuned,
@@ -22,7 +22,7 @@ pub enum Contender {
 
 #[derive(Parser)]
 #[command(name = "hack/bench")]
-pub struct Options {
+struct Options {
     /// A third of them are in the zone that is lost
     #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u32).range(30..))]
     nodes: u32,
@@ -41,7 +41,7 @@ pub struct Options {
     output: PathBuf,
 }
 
-pub fn progress(message: &str) {
+fn progress(message: &str) {
     eprintln!("{} {message}", chrono::Utc::now().format("%H:%M:%S"));
 }
 
