@@ -61,7 +61,7 @@ enum Command {
     #[command(after_help = "Example:\n  nodepulse pause --for 1h")]
     Pause(steer::PauseFlags),
     /// End a pause; pods that fell due meanwhile go at once
-    #[command(after_help = "Example:\n  nodepulse resume")]
+    #[command(alias = "unpause", after_help = "Example:\n  nodepulse resume")]
     Resume,
     /// Let a node that is not Ready past mass silence and the zone brakes
     #[command(after_help = "Example:\n  nodepulse release b2")]

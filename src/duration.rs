@@ -7,7 +7,7 @@ const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 /// A duration with its sign; `true` is negative.
 pub fn parse_signed(text: &str) -> Result<(bool, Duration), String> {
-    let malformed = || "expected a duration with a unit, such as 500ms, 40s or 1m30s".to_owned();
+    let malformed = || "expected a duration with a unit of ms, s, m or h, such as 40s or 1h30m".to_owned();
     if !text.contains(|c: char| c.is_ascii_digit()) {
         return Err(malformed());
     }

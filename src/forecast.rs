@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chrono::SubsecRound;
+
 use crate::engine::eviction::{RunningTaint, Tolerance};
 use crate::engine::holds::Hold;
 use crate::model::{NOT_READY, Pod, Status, UNREACHABLE};
@@ -39,7 +41,7 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
         };
         let tolerance = Tolerance::of(&pod.tolerations, &running, cap);
         let deadline: Mono = tolerance.deadline(&running, bound);
-        let due_at = now.wall_at(deadline)?;
+        let due_at = now.wall_at(deadline)?.round_subsecs(3);
         Some(Forecast {
             taint: taint.key.clone(),
             tolerance,

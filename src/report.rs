@@ -131,6 +131,9 @@ pub struct ReportedPause {
     pub until: Option<Wall>,
     /// Pods whose deadline is before the pause's end, or that have one at all if it has no end.
     pub pods_due_by_end: usize,
+    /// Nodes that are not Ready and lack their NoExecute taint, so their pods have no deadline yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nodes_awaiting_taint: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,6 @@ mod tests;
 
 use std::time::Duration;
 
-use chrono::SubsecRound;
 use serde::Serialize;
 
 use crate::engine::holds::Hold;
@@ -135,8 +134,8 @@ impl PodStatus {
             ready: pod.ready,
             terminating: pod.terminating,
             taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
-            due_at: forecast.as_ref().map(|forecast| forecast.due_at.trunc_subsecs(3)),
-            evict_at: forecast.as_ref().map(|forecast| forecast.evict_at.trunc_subsecs(3)),
+            due_at: forecast.as_ref().map(|forecast| forecast.due_at),
+            evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),
             estimated: forecast
                 .as_ref()
                 .is_some_and(|forecast| forecast.expected_taint || live.is_some_and(|node| node.evictions_estimated)),

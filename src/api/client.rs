@@ -25,6 +25,8 @@ use super::wire::{self, Resource};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 const LARGEST_ERROR: usize = 64 << 10;
+/// Long enough for a person to log in.
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
 const CREDENTIAL_CHECK: Duration = Duration::from_secs(10);
 
 pub const JSON: &str = "application/json";
@@ -202,7 +204,8 @@ fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
 }
 
 async fn build(target: &Target, config: Config) -> anyhow::Result<Client> {
-    let built = tokio::task::spawn_blocking(move || transport::build(config)).await?;
+    let built = timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(move || transport::build(config))).await;
+    let built = built.map_err(|_| anyhow!("{}: its credential plugin gave no answer", target.describe()))??;
     built.map_err(|error| anyhow!("{}: {}", target.describe(), causes(error.as_ref())))
 }
 

@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 
 use http::Method;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::engine::action::NodeRef;
 use crate::model::{Name, Pod, Uid};
-use crate::time::{Wall, rfc3339};
+use crate::time::Wall;
 
 use super::client::Call;
 use super::paths;
@@ -22,30 +25,25 @@ pub struct Subject {
     pub kind: &'static str,
     pub namespace: Option<Name>,
     pub name: Name,
-    pub uid: Option<Uid>,
+    pub uid: Uid,
 }
 
 impl From<&NodeRef> for Subject {
     fn from(node: &NodeRef) -> Self {
-        Self { kind: "Node", namespace: None, name: node.name.clone(), uid: Some(node.uid.clone()) }
+        Self { kind: "Node", namespace: None, name: node.name.clone(), uid: node.uid.clone() }
     }
 }
 
 /// Unlike stock's eviction events, ours carry the UID: `kubectl describe` finds events by it.
 impl From<&Pod> for Subject {
     fn from(pod: &Pod) -> Self {
-        Self {
-            kind: "Pod",
-            namespace: Some(pod.namespace.clone()),
-            name: (*pod.name).into(),
-            uid: Some(pod.uid.clone()),
-        }
+        Self { kind: "Pod", namespace: Some(pod.namespace.clone()), name: (*pod.name).into(), uid: pod.uid.clone() }
     }
 }
 
 impl Subject {
-    pub fn config_map(namespace: &str, name: &str) -> Self {
-        Self { kind: "ConfigMap", namespace: Some(namespace.into()), name: name.into(), uid: None }
+    pub fn config_map(namespace: &str, name: &str, uid: Uid) -> Self {
+        Self { kind: "ConfigMap", namespace: Some(namespace.into()), name: name.into(), uid }
     }
 }
 
@@ -69,21 +67,29 @@ impl Event {
         let Subject { kind, namespace, name, uid } = &self.subject;
         let home = namespace.as_deref().unwrap_or("default");
         let stem: String = name.chars().take(200).collect();
-        let body = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{}.{:016x}", stem.trim_end_matches(['.', '-']), fastrand::u64(..))},
-            "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid.as_ref().map(Uid::to_string)},
-            "type": format!("{:?}", self.severity),
-            "reason": self.reason,
-            "message": self.message,
-            "source": {"component": self.source},
-            "reportingComponent": self.source,
-            "firstTimestamp": rfc3339(at),
-            "lastTimestamp": rfc3339(at),
-            "count": 1,
-        });
-        Call::write(Method::POST, paths::namespaced(home, "events"), &body)
+        let unique_name = format!("{}.{:016x}", stem.trim_end_matches(['.', '-']), fastrand::u64(..));
+        let time = Timestamp::from_second(at.timestamp()).ok().map(Time);
+        let event = core::Event {
+            metadata: ObjectMeta { name: Some(unique_name), ..ObjectMeta::default() },
+            involved_object: core::ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some((*kind).to_owned()),
+                namespace: namespace.as_deref().map(str::to_owned),
+                name: Some(name.to_string()),
+                uid: Some(uid.to_string()),
+                ..core::ObjectReference::default()
+            },
+            type_: Some(format!("{:?}", self.severity)),
+            reason: Some(self.reason.to_owned()),
+            message: Some(self.message.clone()),
+            source: Some(core::EventSource { component: Some(self.source.to_owned()), host: None }),
+            reporting_component: Some(self.source.to_owned()),
+            first_timestamp: time.clone(),
+            last_timestamp: time,
+            count: Some(1),
+            ..core::Event::default()
+        };
+        Call::write(Method::POST, paths::namespaced(home, "events"), &json!(event))
     }
 
     /// There is one of these for each pod of an outage, or for each node at start-up.

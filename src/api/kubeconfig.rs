@@ -61,13 +61,34 @@ impl Target {
             let named = || format!("kubeconfig {}", file.display());
             merged = merged.merge(read(file).with_context(named)?).with_context(named)?;
         }
+        if let Some(context) = &self.context {
+            ensure!(
+                merged.contexts.iter().any(|named| named.name == *context),
+                "{} has no context {context:?}",
+                self.describe()
+            );
+        }
+        let names_proxy = merged
+            .clusters
+            .iter()
+            .filter_map(|named| named.cluster.as_ref())
+            .any(|cluster| cluster.proxy_url.is_some());
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = Config::from_custom_kubeconfig(merged, &options).await;
-        let config = config.map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)))?;
+        let mut config = config.map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)))?;
         let has_scheme = matches!(config.cluster_url.scheme_str(), Some("http" | "https"));
         ensure!(has_scheme, "{}: the server {} does not start with https://", self.describe(), config.cluster_url);
+        // As in kubectl, HTTPS_PROXY does not apply to this machine.
+        if !names_proxy && config.cluster_url.host().is_some_and(is_loopback) {
+            config.proxy_url = None;
+        }
         Ok(config)
     }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 fn read(file: &Path) -> Result<Kubeconfig> {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::model::{
-    Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint, Toleration,
+    Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint, Toleration, Uid,
     Version,
 };
 use crate::time::{Wall, parse_rfc3339};
@@ -186,6 +186,7 @@ impl Resource for Pod {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigMap {
+    pub uid: Uid,
     pub version: Version,
     /// `binaryData` too: kubectl puts a file there when it is not UTF-8.
     pub data: BTreeMap<String, Vec<u8>>,
@@ -203,6 +204,11 @@ impl Resource for ConfigMap {
     fn decode(raw: Bytes) -> Result<Self, String> {
         let map: messages::ConfigMap = message(raw)?;
         let data = map.data.iter().chain(&map.binary_data).map(|pair| (text(&pair.key).into(), pair.value.to_vec()));
-        Ok(Self { version: version(&map.metadata.unwrap_or_default().resource_version)?, data: data.collect() })
+        let meta = map.metadata.unwrap_or_default();
+        Ok(Self {
+            uid: text(&meta.uid).as_ref().into(),
+            version: version(&meta.resource_version)?,
+            data: data.collect(),
+        })
     }
 }

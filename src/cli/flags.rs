@@ -99,8 +99,12 @@ impl ElectionFlags {
         );
         ensure!(
             namespace != paths::SYSTEM_NAMESPACE
-                || !["kube-controller-manager", "kube-scheduler"].contains(&name.as_str()),
+                || !["kube-controller-manager", "cloud-controller-manager", "kube-scheduler"].contains(&name.as_str()),
             BadUsage(format!("--leader-elect-resource-name={name} would take the lock of {name} and stop it"))
+        );
+        ensure!(
+            namespace != "kube-node-lease",
+            BadUsage("--leader-elect-resource-namespace must not be the namespace of the nodes' Leases".into())
         );
         Ok(Some(Election { namespace, name, timings }))
     }

@@ -24,7 +24,7 @@ const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Output {
-    /// Every node, with its pool, grace period and clock skew
+    /// For status: every node, with its pool, grace period and clock skew
     Wide,
     Json,
     Yaml,
@@ -162,6 +162,9 @@ pub async fn status(flags: StatusFlags, target: Target) -> Result<ExitCode> {
         let (mut status, _) = source.survey().await?;
         status.nodes.retain(|node| flags.selector.as_ref().is_none_or(|selector| selector.matches(&node.labels)));
         let selected = status.nodes.len();
+        if let Some(selector) = flags.selector.as_ref().filter(|_| selected == 0) {
+            status.warnings.push(format!("no node matches {selector}"));
+        }
         status.nodes.retain(|node| wide || flags.all || node.is_notable());
         let text = terminal::status(&status, selected, wide, colour);
         Ok((status, text))
@@ -177,6 +180,9 @@ enum Object {
 }
 
 fn object(words: &[String]) -> Result<Object, String> {
+    if words.len() > 1 && words[0].contains('/') {
+        return Err("explain takes one node or pod at a time".to_owned());
+    }
     let text = words.join("/");
     match text.split('/').collect::<Vec<_>>().as_slice() {
         ["node" | "nodes" | "no", name] => flags::object_name(name).map(Object::Node),

@@ -14,6 +14,7 @@ use crate::api::paths;
 use crate::duration;
 use crate::policy::Policy;
 use crate::policy::file::{self, Fault, KEY};
+use crate::selector::Selector;
 use crate::text::{count, printable};
 
 use super::{FAILED, print};
@@ -73,6 +74,10 @@ pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Resul
             "pool {} has a grace of {grace}; under {shortest} it runs out before mass silence can be recognised",
             pool.name
         ));
+    }
+    let mut from_catch_all = policy.pools.iter().skip_while(|pool| pool.selector != Selector::default());
+    if let (Some(all), Some(hidden)) = (from_catch_all.next(), from_catch_all.next()) {
+        warnings.push(format!("pool {} takes every node, so pool {} after it gets none", all.name, hidden.name));
     }
     for warning in warnings {
         writeln!(std::io::stderr(), "{}", printable(&format!("{name}: warning: {warning}")))?;

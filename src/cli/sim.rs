@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
-use crate::duration;
 use crate::sim::{self, Event, Options, Sim};
+use crate::{duration, logging};
 
 use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 
@@ -87,6 +88,7 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     }
     let options = flags.options();
     options.check().map_err(BadUsage)?;
+    let _logs = logging::start(logging::Format::Text, LevelFilter::WARN);
     let (api, stop) = (Api::connect(&target).await?, super::on_termination()?);
     // A suite that reads only the first line must not stall the kubelets once the pipe is full.
     let (output, _flush) = tracing_appender::non_blocking::NonBlockingBuilder::default()

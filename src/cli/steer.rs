@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use chrono::SubsecRound;
 use clap::Args;
+use futures::future::try_join_all;
 use http::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -21,9 +22,9 @@ use crate::model::{Node, RELEASE_ANNOTATION, Version};
 use crate::report::Report;
 use crate::settings::Settings;
 use crate::status::gather::{self, Reported};
-use crate::status::phrases::clock;
-use crate::text::{count, printable};
-use crate::time::rfc3339;
+use crate::status::phrases::{awaiting_taint, pause_backlog, pause_end, subject};
+use crate::text::printable;
+use crate::time::{Wall, rfc3339};
 
 use super::{flags, print};
 
@@ -35,13 +36,16 @@ pub struct PauseFlags {
     /// How long [default: until resumed]
     #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse_positive, allow_hyphen_values = true)]
     span: Option<Duration>,
+    /// `pause 1h` is what people type first.
+    #[arg(hide = true, conflicts_with = "span", value_name = "DURATION", value_parser = duration::parse_positive)]
+    bare_span: Option<Duration>,
 }
 
 #[derive(Args, Debug)]
 pub struct ReleaseFlags {
-    /// The node's name
-    #[arg(value_parser = node_name)]
-    node: String,
+    /// The nodes' names
+    #[arg(required = true, num_args = 1..=100, value_name = "NODE", value_parser = node_name)]
+    nodes: Vec<String>,
 }
 
 fn node_name(text: &str) -> Result<String, String> {
@@ -79,7 +83,7 @@ fn done(message: &str) -> Result<ExitCode> {
 pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
     let api = Api::connect(&target).await?;
     let now = gather::now(Some(&api)).await.wall;
-    let until = flags.span.map(|span| (now + span).round_subsecs(0));
+    let until = flags.span.or(flags.bare_span).map(|span| (now + span).round_subsecs(0));
     let data = until.map_or(json!({}), |until| json!({"until": rfc3339(until)}));
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PAUSE}, "data": data});
     let stored =
@@ -99,18 +103,7 @@ pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
         Settings::from(&report.settings).eviction,
         "the pause is stored but not in force for evictions: the stock controller does those, and ignores it"
     );
-    let (pods, host, one) = (count(pause.pods_due_by_end, "pod"), report.host(), pause.pods_due_by_end == 1);
-    done(&match until {
-        Some(until) => format!(
-            "Paused until {}, confirmed by {host}. {pods} {} due by then.",
-            clock(until, now),
-            if one { "falls" } else { "fall" }
-        ),
-        None => format!(
-            "Paused until resumed, confirmed by {host}. {pods} {} a deadline.",
-            if one { "has" } else { "have" }
-        ),
-    })
+    done(&format!("Paused {}, confirmed by {}. {}", pause_end(pause, now), report.host(), pause_backlog(pause)))
 }
 
 pub async fn resume(target: Target) -> Result<ExitCode> {
@@ -119,9 +112,12 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
         return done("Not paused.");
     };
     // Afterwards the due pods are gone, and cannot be counted.
-    let (due, version) = match gather::stored_report(&api).await {
-        Reported::Stored(report, version) => (Some(report.totals.due_pods), version),
-        _ => (None, 0),
+    let (backlog, version) = match gather::stored_report(&api).await {
+        Reported::Stored(report, version) => {
+            let nodes = report.pause.as_ref().map(awaiting_taint).unwrap_or_default();
+            (format!(" {} due.{nodes}", subject(report.totals.due_pods, "pod", ["is", "are"])), version)
+        }
+        _ => (String::new(), 0),
     };
     let delete = Call::write(Method::DELETE, path, &json!({"apiVersion": "v1", "kind": "DeleteOptions"}));
     optional(api.call(delete).await).context("cannot delete the pause")?;
@@ -130,36 +126,50 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
     }
     let report =
         confirmation(&api, "the end of the pause", version.max(pause.version), |report| report.pause.is_none()).await?;
-    let due = due.map(|due| format!(" {} {} due.", count(due, "pod"), if due == 1 { "is" } else { "are" }));
-    done(&format!("Resumed, confirmed by {}.{}", report.host(), due.unwrap_or_default()))
+    done(&format!("Resumed, confirmed by {}.{backlog}", report.host()))
 }
 
-pub async fn release(ReleaseFlags { node: name }: ReleaseFlags, target: Target) -> Result<ExitCode> {
-    let (api, path) = (Api::connect(&target).await?, paths::node(&name));
-    let node = api
-        .find::<Node>(Call::get(&path))
-        .await
-        .context("cannot get the node")?
-        .with_context(|| format!("node {name} not found"))?;
+/// The time that a release of this node must name.
+async fn releasable(api: &Api, name: &str) -> Result<(Node, Wall)> {
+    let node = api.find::<Node>(Call::get(paths::node(name))).await.context("cannot get the node")?;
+    let node = node.with_context(|| format!("node {name} not found"))?;
     ensure!(node.trouble().is_some(), "node {name} is neither Unknown nor NotReady, so there is nothing to release");
     let transition = node.ready.and_then(|ready| ready.transition);
-    let transition = transition.with_context(|| {
-        format!("the Ready condition of node {name} has no lastTransitionTime for a release to name")
-    })?;
-    let patch =
-        json!({"metadata": {"uid": node.uid.to_string(), "annotations": {RELEASE_ANNOTATION: rfc3339(transition)}}});
-    let stored: Node = api.object(Call::patch(Patch::Merge, path, &patch)).await.context("cannot annotate the node")?;
-    let entry = |report: &Report| report.nodes.iter().find(|node| node.name == name && node.released).cloned();
-    let report = confirmation(&api, "the release", stored.version, |report| entry(report).is_some()).await?;
+    Ok((
+        node,
+        transition.with_context(|| {
+            format!("the Ready condition of node {name} has no lastTransitionTime for a release to name")
+        })?,
+    ))
+}
+
+pub async fn release(ReleaseFlags { nodes: names }: ReleaseFlags, target: Target) -> Result<ExitCode> {
+    let api = Api::connect(&target).await?;
+    let mut version = 0;
+    // One wrong name releases nothing.
+    for (node, transition) in try_join_all(names.iter().map(|name| releasable(&api, name))).await? {
+        let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": {RELEASE_ANNOTATION: rfc3339(transition)}}});
+        let stored = api.object::<Node>(Call::patch(Patch::Merge, paths::node(&node.name), &patch)).await;
+        version = stored.with_context(|| format!("cannot annotate node {}", node.name))?.version.max(version);
+    }
+    let entry =
+        |report: &Report, name: &str| report.nodes.iter().find(|node| node.name == name && node.released).cloned();
+    let report =
+        confirmation(&api, "the release", version, |report| names.iter().all(|name| entry(report, name).is_some()))
+            .await?;
     ensure!(
         Settings::from(&report.settings).lifecycle,
         "the release is stored but not in force: the stock controller does the tainting, and ignores it"
     );
-    let outlook =
-        match entry(&report).and_then(|node| node.hold.zip(node.hold_detail)).filter(|(hold, _)| *hold <= Hold::Policy)
+    for name in &names {
+        let outlook = match entry(&report, name)
+            .and_then(|node| node.hold.zip(node.hold_detail))
+            .filter(|(hold, _)| *hold <= Hold::Policy)
         {
             Some((hold, detail)) => format!("It is still held: {hold} ({detail})."),
             None => "Its pods go as their tolerations run out.".to_owned(),
         };
-    done(&format!("Released {name}, confirmed by {}. {outlook}", report.host()))
+        done(&format!("Released {name}, confirmed by {}. {outlook}", report.host()))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::api::execute::Feeds;
 use crate::clock::Clock;
 use crate::engine::view::{NodeView, Overview};
-use crate::model::Name;
+use crate::model::{Name, Uid};
 use crate::report::{Report, ReportedDisagreement, ReportedPolicy};
 use crate::settings::Settings;
 use crate::time::{Mono, Wall};
@@ -39,6 +39,7 @@ pub struct Summary {
     pub leading_since: Option<Wall>,
     /// `None` until the policy is first loaded.
     pub policy: Option<ReportedPolicy>,
+    pub policy_uid: Option<Uid>,
     pub disagreements: VecDeque<ReportedDisagreement>,
 }
 

@@ -11,7 +11,7 @@ use crate::engine::input::Outcome;
 use crate::engine::notice::Notice;
 use crate::engine::rehearsal::{Disagreement, Side};
 use crate::logging::{self, Repeats};
-use crate::model::{Status, zone_name};
+use crate::model::{Status, Uid, zone_name};
 use crate::report::ReportedDisagreement;
 use crate::text::printable;
 use crate::time::{Now, brief};
@@ -24,7 +24,7 @@ pub struct Journal {
     pub events: EventQueue,
     /// By verb: an outage fails a thousand requests in the same way.
     failures: BTreeMap<&'static str, Repeats>,
-    announced_policy_error: Option<String>,
+    announced_policy_error: Option<(String, Uid)>,
     skipped: BTreeMap<&'static str, u64>,
     disagreements: BTreeMap<&'static str, u64>,
 }
@@ -181,9 +181,9 @@ impl Journal {
     }
 
     /// Each leader tells of a rejected policy once.
-    pub fn policy_error(&mut self, error: Option<String>, now: Now) {
-        if let Some(error) = error.as_ref().filter(|error| self.announced_policy_error.as_ref() != Some(error)) {
-            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY);
+    pub fn policy_error(&mut self, error: Option<(String, Uid)>, now: Now) {
+        if let Some((error, uid)) = error.as_ref().filter(|error| self.announced_policy_error.as_ref() != Some(error)) {
+            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY, uid.clone());
             self.event(
                 subject,
                 Severity::Warning,

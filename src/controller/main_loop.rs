@@ -260,7 +260,7 @@ impl MainLoop {
         let policy_error = {
             let mut summary = self.board.summary.lock();
             (summary.overview, summary.published) = (overview, Some(now.mono));
-            summary.policy.as_ref().and_then(|policy| policy.error.clone())
+            summary.policy.as_ref().and_then(|policy| policy.error.clone()).zip(summary.policy_uid.clone())
         };
         self.journal.policy_error(policy_error.filter(|_| self.leading), now);
         now.mono + TURN_EVERY

@@ -74,6 +74,7 @@ pub async fn follow_policy(
                 ReportedPolicy { text, error: Some(fault.to_string()) }
             }
         };
+        board.summary.lock().policy_uid = map.map(|map| map.uid);
         if last.as_ref() == Some(&state) {
             continue;
         }
@@ -98,7 +99,10 @@ fn log_policy(state: &ReportedPolicy, policy: &Policy) {
 }
 
 fn checked_text(map: &ConfigMap) -> Result<String, Fault> {
-    let bytes = map.data.get(policy::file::KEY).ok_or_else(|| Fault::whole("the ConfigMap has no key of this name"))?;
+    let bytes = map.data.get(policy::file::KEY).ok_or_else(|| {
+        let keys: Vec<&String> = map.data.keys().take(5).collect();
+        Fault::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
+    })?;
     let text = policy::file::decode(bytes, policy::file::LARGEST)?;
     policy::file::parse(&text).map(|_| text)
 }

@@ -157,7 +157,7 @@ impl Driver {
                 self.publish(self.identity.clone());
                 Ok(true)
             }
-            Err(error) if error.may_be_stale() => Ok(false),
+            Err(error) if error.code() == Some(409) => Ok(false),
             Err(error) => Err(error),
         }
     }

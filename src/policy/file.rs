@@ -147,6 +147,15 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
              and aliases may stand for {MOST_ALIASED_VALUES} values"
             )
         }
+        Error::Unexpected { expected, .. } if expected.contains("mapping") => {
+            "expected fields here, as \"name: value\"".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("sequence") => {
+            "expected a list here, with \"- \" before each entry".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("scalar") => {
+            "expected a single value here, as in \"selector: pool=edge\"".to_owned()
+        }
         // The parser blames the line on which the value before the tab began.
         _ if message.contains("found a tab") => {
             let mut later = (1..).zip(text.lines()).filter(|(number, _)| Some(*number) >= line);
@@ -171,6 +180,17 @@ fn unknown_field(field: &str, expected: &[&str]) -> String {
 }
 
 pub fn parse(text: &str) -> Result<Policy, Fault> {
+    policy(text).map_err(|fault| no_break_space(text).unwrap_or(fault))
+}
+
+/// It comes with text that was pasted from a web page, cannot be seen, and gives a fault that misleads.
+fn no_break_space(text: &str) -> Option<Fault> {
+    let (line, _) =
+        (1..).zip(text.lines()).find(|(_, line)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))?;
+    Some(Fault { line: Some(line), cause: "it has a no-break space (U+00A0); type a plain space instead".to_owned() })
+}
+
+fn policy(text: &str) -> Result<Policy, Fault> {
     let header: Header = yaml(text)?;
     for (field, found, wanted) in [("apiVersion", header.api_version, API_VERSION), ("kind", header.kind, "Policy")] {
         match found {
@@ -210,7 +230,10 @@ fn pool(text: &Spanned<PoolText>) -> Result<Pool, Fault> {
 
 fn field<T>(name: &str, scalar: &Option<Scalar>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
     let Some(scalar) = scalar else { return Ok(None) };
-    let Some(text) = &scalar.value else { return Err(Fault::at(scalar, &format!("{name} has no value"))) };
+    let Some(text) = &scalar.value else {
+        let hint = if name == "selector" { "; put quotes around one that is empty or starts with \"!\"" } else { "" };
+        return Err(Fault::at(scalar, &format!("{name} has no value{hint}")));
+    };
     parse(text.trim())
         .map(Some)
         .map_err(|why| Fault::at(scalar, &format!("bad {name} {:?}: {why}", one_line(text, 80))))

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use chrono::SubsecRound;
 
+use crate::engine::holds::{Hold, brake_detail};
 use crate::engine::view::{Concern, NodeView, Overview};
 use crate::engine::zones::{ZoneState, token_interval};
-use crate::model::{Name, zone_name};
+use crate::model::{Name, Status, zone_name};
 use crate::policy::file::API_VERSION;
 use crate::settings::Settings;
 use crate::text::one_line;
@@ -22,7 +23,12 @@ const MOST_REFUSALS_A_NODE: usize = 20;
 const LARGEST_JSON: usize = 900 << 10;
 
 fn wall(now: Now, mono: Mono) -> Option<Wall> {
-    now.wall_at(mono).map(|wall| wall.trunc_subsecs(3))
+    now.wall_at(mono).map(|wall| wall.round_subsecs(3))
+}
+
+fn awaits_taint(view: &NodeView) -> bool {
+    matches!(view.ready, Some(Status::False | Status::Unknown))
+        && view.concern.as_ref().is_some_and(|concern| concern.taint_from.is_some())
 }
 
 impl Report {
@@ -32,6 +38,7 @@ impl Report {
         let due_by = |end: Mono| deadlines().filter(|(deadline, _)| *deadline <= end).count();
         let pause = overview.pause.filter(|pause| pause.holds_at(now.wall)).map(|pause| ReportedPause {
             until: pause.until,
+            nodes_awaiting_taint: nodes.iter().filter(|(_, view)| awaits_taint(view)).count(),
             pods_due_by_end: due_by(pause.until.map_or(Mono::NEVER, |until| now.mono_at(until))),
         });
         let zones = overview.zones.iter().map(|zone| ZoneReport {
@@ -43,8 +50,9 @@ impl Report {
             rate: zone.rate,
         });
         let taint_times = taint_times(overview, nodes, now.mono);
-        let report =
-            |(name, view): &(Name, NodeView)| node_report(name, view, taint_times.get(name).copied(), overview, now);
+        let report = |(name, view): &(Name, NodeView)| {
+            node_report(name, view, taint_times.get(name).copied(), settings, overview, now)
+        };
         let mut reports: Vec<NodeReport> = nodes.iter().map(report).collect();
         reports.sort_by(NodeReport::by_urgency);
         Self {
@@ -116,7 +124,14 @@ fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono
     times.collect()
 }
 
-fn node_report(name: &str, view: &NodeView, taint_at: Option<Mono>, overview: &Overview, now: Now) -> NodeReport {
+fn node_report(
+    name: &str,
+    view: &NodeView,
+    taint_at: Option<Mono>,
+    settings: &Settings,
+    overview: &Overview,
+    now: Now,
+) -> NodeReport {
     let calm = NodeReport {
         name: name.to_owned(),
         zone: zone_name(&view.zone),
@@ -147,7 +162,13 @@ fn node_report(name: &str, view: &NodeView, taint_at: Option<Mono>, overview: &O
     NodeReport {
         taint_at: taint_at.and_then(|at| wall(now, at)),
         hold: hold.as_ref().map(|(hold, _)| *hold),
-        hold_detail: hold.as_ref().map(|(_, detail)| detail.clone()),
+        // A zone's count moves on without the node being looked at again.
+        hold_detail: hold.as_ref().map(|(hold, detail)| {
+            match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
+                Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),
+                _ => detail.clone(),
+            }
+        }),
         released: *released,
         taints: taints.collect(),
         timed_pods: pods.len(),

@@ -25,6 +25,7 @@ const AT_ONCE: usize = 8;
 pub struct Inventory {
     nodes: Vec<(Name, Uid)>,
     pods: Vec<(String, Uid)>,
+    leases: Vec<LeaseIdentity>,
 }
 
 /// After a failure or a cancellation no more work starts, but all that has started is waited for:
@@ -80,7 +81,7 @@ impl Inventory {
             let (node, index) = (options.node_name(number / options.pods), number % options.pods);
             let call =
                 Call::write(Method::POST, paths::namespaced(namespace, "pods"), &manifests::pod(options, &node, index));
-            let SeenPod { pod, chore } =
+            let SeenPod { pod, chore, .. } =
                 api.object(call).await.map_err(Error::doing(format!("create a pod in namespace {namespace}")))?;
             let containers = if let Some(Chore::Start(containers)) = chore { containers } else { Vec::new() };
             let path = paths::pod(&pod.namespace, &pod.name);
@@ -95,24 +96,47 @@ impl Inventory {
         for_each(0..options.nodes * options.pods, cancel, create, note).await
     }
 
-    pub async fn delete(self, api: &Api, run: &str) -> Result<(), Error> {
+    pub async fn delete(mut self, api: &Api, run: &str) -> Result<(), Error> {
         if self.nodes.is_empty() {
             return Ok(());
         }
-        let ours: BTreeSet<&Name> = self.nodes.iter().map(|(name, _)| name).collect();
-        let mut leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
-        leases.retain(|lease| ours.contains(&lease.name));
-        self.delete_with(api, leases).await
+        let ours: BTreeSet<Name> = self.nodes.iter().map(|(name, _)| name.clone()).collect();
+        let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await;
+        let found =
+            leases.map(|leases| self.leases.extend(leases.into_iter().filter(|lease| ours.contains(&lease.name))));
+        let found = found.and(self.add_guests(api).await);
+        found.and(self.delete_all(api).await)
     }
 
-    async fn delete_with(self, api: &Api, leases: Vec<LeaseIdentity>) -> Result<(), Error> {
-        let leases = leases.into_iter().map(|lease| (paths::node_lease(&lease.name), lease.uid));
+    /// Pods that others put on our nodes and that we ran. Without a garbage collector they would look alive for ever.
+    async fn add_guests(&mut self, api: &Api) -> Result<(), Error> {
+        let others = paths::with_query(paths::PODS, "labelSelector", &format!("!{LABEL}"));
+        let others = informer::list::<SeenPod>(api, &others).await.map_err(Error::doing("list pods"))?;
+        let ours: BTreeSet<&Name> = self.nodes.iter().map(|(name, _)| name).collect();
+        let guests = others.into_iter().filter(|seen| seen.invited && ours.contains(&seen.pod.node));
+        self.pods.extend(guests.map(|SeenPod { pod, .. }| (paths::pod(&pod.namespace, &pod.name), pod.uid)));
+        Ok(())
+    }
+
+    /// One refusal does not stop the rest, but a server that does not answer does.
+    async fn delete_all(self, api: &Api) -> Result<(), Error> {
+        let leases = self.leases.into_iter().map(|lease| (paths::node_lease(&lease.name), lease.uid));
         let nodes = self.nodes.into_iter().map(|(name, uid)| (paths::node(&name), uid));
         let objects: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
         let delete = |(path, uid): (String, Uid)| async move {
-            delete_now(api, &path, &uid).await.map_err(Error::doing(format!("delete {path}")))
+            let result = delete_now(api, &path, &uid).await;
+            let answered = result.as_ref().map_or_else(|error| error.code().is_some(), |()| true);
+            let result = result.map_err(Error::doing(format!("delete {path}")));
+            if answered { Ok(result) } else { result.map(Ok) }
         };
-        for_each(objects.into_iter(), &CancellationToken::new(), delete, Ok).await
+        let mut first_refusal = Ok(());
+        let note = |result: Result<(), Error>| {
+            if first_refusal.is_ok() {
+                first_refusal = result;
+            }
+            Ok(())
+        };
+        for_each(objects.into_iter(), &CancellationToken::new(), delete, note).await.and(first_refusal)
     }
 }
 
@@ -149,10 +173,12 @@ pub async fn clean(api: &Api, run: &str) -> Result<[usize; 3], Error> {
     let nodes = labelled::<Node>(api, paths::NODES, run).await?;
     let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
     let pods = labelled::<Pod>(api, paths::PODS, run).await?;
-    let counts = [nodes.len(), leases.len(), pods.len()];
-    let inventory = Inventory {
+    let mut inventory = Inventory {
         nodes: nodes.into_iter().map(|node| (node.name, node.uid)).collect(),
         pods: pods.into_iter().map(|pod| (paths::pod(&pod.namespace, &pod.name), pod.uid)).collect(),
+        leases,
     };
-    inventory.delete_with(api, leases).await.map(|()| counts)
+    inventory.add_guests(api).await?;
+    let counts = [inventory.nodes.len(), inventory.leases.len(), inventory.pods.len()];
+    inventory.delete_all(api).await.map(|()| counts)
 }

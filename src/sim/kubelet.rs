@@ -179,6 +179,14 @@ impl Kubelet {
             None => {
                 let mut lease = manifests::lease(&self.shared.options, &self.name, &self.uid);
                 if let Some(stored) = optional(api.json(Call::get(&path)).await)? {
+                    // At first it can only be a leftover. Later, another owner means that our node was replaced.
+                    let owner = stored["metadata"]["ownerReferences"][0]["uid"].as_str();
+                    if self.first_renewal.borrow().is_some() && owner.is_some_and(|owner| Uid::from(owner) != self.uid)
+                    {
+                        self.retire();
+                        return Ok(());
+                    }
+
                     lease["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
                 }
                 lease
@@ -229,7 +237,7 @@ impl Kubelet {
 
     async fn do_chore(&self, uid: &Uid, behaviour: Fault) -> Result<(), ApiError> {
         let seen = self.pods_with_chores.lock().get(uid).filter(|_| behaviour.posts_status()).cloned();
-        let Some(SeenPod { pod, chore: Some(chore) }) = seen else { return Ok(()) };
+        let Some(SeenPod { pod, chore: Some(chore), .. }) = seen else { return Ok(()) };
         let (api, path) = (&self.shared.api, paths::pod(&pod.namespace, &pod.name));
         let set_status = |patch: Value| api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &patch));
         let result = match chore {

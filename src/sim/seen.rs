@@ -49,6 +49,8 @@ pub enum Chore {
 #[derive(Clone, Debug)]
 pub struct SeenPod {
     pub pod: Pod,
+    /// It tolerates the simulator's taint by name, so a simulated kubelet runs it.
+    pub invited: bool,
     pub chore: Option<Chore>,
 }
 
@@ -66,6 +68,6 @@ impl Resource for SeenPod {
             "Running" if invited && !pod.ready => Some(Chore::RestoreReadiness),
             _ => None,
         };
-        Ok(Self { pod, chore })
+        Ok(Self { pod, invited, chore })
     }
 }

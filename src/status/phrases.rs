@@ -48,15 +48,37 @@ pub fn zone(name: &str) -> &str {
     if name.is_empty() { "<none>" } else { name }
 }
 
-pub fn pause(pause: &ReportedPause, now: Wall) -> String {
-    let pods = count(pause.pods_due_by_end, "pod");
-    let one = pause.pods_due_by_end == 1;
-    match pause.until {
-        Some(until) => {
-            format!("until {}; {pods} {} due by then", clock(until, now), if one { "falls" } else { "fall" })
-        }
-        None => format!("until resumed; {pods} {} a deadline", if one { "has" } else { "have" }),
+/// `1 pod falls` or `2 pods fall`.
+pub fn subject(number: usize, noun: &str, [one, many]: [&str; 2]) -> String {
+    format!("{} {}", count(number, noun), if number == 1 { one } else { many })
+}
+
+pub fn pause_end(pause: &ReportedPause, now: Wall) -> String {
+    pause.until.map_or("until resumed".to_owned(), |until| format!("until {}", clock(until, now)))
+}
+
+/// A further sentence, if the pause keeps nodes from being tainted: their pods are in no count yet.
+pub fn awaiting_taint(pause: &ReportedPause) -> String {
+    match pause.nodes_awaiting_taint {
+        0 => String::new(),
+        nodes => format!(
+            " {} for a NoExecute taint, which starts more deadlines.",
+            subject(nodes, "node", ["waits", "wait"])
+        ),
     }
+}
+
+/// Whole sentences on what the pause holds back.
+pub fn pause_backlog(pause: &ReportedPause) -> String {
+    let pods = match pause.until {
+        Some(_) => format!("{} due by then.", subject(pause.pods_due_by_end, "pod", ["falls", "fall"])),
+        None => format!("{} a deadline.", subject(pause.pods_due_by_end, "pod", ["has", "have"])),
+    };
+    pods + &awaiting_taint(pause)
+}
+
+pub fn pause(pause: &ReportedPause, now: Wall) -> String {
+    format!("{}. {}", pause_end(pause, now), pause_backlog(pause))
 }
 
 fn held(node: &NodeStatus) -> Option<String> {
@@ -143,7 +165,9 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Fo
                 clock(forecast.evict_at, now),
                 when(forecast.evict_at, false, now)
             );
-            [Some(format!("{at} ({})", basis(forecast, now))), hold]
+            let postponed = forecast.evict_at > forecast.due_at;
+            let due = if postponed { format!("due {}: ", clock(forecast.due_at, now)) } else { String::new() };
+            [Some(format!("{at} ({due}{})", basis(forecast, now))), hold]
                 .into_iter()
                 .flatten()
                 .collect::<Vec<_>>()

@@ -1,5 +1,7 @@
 //! Predictions against what the engine then does, on virtual time.
 
+use chrono::SubsecRound;
+
 use crate::engine::tests::world::*;
 use crate::model::Pause;
 use crate::report::Report;
@@ -84,8 +86,7 @@ fn a_prediction_knows_the_pools_cap_and_a_pause() {
     w.run(1.0);
     let reported = stored(&mut w, Some(policy));
     let status = look(&w, &reported);
-    let expected =
-        "03:12:35Z, in 9m58s (tainted 03:02:30Z + 20s, the pool's cap); held: paused (until 2026-03-01T03:12:35Z)";
+    let expected = "03:12:35Z, in 9m58s (due 03:02:50Z: tainted 03:02:30Z + 20s, the pool's cap); held: paused (until 2026-03-01T03:12:35Z)";
     assert_eq!(pod_in(&status, &w, "web").eviction, expected);
     assert_eq!(pod_in(&status, &w, "daemon").eviction, "none: it tolerates its node's taints for ever");
 }
@@ -189,4 +190,18 @@ fn text_from_the_cluster_stays_text() {
     assert!(page.contains("&lt;script&gt;&quot;") && !page.contains("<script"));
     let text = terminal::status(&status, 2, true, false);
     assert!(text.contains("\\u{1b}[2J\\n") && !text.contains('\x1b'));
+}
+
+#[test]
+fn the_page_sums_up_a_large_cluster() {
+    let mut w = World::running(Settings::default(), &[]);
+    (0..5000).for_each(|index| w.add_node(&format!("{}{index}", ['a', 'b'][index % 2])));
+    (0..5000).step_by(2).for_each(|index| w.stall(&[&format!("a{index}")]));
+    w.run(30.0);
+    let page = page::render(&Status::join(&Reported::Listener(Box::new(w.report())), None, None, w.moment()));
+    assert!(
+        page.contains("<h1>2500 of 5000 nodes quiet or not Ready")
+            && page.contains("and 2492 more")
+            && page.len() < 20_000
+    );
 }

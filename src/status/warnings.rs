@@ -26,7 +26,7 @@ impl Grounds<'_> {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.full_disruption {
-            warnings.push("full disruption: no node is Ready, so none is tainted NoExecute".to_owned());
+            warnings.push("full disruption: no node is Ready, so only released nodes are tainted NoExecute".to_owned());
         }
         let Some(report) = self.report else {
             if let Reported::Stored(stale, _) = self.reported {

@@ -168,6 +168,8 @@ impl Cluster {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = binary();
+        // Nothing listens there, and loopback must not be sent through it.
+        command.env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port()));
         command.env("KUBECONFIG", self.kubeconfig()).args(arguments);
         command
     }

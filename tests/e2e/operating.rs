@@ -162,7 +162,7 @@ fn a_pause_holds_across_a_restart_and_resume_counts_the_pods() {
     has(&c.cli(&["status"]).out, "Paused until 2099-03-01T04:00:00Z");
     assert_eq!(items(&c.cli_json(&["explain", "node/sim-1"])["pods"])[0]["hold"], "paused");
 
-    has(&c.cli(&["resume"]).out, ". 1 pod is due.");
+    has(&c.cli(&["resume"]).out, ". 1 pod is due. 1 node waits for a NoExecute taint");
     until("both pods go", || c.evicted("web") && c.evicted("drained"));
     assert_eq!(c.cli(&["resume"]).out, "Not paused.\n");
 }

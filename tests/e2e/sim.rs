@@ -85,6 +85,7 @@ fn it_touches_only_what_it_created() {
     assert_eq!(c.node("sim-0")["status"]["allocatable"]["pods"], "0");
     let spec = json!({"nodeName": "sim-0", "tolerations": [{"operator": "Exists"}], "containers": [{"name": "agent", "image": "agent"}]});
     c.create("/api/v1/namespaces/default/pods", json!({"metadata": {"name": "daemon"}, "spec": spec}));
+    c.add_pod("guest", "sim-0", 60);
     c.delete(&node_path("sim-1"));
     let real = c.create(
         "/api/v1/nodes",

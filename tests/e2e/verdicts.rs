@@ -246,7 +246,7 @@ fn p3_a_lost_zone_fails_over_but_mass_silence_holds_pods_until_a_release() {
     c.await_event("sim-1", "EvictionHeld", "mass-silence");
     has(&c.cli(&["status"]).out, "Warning: mass silence");
 
-    assert_eq!(c.cli(&["release", "sim-7"]).code, 1, "a Ready node cannot be released");
+    assert_eq!(c.cli(&["release", "sim-3", "sim-7"]).code, 1, "a Ready node cannot be released, and then none is");
     has(&c.cli(&["release", "sim-1"]).out, "Released sim-1, confirmed by");
     until("the released node fails over", || c.evicted("on-1") && !c.pod_ready("on-1"));
     assert!(c.pod_ready("on-3"));
