@@ -182,7 +182,12 @@ impl MainLoop {
 
     fn has_room(&self, lane: Lane, now: Mono) -> bool {
         // The engine paces probes itself, and a late one would count as blind time.
-        lane == Lane::Probe || (self.windows[lane as usize].has_room(now) && self.rate_limit_frees_at() <= now)
+        if lane == Lane::Probe {
+            return true;
+        }
+        let window = &self.windows[lane as usize];
+        let gives_way = lane != Lane::Verdicts && window.gives_way_to(&self.windows[Lane::Verdicts as usize]);
+        window.has_room(now) && !gives_way && self.rate_limit_frees_at() <= now
     }
 
     fn send(&mut self, lane: Lane, order: Order, term_ends: Mono, now: Mono) {

@@ -10,6 +10,9 @@ const FIRST_REST: Duration = Duration::from_millis(10);
 const REST_AFTER_REFUSAL: Duration = Duration::from_millis(50);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
+/// With this many in flight, a lane's requests are taken to be waiting for the server.
+const QUEUEING: u32 = 3;
+
 /// What a reply says about the server's load.
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
@@ -55,6 +58,11 @@ impl Window {
 
     pub fn has_room(&self, now: Mono) -> bool {
         f64::from(self.in_flight + 1) <= self.width && now >= self.rests_until
+    }
+
+    /// A busy server shares its time among all requests in flight. One always may go, so a lane never starves.
+    pub fn gives_way_to(&self, more_urgent: &Self) -> bool {
+        self.in_flight > 0 && more_urgent.in_flight >= QUEUEING
     }
 
     pub fn enter(&mut self) {
@@ -121,6 +129,17 @@ mod tests {
         assert_eq!(fill(&mut window, later), 1);
         (0..14).for_each(|_| window.leave(Signal::Good, later));
         assert_eq!(fill(&mut window, later), 8);
+    }
+
+    #[test]
+    fn a_lane_gives_way_to_one_that_is_queueing_but_keeps_one_request() {
+        let (mut pods, mut verdicts) = (Window::new(8), Window::new(QUEUEING));
+        fill(&mut verdicts, Mono::START);
+        assert!(!pods.gives_way_to(&verdicts));
+        pods.enter();
+        assert!(pods.gives_way_to(&verdicts));
+        verdicts.leave(Signal::Good, Mono::START);
+        assert!(!pods.gives_way_to(&verdicts));
     }
 
     #[test]
