@@ -1,5 +1,6 @@
 //! The command line: parses, dispatches, and sets the exit code.
 
+mod etcd;
 mod flags;
 mod inspect;
 mod policy;
@@ -72,6 +73,9 @@ enum Command {
     /// Run the controller
     #[command(after_help = "Examples:\n  nodepulse run --dry-run\n  nodepulse run --node-monitor-grace-period=40s")]
     Run(run::Flags),
+    /// Look after the etcd members on control-plane nodes
+    #[command(subcommand, after_help = "Example:\n  nodepulse etcd status --endpoints=127.0.0.1:2379")]
+    Etcd(etcd::Command),
     /// Run simulated kubelets, for e2e suites
     #[command(after_help = sim::HELP)]
     Sim(sim::Flags),
@@ -126,6 +130,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
             print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         Command::Run(flags) => run::run(flags, target).await,
+        Command::Etcd(command) => etcd::run(command, target).await,
         Command::Sim(flags) => sim::run(flags, target).await,
     }
 }

@@ -11,6 +11,7 @@ mod clock;
 mod controller;
 mod duration;
 mod engine;
+mod etcd;
 mod forecast;
 mod leader;
 mod listener;

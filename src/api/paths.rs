@@ -48,6 +48,11 @@ pub fn with_query(path: &str, key: &str, value: &str) -> String {
     format!("{path}{}{key}={}", if path.contains('?') { '&' } else { '?' }, escape(value))
 }
 
+/// A list that the API server may answer from its cache.
+pub fn from_cache(path: &str) -> String {
+    with_query(path, "resourceVersion", "0")
+}
+
 /// RBAC rules that list `resourceNames` allow a list or watch only in this form.
 pub fn only_config_map(name: &str) -> String {
     with_query(&namespaced(SYSTEM_NAMESPACE, "configmaps"), "fieldSelector", &format!("metadata.name={name}"))

@@ -83,7 +83,7 @@ pub fn identify(mut raw: Bytes) -> (Option<Name>, Option<Version>) {
     ((!meta.name.is_empty()).then(|| name(&meta.name)), version(&meta.resource_version).ok())
 }
 
-fn parts(raw: Bytes) -> Result<(Object, Meta), String> {
+pub fn parts(raw: Bytes) -> Result<(Object, Meta), String> {
     let object: Object = message(raw)?;
     let meta: Meta = message(object.metadata.clone())?;
     if meta.name.is_empty() { Err("it has no name".to_owned()) } else { Ok((object, meta)) }

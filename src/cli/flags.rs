@@ -69,10 +69,10 @@ pub struct ElectionFlags {
     /// How often the lock is renewed or checked
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration::parse_positive)]
     leader_elect_retry_period: Duration,
-    /// The namespace of the lock [default: kube-system]
+    /// The namespace of the lock [default: kube-system; for etcd, --namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     leader_elect_resource_namespace: Option<String>,
-    /// The name of the Lease that is the lock [default: nodepulse]
+    /// The name of the Lease that is the lock [default: nodepulse; for etcd, nodepulse-etcd]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     leader_elect_resource_name: Option<String>,
 }
@@ -97,9 +97,10 @@ impl ElectionFlags {
             timings.retry_period < timings.renew_deadline,
             BadUsage("--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline".into())
         );
+        let known =
+            ["kube-controller-manager", "cloud-controller-manager", "kube-scheduler", "nodepulse", "nodepulse-etcd"];
         ensure!(
-            namespace != paths::SYSTEM_NAMESPACE
-                || !["kube-controller-manager", "cloud-controller-manager", "kube-scheduler"].contains(&name.as_str()),
+            namespace != paths::SYSTEM_NAMESPACE || name == default_name || !known.contains(&name.as_str()),
             BadUsage(format!("--leader-elect-resource-name={name} would take the lock of {name} and stop it"))
         );
         ensure!(

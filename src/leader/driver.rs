@@ -49,6 +49,7 @@ pub struct Driver {
     ours: Option<Value>,
     holder: String,
     term: watch::Sender<Mono>,
+    named: watch::Sender<Mono>,
     writes: mpsc::Sender<LockWrite>,
 }
 
@@ -61,12 +62,17 @@ impl Driver {
         clock: Clock,
     ) -> (Self, watch::Receiver<Mono>, mpsc::Receiver<LockWrite>) {
         let ((term, term_ends), (writes, written)) = (watch::channel(Mono::LONG_AGO), mpsc::channel(8));
-        let elector = Elector::new(identity.clone(), election.timings);
+        let (elector, named) = (Elector::new(identity.clone(), election.timings), watch::Sender::new(Mono::LONG_AGO));
         (
-            Self { api, election, identity, clock, elector, ours: None, holder: String::new(), term, writes },
+            Self { api, election, identity, clock, elector, ours: None, holder: String::new(), term, named, writes },
             term_ends,
             written,
         )
+    }
+
+    /// Until then, a recent read has shown our name in the lock. That is no term, unless nobody can write.
+    pub fn named_until(&self) -> watch::Receiver<Mono> {
+        self.named.subscribe()
     }
 
     /// Competes for the lock until `resign`, then frees it.
@@ -111,8 +117,10 @@ impl Driver {
         {
             return Ok(Mono::NEVER);
         }
-        let current = self.read().await?;
+        let (sent, current) = (self.clock.mono(), self.read().await?);
         let lock = current.as_ref().map(lock_in);
+        let names_us = lock.as_ref().is_some_and(|lock| lock.holder == self.identity);
+        self.named.send_replace(if names_us { sent + self.election.timings.renew_deadline } else { Mono::LONG_AGO });
         let free_at = self.elector.observe(lock.as_ref(), self.clock.mono());
         self.publish(lock.map(|lock| lock.holder).unwrap_or_default());
         if free_at > self.clock.mono() {

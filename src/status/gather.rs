@@ -85,13 +85,9 @@ impl Resource for SurveyedLease {
 }
 
 /// The server's cache answers this from memory, and has an index of pods by node.
-fn from_cache(path: &str) -> String {
-    paths::with_query(path, "resourceVersion", "0")
-}
-
 pub async fn cluster(api: &Api) -> Result<Cluster> {
     let (nodes, pause) =
-        (from_cache(paths::NODES), Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE)));
+        (paths::from_cache(paths::NODES), Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE)));
     let (nodes, leases, pause) = tokio::join!(
         informer::list(api, &nodes),
         informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
@@ -110,7 +106,7 @@ pub async fn cluster(api: &Api) -> Result<Cluster> {
 }
 
 pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>> {
-    let path = paths::with_query(&from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
+    let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
     informer::list(api, &path).await.context("cannot list pods")
 }
 

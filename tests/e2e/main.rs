@@ -5,11 +5,15 @@
 mod support;
 
 mod cluster;
+mod etcd_site;
 mod proxy;
 
 mod command_line;
 mod credentials;
 mod deploy;
+mod etcd_commands;
+mod etcd_controller;
+mod etcd_membership;
 mod eviction;
 mod listener;
 mod operating;

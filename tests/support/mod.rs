@@ -2,4 +2,6 @@
 #![allow(dead_code, clippy::unwrap_used, clippy::panic)]
 
 pub mod control_plane;
+pub mod etcd;
+pub mod etcd_client;
 pub mod process;

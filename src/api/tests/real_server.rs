@@ -69,9 +69,8 @@ impl Both {
     fn node(&self) {
         let taint = json!({"key": "k", "value": "v", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:01Z"});
         let ready = json!({"type": "Ready", "status": "False", "reason": "Why", "lastHeartbeatTime": "2020-01-01T00:00:02Z", "lastTransitionTime": "2020-01-01T00:00:03Z"});
-        let metadata =
-            json!({"name": "n", "labels": {"a": "b"}, "annotations": {"nodepulse.io/release": "2020-01-01T00:00:03Z"}});
-        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready]}}));
+        let metadata = json!({"name": "n", "labels": {"a": "b"}, "finalizers": ["a.example/b"], "annotations": {"nodepulse.io/release": "2020-01-01T00:00:03Z"}});
+        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready], "addresses": [{"type": "InternalIP", "address": "fd00::1"}]}}));
         self.plane.patch(&paths::node("n"), MERGE, json!({"spec": {"unschedulable": true, "taints": [taint]}}));
         let (raw, json) = self.read(&paths::node("n"));
         let object: Object = message(raw.clone()).unwrap();
@@ -80,6 +79,10 @@ impl Both {
         same_map(&maps.labels, &json["metadata"]["labels"]);
         same_map(&maps.annotations, &json["metadata"]["annotations"]);
         assert_eq!(spec.unschedulable, json["spec"]["unschedulable"]);
+        let finalizers = message::<MetaFinalizers>(object.metadata.clone()).unwrap().finalizers;
+        pairs(&finalizers, &json["metadata"]["finalizers"]).for_each(|(finalizer, json)| same(finalizer, json));
+        let addresses = message::<NodeAddresses>(object.status.clone()).unwrap().addresses;
+        pairs(&addresses, &json["status"]["addresses"]).for_each(|(entry, json)| same(&entry.value, &json["address"]));
         for (taint, json) in pairs(&spec.taints, &json["spec"]["taints"]) {
             same(&taint.key, &json["key"]);
             same(&taint.value, &json["value"]);

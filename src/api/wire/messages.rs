@@ -104,6 +104,13 @@ pub struct MetaManagers {
     pub managed_fields: Vec<ManagedFields>,
 }
 
+/// A fourth reading, for the hosts of etcd's members.
+#[derive(Message)]
+pub struct MetaFinalizers {
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub finalizers: Vec<Bytes>,
+}
+
 #[derive(Message)]
 pub struct ManagedFields {
     #[prost(bytes = "bytes", tag = "1")]
@@ -159,6 +166,13 @@ pub struct Taint {
 pub struct NodeStatus {
     #[prost(message, repeated, tag = "4")]
     pub conditions: Vec<Condition>,
+}
+
+/// A second reading of a Node's status. Each pair is an address's type and the address.
+#[derive(Message)]
+pub struct NodeAddresses {
+    #[prost(message, repeated, tag = "5")]
+    pub addresses: Vec<Pair>,
 }
 
 /// Nodes and pods number their conditions' fields alike.

@@ -1,0 +1,295 @@
+//! `nodepulse etcd status`, `defrag` and `run`.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{ArgAction, Args, Subcommand, ValueHint};
+
+use crate::api::client::Api;
+use crate::api::kubeconfig::Target;
+use crate::api::paths;
+use crate::clock::Clock;
+use crate::duration;
+use crate::etcd::client::tls::TlsFiles;
+use crate::etcd::client::{Client, Connection};
+use crate::etcd::controller::{self, PlanPrinter};
+use crate::etcd::forecast::forecast;
+use crate::etcd::inventory::{Kind, Kubernetes};
+use crate::etcd::manual::Round;
+use crate::etcd::members::Snapshot;
+use crate::etcd::output::{ClusterView, Form, PlanView, Shown};
+use crate::etcd::planner::{Planner, Situation};
+use crate::etcd::settings::{NAME, Pace, Settings, Thresholds};
+use crate::etcd::size;
+use crate::etcd::survey::survey;
+use crate::listener::Listener;
+use crate::logging::wants_colour;
+use crate::selector::Selector;
+use crate::text::printable;
+
+use super::flags::{self, ElectionFlags, LogFlags};
+use super::{BadUsage, FAILED, print};
+
+#[derive(Subcommand, Debug)]
+pub enum Command {
+    /// List each member's role, health, version, sizes and alarms; exit 1 on ill health or an alarm
+    #[command(after_help = "Example, on a kubeadm control-plane node:\n  cd /etc/kubernetes/pki/etcd\n  \
+        nodepulse etcd status --endpoints=127.0.0.1:2379 --cacert=ca.crt --cert=healthcheck-client.crt \
+        --key=healthcheck-client.key")]
+    Status(Common),
+    /// Defragment the members that are due, one at a time and the leader last
+    #[command(after_help = "Examples:\n  nodepulse etcd defrag --endpoints=127.0.0.1:2379 --dry-run\n  \
+        nodepulse etcd defrag --endpoints=127.0.0.1:2379 --compact --quota=8Gi")]
+    Defrag(DefragFlags),
+    /// Run the controller that defragments members and, with an inventory, replaces them
+    #[command(after_help = "Example:\n  nodepulse etcd run --endpoints=127.0.0.1:2379 --inventory=nodes --dry-run")]
+    Run(Box<RunFlags>),
+}
+
+#[derive(Args, Debug)]
+#[command(args_override_self = true)]
+pub struct Common {
+    /// Client URLs for first contact; the members' own are used too
+    #[arg(long, required = true, value_name = "URLS", value_delimiter = ',')]
+    endpoints: Vec<String>,
+    /// The authority that signed etcd's certificates
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    cacert: Option<PathBuf>,
+    /// The client certificate
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires_all = ["key", "cacert"])]
+    cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "cert")]
+    key: Option<PathBuf>,
+    /// How long a member may take to answer
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse_positive)]
+    call_timeout: Duration,
+    /// The fragmentation from which a member is due
+    #[arg(long, value_name = "PERCENT", default_value = "45", value_parser = clap::value_parser!(u32).range(0..=100))]
+    defrag_percent: u32,
+    /// The size from which a member can be due
+    #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = size::parse)]
+    defrag_min_size: i64,
+    /// etcd's --quota-backend-bytes, which only etcd 3.6 and later tell
+    #[arg(long, value_name = "SIZE", default_value = "2Gi", value_parser = quota)]
+    quota: i64,
+    /// The output's form
+    #[arg(short, long, value_enum, value_name = "FORM", default_value_t)]
+    output: Form,
+}
+
+#[derive(Args, Debug)]
+struct Acting {
+    #[command(flatten)]
+    common: Common,
+    /// Change nothing, and print the plan
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
+          action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
+    dry_run: bool,
+    /// How long one member's defragmentation may take
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse_positive)]
+    defrag_timeout: Duration,
+    /// How often the members are read; defrag reads them at least each second
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse_positive)]
+    refresh_interval: Duration,
+    /// How long etcd is left alone after each change
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse)]
+    settle: Duration,
+    /// How long ill health or good health must last before it counts
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse_positive)]
+    member_grace: Duration,
+}
+
+#[derive(Args, Debug)]
+pub struct DefragFlags {
+    #[command(flatten)]
+    acting: Acting,
+    /// First drop all history before the current revision
+    #[arg(long)]
+    compact: bool,
+}
+
+#[derive(Args, Debug)]
+pub struct RunFlags {
+    #[command(flatten)]
+    acting: Acting,
+    /// The time between two turns that are not urgent; 0 turns defragmentation off
+    #[arg(long, value_name = "DURATION", default_value = "11m", value_parser = duration::parse)]
+    defrag_interval: Duration,
+    /// What the members run on
+    #[arg(long, value_enum, value_name = "KIND", default_value = "none")]
+    inventory: Kind,
+    /// The namespace of the lock and the two ConfigMaps
+    #[arg(long, default_value = paths::SYSTEM_NAMESPACE, value_parser = flags::namespace)]
+    namespace: String,
+    /// The cluster that holds the Machines [default: this one]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    machine_kubeconfig: Option<PathBuf>,
+    /// The namespace of this cluster's Machines [default: all]
+    #[arg(long, value_name = "NAMESPACE", value_parser = flags::namespace)]
+    machine_namespace: Option<String>,
+    /// The labels of this cluster's Machines
+    #[arg(long, value_name = "SELECTOR")]
+    machine_selector: Option<Selector>,
+    /// Where to serve /status, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10292", value_parser = flags::address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
+
+fn quota(text: &str) -> Result<i64, String> {
+    Some(size::parse(text)?).filter(|bytes| *bytes >= size::MIB).ok_or_else(|| "expected at least 1Mi".to_owned())
+}
+
+/// As with etcdctl, an endpoint without a scheme speaks TLS if there are certificates.
+fn endpoint(text: &str, has_tls: bool) -> Result<String> {
+    let text = text.trim().trim_end_matches('/');
+    let url =
+        if text.contains("://") { text.to_owned() } else { format!("http{}://{text}", if has_tls { "s" } else { "" }) };
+    let parsed = url
+        .parse::<http::Uri>()
+        .ok()
+        .filter(|url| url.path() == "/" && url.port_u16().is_some() && url.host().is_some_and(|host| !host.is_empty()));
+    match parsed.as_ref().filter(|_| !text.contains(['@', '?'])).and_then(http::Uri::scheme_str) {
+        Some("https") if !has_tls => bail!(BadUsage(format!("--endpoints has {url}, so --cacert is needed"))),
+        Some("http" | "https") => Ok(url),
+        _ => bail!(BadUsage(format!("--endpoints has {text:?}; expected a URL such as https://127.0.0.1:2379"))),
+    }
+}
+
+impl Common {
+    fn thresholds(&self) -> Thresholds {
+        Thresholds { percent: self.defrag_percent, min_size: self.defrag_min_size, quota: self.quota }
+    }
+
+    fn client(&self, defrag_timeout: Duration) -> Result<Client> {
+        let endpoints =
+            self.endpoints.iter().map(|text| endpoint(text, self.cacert.is_some())).collect::<Result<_>>()?;
+        let tls = TlsFiles { authority: self.cacert.clone(), identity: self.cert.clone().zip(self.key.clone()) };
+        Client::new(Connection { endpoints, tls, call_timeout: self.call_timeout, defrag_timeout })
+    }
+}
+
+impl Acting {
+    fn settings(&self, pace: Pace) -> Settings {
+        let Self { refresh_interval, settle, member_grace, .. } = *self;
+        Settings { refresh_interval, settle, member_grace, pace, thresholds: self.common.thresholds() }
+    }
+}
+
+impl RunFlags {
+    fn settings(&self) -> Settings {
+        self.acting.settings(if self.defrag_interval.is_zero() { Pace::Off } else { Pace::Every(self.defrag_interval) })
+    }
+}
+
+fn show(view: &impl Shown, form: Form) -> std::io::Result<()> {
+    print(&view.render(form, wants_colour(&std::io::stdout())))
+}
+
+async fn first_look(client: &mut Client, clock: Clock) -> Result<Arc<Snapshot>> {
+    survey(client, None, clock.mono()).await.map(Arc::new).map_err(|error| anyhow!(error))
+}
+
+pub async fn run(command: Command, target: Target) -> Result<ExitCode> {
+    match command {
+        Command::Status(flags) => status(flags).await,
+        Command::Defrag(flags) => defrag(flags).await,
+        Command::Run(flags) => control(*flags, target).await,
+    }
+}
+
+async fn status(flags: Common) -> Result<ExitCode> {
+    let snapshot = first_look(&mut flags.client(flags.call_timeout)?, Clock::start()).await?;
+    let view = ClusterView::new(&snapshot, &flags.thresholds());
+    show(&view, flags.output)?;
+    Ok(if view.is_well() { ExitCode::SUCCESS } else { FAILED.into() })
+}
+
+async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode> {
+    let (settings, form, clock) = (acting.settings(Pace::Manual { compact }), acting.common.output, Clock::start());
+    let mut client = acting.common.client(acting.defrag_timeout)?;
+    let snapshot = first_look(&mut client, clock).await?;
+    if acting.dry_run {
+        let now = clock.mono();
+        show(&PlanView::from(forecast(Planner::new(settings, now), Situation::of(snapshot), now)), form)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // A reader that has gone is no reason to leave a round half done.
+    let tell = |line: &str| {
+        let line = printable(line) + "\n";
+        let _ = if form == Form::Json { std::io::stderr().write_all(line.as_bytes()) } else { print(&line) };
+    };
+    let outcome = Round { client, settings, clock, tell: &tell }.run(snapshot).await;
+    let shown = show(&outcome, form);
+    ensure!(outcome.problems.is_empty(), "{}", outcome.problems.join("; "));
+    Ok(shown.map(|()| ExitCode::SUCCESS)?)
+}
+
+async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
+    let (settings, Acting { common, dry_run, defrag_timeout, .. }) = (flags.settings(), &flags.acting);
+    let names_machines =
+        flags.machine_kubeconfig.is_some() || flags.machine_namespace.is_some() || flags.machine_selector.is_some();
+    ensure!(
+        !names_machines || matches!(flags.inventory, Kind::ClusterApi | Kind::Openshift),
+        BadUsage("the --machine flags need --inventory=cluster-api or --inventory=openshift".into())
+    );
+    let election = flags.election.election(&flags.namespace, NAME)?.filter(|_| !dry_run);
+    let (client, listener) = (common.client(*defrag_timeout)?, Listener::bind(flags.listen)?);
+    let api = Api::connect(&target).await?;
+    let machines = match flags.machine_kubeconfig {
+        Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,
+        None => api.clone(),
+    };
+    let kubernetes = Kubernetes {
+        api,
+        namespace: flags.namespace,
+        kind: flags.inventory,
+        machines,
+        machine_namespace: flags.machine_namespace,
+        machine_selector: flags.machine_selector.map(|selector| selector.to_string()),
+    };
+    let _logs = flags.logs.start();
+    let mode = if *dry_run { ", as a dry run that writes nothing" } else { "" };
+    tracing::info!("nodepulse {} is starting etcd care with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());
+    let form = common.output;
+    let dry_run = dry_run.then(|| -> PlanPrinter { Box::new(move |plan| drop(show(plan, form))) });
+    let options = controller::Options { client, kubernetes, settings, election, listener, dry_run };
+    controller::run(options, super::on_termination()?).await.map(|()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Run {
+        #[command(flatten)]
+        flags: RunFlags,
+    }
+
+    #[test]
+    fn the_flags_default_to_the_settings_that_the_rules_are_tested_with() {
+        assert_eq!(Run::parse_from(["run", "--endpoints=127.0.0.1:1"]).flags.settings(), Settings::default());
+    }
+
+    #[test]
+    fn an_endpoint_is_a_url_or_a_host_and_port() {
+        assert_eq!(endpoint(" [::1]:2379", true).unwrap(), "https://[::1]:2379");
+        assert_eq!(endpoint("cp-1:2379/", false).unwrap(), "http://cp-1:2379");
+        for text in ["", "cp-1", "https://cp-1:2379", "unix://etcd:0", "http://cp-1:2379/v3", "u:p@cp-1:2379", ":2379"]
+        {
+            assert!(endpoint(text, false).is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What the planner asks for. No action can add a member, and each changes one member or one host.
+
+use super::hosts::Host;
+use super::members::Id;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Hook(Box<Host>),
+    Release(Box<Host>),
+    /// `via` is a healthy voter that stays.
+    Remove {
+        member: Id,
+        via: Id,
+    },
+    Promote {
+        member: Id,
+        via: Id,
+    },
+    MoveLeader {
+        from: Id,
+        to: Id,
+        before: Errand,
+    },
+    Defragment(Id),
+    /// Sends nothing. The member kept its leadership, so its turn counts as failed.
+    FailTurn(Id),
+    Disarm {
+        member: Id,
+        via: Id,
+    },
+    Compact {
+        revision: i64,
+        via: Id,
+    },
+}
+
+/// What leadership is moved for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    Removal,
+    Turn,
+}
+
+impl Action {
+    /// As logs, metrics and JSON name it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hook(_) => "add-hook",
+            Self::Release(_) => "release-hook",
+            Self::Remove { .. } => "remove",
+            Self::Promote { .. } => "promote",
+            Self::MoveLeader { .. } => "move-leader",
+            Self::Defragment(_) | Self::FailTurn(_) => "defragment",
+            Self::Disarm { .. } => "disarm",
+            Self::Compact { .. } => "compact",
+        }
+    }
+
+    pub fn member(&self) -> Option<Id> {
+        match *self {
+            Self::Remove { member, .. }
+            | Self::Promote { member, .. }
+            | Self::MoveLeader { from: member, .. }
+            | Self::Defragment(member)
+            | Self::FailTurn(member)
+            | Self::Disarm { member, .. } => Some(member),
+            Self::Hook(_) | Self::Release(_) | Self::Compact { .. } => None,
+        }
+    }
+
+    /// Even if it fails, as a call that timed out may still take effect.
+    pub fn unsettles(&self) -> bool {
+        !matches!(self, Self::Hook(_) | Self::Release(_) | Self::FailTurn(_) | Self::Disarm { .. })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub action: Action,
+    /// The member, with its name and ID, or the host.
+    pub object: String,
+    pub reason: String,
+}
+
+impl Step {
+    pub fn new(action: Action, object: impl ToString, reason: impl Into<String>) -> Self {
+        Self { action, object: object.to_string(), reason: reason.into() }
+    }
+
+    /// Equal for two tries at the same thing.
+    pub fn key(&self) -> (&'static str, String) {
+        (self.action.name(), self.object.clone())
+    }
+}
+
+/// The reasons of the condition `MembershipBlocked`, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blocked {
+    OtherOwner,
+    NoInventory,
+    UnhealthyVoter,
+    NoDesiredCount,
+    AwaitingReplacement,
+    Ambiguous,
+    HealthyOrphan,
+}
+
+/// Work that is wanted and not done. Its text stays the same while it lasts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub blocked: Option<Blocked>,
+    pub text: String,
+}
+
+impl Wait {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { blocked: None, text: text.into() }
+    }
+
+    pub fn blocked(reason: Blocked, text: impl Into<String>) -> Self {
+        Self { blocked: Some(reason), text: text.into() }
+    }
+}
+
+/// Steps that are each safe now, the most pressing first. Only one is taken before the next look.
+#[derive(Debug, Default)]
+pub struct Proposal {
+    pub steps: Vec<Step>,
+    pub waits: Vec<Wait>,
+}
+
+impl From<Step> for Proposal {
+    fn from(step: Step) -> Self {
+        Self { steps: vec![step], waits: Vec::new() }
+    }
+}
+
+impl From<Wait> for Proposal {
+    fn from(wait: Wait) -> Self {
+        Self { steps: Vec::new(), waits: vec![wait] }
+    }
+}

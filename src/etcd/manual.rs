@@ -1,0 +1,152 @@
+//! `nodepulse etcd defrag`: one round, with no Kubernetes. Each step is planned from a live read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::sleep_until;
+
+use crate::clock::Clock;
+use crate::status::terminal::{Screen, Tone};
+use crate::time::{Mono, brief};
+
+use super::action::{Action, Step};
+use super::client::Client;
+use super::defrag::VOTERS_TO_SPARE_ONE;
+use super::members::{AlarmKind, Snapshot};
+use super::output::Shown;
+use super::planner::{Planner, Situation};
+use super::settings::Settings;
+use super::size::show;
+use super::survey::survey;
+
+/// Somebody is watching, so a recovery should be noticed soon.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    steps: Vec<Taken>,
+    members: Vec<Sizes>,
+    /// Empty if all went well.
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Taken {
+    action: &'static str,
+    object: String,
+    seconds: f64,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Sizes {
+    id: String,
+    name: String,
+    before_bytes: Option<i64>,
+    after_bytes: Option<i64>,
+}
+
+impl Shown for Outcome {
+    fn draw(&self, screen: &mut Screen) {
+        let size = |bytes: Option<i64>| bytes.map_or_else(|| "-".to_owned(), show);
+        let row = |it: &Sizes| vec![it.name.clone(), it.id.clone(), size(it.before_bytes), size(it.after_bytes)];
+        screen.table(&["NAME", "ID", "BEFORE", "AFTER"], self.members.iter().map(|it| (Tone::Plain, row(it))));
+    }
+}
+
+pub struct Round<'a> {
+    pub client: Client,
+    pub settings: Settings,
+    pub clock: Clock,
+    /// Takes each line of progress.
+    pub tell: &'a dyn Fn(&str),
+}
+
+impl Round<'_> {
+    pub async fn run(mut self, first: Arc<Snapshot>) -> Outcome {
+        let (mut planner, mut outcome) = (Planner::new(self.settings, self.clock.mono()), Outcome::default());
+        let (mut snapshot, mut sight) = (first.clone(), Ok(()));
+        let (mut stuck_since, mut told) = (None::<Mono>, String::new());
+        loop {
+            let now = self.clock.mono();
+            let plan = sight.is_ok().then(|| planner.plan(&Situation::of(snapshot.clone()), now)).unwrap_or_default();
+            let obstacle = sight.err().or_else(|| snapshot.health_gate().err());
+            stuck_since = obstacle.as_ref().map(|_| stuck_since.unwrap_or(now));
+            if snapshot.has(AlarmKind::Corrupt) {
+                outcome.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
+                break;
+            } else if let Some(step) = plan.step {
+                let worked = self.take(&step, &snapshot, &mut outcome).await;
+                planner.record(&step, worked, &snapshot, self.clock.mono());
+                if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
+                    break;
+                }
+            } else if let Some(obstacle) = obstacle {
+                let grace = self.settings.member_grace;
+                if stuck_since.is_some_and(|since| now >= since + grace) {
+                    outcome.problems.push(format!("gave up after {}: {obstacle}", brief(grace)));
+                    break;
+                } else if obstacle != told {
+                    (self.tell)(&format!("waiting up to {}: {obstacle}", brief(grace)));
+                    told = obstacle;
+                }
+                sleep_until(self.clock.instant(now + LOOK_EVERY.min(self.settings.refresh_interval))).await;
+            } else if planner.is_settled(now) {
+                outcome.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
+                break;
+            } else {
+                sleep_until(self.clock.instant(planner.next_wake(now))).await;
+            }
+            let refreshed = survey(&mut self.client, Some(&snapshot), self.clock.mono()).await;
+            sight = refreshed.map(|fresh| snapshot = Arc::new(fresh));
+        }
+        self.conclude(outcome, &first, &snapshot)
+    }
+
+    /// Returns whether it worked.
+    async fn take(&self, step: &Step, snapshot: &Snapshot, outcome: &mut Outcome) -> bool {
+        if outcome.steps.is_empty() {
+            let too_few = snapshot.voters().count() < VOTERS_TO_SPARE_ONE;
+            let blocks = too_few.then(|| "with under three voters, each turn blocks the whole cluster".to_owned());
+            snapshot.version_warning().into_iter().chain(blocks).for_each(|it| (self.tell)(&format!("Warning: {it}")));
+        }
+        let (what, began) = (format!("{} {}", step.action.name(), step.object), self.clock.mono());
+        (self.tell)(&format!("{what}: {}", step.reason));
+        let error = self.client.perform(&step.action, snapshot).await.err();
+        let took = self.clock.mono().since(began);
+        let ending =
+            error.as_ref().map_or_else(|| format!("done in {:.2}s", took.as_secs_f64()), |it| format!("failed: {it}"));
+        (self.tell)(&format!("{what}: {ending}"));
+        // Whether a failed transfer matters shows in the turn that follows it.
+        if error.is_some() && !matches!(step.action, Action::MoveLeader { .. }) {
+            outcome.problems.push(format!("{what} {ending}"));
+        }
+        let worked = error.is_none();
+        let (action, object) = (step.action.name(), step.object.clone());
+        outcome.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
+        worked
+    }
+
+    fn conclude(&self, mut outcome: Outcome, first: &Snapshot, last: &Snapshot) -> Outcome {
+        if outcome.problems.is_empty() && last.has(AlarmKind::NoSpace) {
+            outcome.problems.push("NOSPACE was raised during the round; run another".to_owned());
+        }
+        if outcome.problems.is_empty() && outcome.steps.iter().all(|step| step.action == "compact") {
+            let (percent, size) = (self.settings.thresholds.percent, show(self.settings.thresholds.min_size));
+            (self.tell)(&format!("No voter is due. That takes {percent}% fragmentation and {size}."));
+        }
+        let size = |snapshot: &Snapshot, id| Some(snapshot.members.get(id)?.status.as_ref()?.size);
+        let sizes = last.voters().map(|voter| Sizes {
+            id: voter.id.to_string(),
+            name: voter.name.clone(),
+            before_bytes: size(first, &voter.id),
+            after_bytes: size(last, &voter.id),
+        });
+        outcome.members = sizes.collect();
+        outcome.members.sort_by(|one, other| one.name.cmp(&other.name));
+        outcome
+    }
+}

@@ -1,0 +1,203 @@
+//! `etcd run` changes the members of a real etcd, and hooks their hosts on a real API server.
+
+use serde_json::json;
+
+use crate::cluster::*;
+use crate::etcd_site::{Inventory, PRE_TERMINATE, Site, actions};
+use crate::support::etcd::{Etcd, FOR_TESTS};
+
+fn join(site: &mut Site, number: u8) {
+    site.add_host(number);
+    site.etcd.add_unstarted_learner(number);
+    site.etcd.start_member(number);
+}
+
+fn replace_the_leader(inventory: Inventory, tls: bool, overlay: Option<&str>) {
+    let mut site = Site::new(Etcd::start(3, tls, &FOR_TESTS), inventory);
+    let kubeconfig = overlay.map_or(site.c.kubeconfig(), |it| crate::deploy::apply(&site.c, it, "nodepulse-etcd"));
+    if overlay.is_some() {
+        let flags = crate::deploy::deployed_flags(&site.c, "nodepulse-etcd", &["etcd", "run"]);
+        assert_eq!(flags.last().unwrap(), inventory.flag());
+    }
+    let (care, writers, id) = (site.care_as(&kubeconfig, &QUICK_ELECTION), site.etcd.writers(), site.etcd.id(1));
+    site.await_hooks(1..=3, true);
+    site.delete_host(1);
+    site.await_condition("MembershipBlocked", "NoDesiredCount");
+    site.steer(json!({"desiredVoters": "3"}));
+    site.await_condition("MembershipBlocked", "AwaitingReplacement");
+    assert!(site.hooked(1));
+
+    join(&mut site, 4);
+    site.await_hooks([1], false);
+    assert_eq!(site.etcd.roster(2), ["etcd-2", "etcd-3", "etcd-4"]);
+    assert!((2..=4).all(|number| site.hooked(number)));
+    let mut changes: Vec<String> = actions(&care).into_iter().filter(|action| !action.contains("-hook")).collect();
+    changes.dedup();
+    assert_eq!(changes, ["promote etcd-4", "move-leader etcd-1", "remove etcd-1"]);
+    site.etcd.assert_nothing_lost(&writers, &[2, 3, 4]);
+    site.c.await_event("cp-4", "EtcdLearnerPromoted", "etcd-4");
+    site.c.await_event("cp-1", "EtcdLeaderMoved", "etcd-1");
+    site.c.await_event("cp-1", "EtcdMemberRemoved", &format!("etcd-1 ({id:x})"));
+    site.await_condition("MembershipBlocked", "AsExpected");
+    assert!(!care.get("/metrics").1.contains("etcd-1") && !care.log().contains("forbidden"));
+    assert_eq!(care.log().matches("until a replacement is a voter (voters 3, healthy 3, desired 3)").count(), 1);
+
+    site.steer(json!({"releaseHooks": "true"}));
+    site.await_hooks(2..=4, false);
+}
+
+#[test]
+fn a_node_is_held_until_its_member_is_replaced_with_the_overlays_rights_over_mutual_tls() {
+    replace_the_leader(Inventory::Nodes, true, Some("deploy/overlays/etcd-nodes"));
+}
+
+#[test]
+fn a_cluster_api_machine_is_held_until_its_member_is_replaced_with_the_overlays_rights() {
+    replace_the_leader(Inventory::ClusterApi, false, Some("deploy/overlays/etcd-cluster-api"));
+}
+
+#[test]
+fn an_openshift_machine_is_held_until_its_member_is_replaced() {
+    replace_the_leader(Inventory::Openshift, false, None);
+}
+
+#[test]
+fn killed_after_every_step_it_still_replaces_and_defragments_and_loses_no_write() {
+    let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
+    site.steer(json!({"desiredVoters": "3"}));
+    let first = site.care(&[]);
+    site.await_hooks(1..=3, true);
+    drop(first);
+    join(&mut site, 4);
+    site.etcd.fragment(8);
+    site.delete_host(1);
+    let (writers, mut taken) = (site.etcd.writers(), Vec::new());
+    let mut killed_until = |flag: &str, done: &dyn Fn() -> bool| {
+        while !done() {
+            let mut care = site.care(&["--settle=1m", flag]);
+            until("it takes a step", || !actions(&care).is_empty());
+            sleep(0.5);
+            care.kill();
+            taken.extend(actions(&care));
+            assert!(taken.len() < 40, "{taken:?}");
+        }
+    };
+    killed_until("--defrag-interval=0", &|| !site.hooked(1));
+    killed_until("--defrag-interval=1s", &|| (2..=4).all(|number| site.etcd.size(number) < 4 << 20));
+    taken.dedup();
+    let kinds: Vec<&str> = taken.iter().map(|action| action.split(' ').next().unwrap()).collect();
+    let round = ["defragment", "defragment", "move-leader", "defragment"];
+    assert_eq!(kinds, [&["add-hook", "promote", "move-leader", "remove", "release-hook"], &round[..]].concat());
+    assert_eq!(site.etcd.roster(2), ["etcd-2", "etcd-3", "etcd-4"]);
+    site.etcd.assert_nothing_lost(&writers, &[2, 3, 4]);
+}
+
+#[test]
+fn five_members_shrink_to_three_and_then_a_dead_one_goes_only_with_its_host() {
+    let mut site = Site::new(Etcd::of(5), Inventory::Nodes);
+    site.steer(json!({"desiredVoters": "5"}));
+    let (care, writers) = (site.care(&[]), site.etcd.writers());
+    site.await_hooks(1..=5, true);
+    [1, 2].into_iter().for_each(|number| site.delete_host(number));
+    site.await_condition("MembershipBlocked", "AwaitingReplacement");
+    // Its only endpoint is among those that go.
+    site.steer(json!({"desiredVoters": "3"}));
+    site.await_hooks(1..=2, false);
+    assert_eq!(site.etcd.roster(3), ["etcd-3", "etcd-4", "etcd-5"]);
+
+    site.etcd.kill(5);
+    site.c.patch(
+        &format!("{}/status", node_path("cp-5")),
+        MERGE,
+        json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+    );
+    site.await_condition("MembersHealthy", "Unhealthy");
+    sleep(5.0);
+    assert_eq!(site.etcd.roster(3).len(), 3);
+    site.delete_host(5);
+    site.await_hooks([5], false);
+    assert_eq!(site.etcd.roster(3), ["etcd-3", "etcd-4"]);
+    site.c.await_event("cp-5", "EtcdHookReleased", "it hosts no member");
+    has(&care.log(), "the members changed from [");
+    site.etcd.assert_nothing_lost(&writers, &[3, 4]);
+}
+
+#[test]
+fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
+    let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
+    site.inventory = Inventory::ClusterApi;
+    site.add_node(4);
+    site.etcd.add_unstarted_learner(4);
+    site.etcd.start_member(4);
+    let care = site.care(&[]);
+    site.await_condition("MembershipBlocked", "NoInventory");
+    until("the learner is promoted", || site.etcd.roster(2)[3] == "etcd-4");
+    site.etcd.kill(4);
+    site.c.patch(&node_path("cp-4"), MERGE, json!({"metadata": {"finalizers": null}}));
+    site.c.delete(&node_path("cp-4"));
+    sleep(4.0);
+    site.install_machines(Inventory::ClusterApi);
+    sleep(4.0);
+
+    let mut foreign = site.machine(9);
+    foreign["metadata"]["annotations"][format!("{PRE_TERMINATE}/nodepulse")] = "nodepulse".into();
+    site.c.create(&site.inventory.machines("kube-public"), foreign.clone());
+    drop(care);
+    for number in 1..=3 {
+        site.c.create(&site.inventory.machines("default"), site.machine(number));
+    }
+    let care = site.care(&[]);
+    care.await_log("the Machines are of several clusters");
+    sleep(3.0);
+    assert_eq!((actions(&care), site.etcd.roster(2).len()), (vec![], 4));
+    drop(care);
+
+    let rival = |value| json!({"metadata": {"annotations": {format!("{PRE_TERMINATE}/kcp-cleanup"): value}}});
+    site.c.patch(&site.inventory.host(3), MERGE, rival(json!("")));
+    let elsewhere = format!("--machine-kubeconfig={}", site.c.kubeconfig().display());
+    let care = site.care(&["--machine-namespace=default", "--machine-selector=tier notin (edge)", &elsewhere]);
+    site.await_condition("MembershipBlocked", "OtherOwner");
+    sleep(3.0);
+    assert_eq!((actions(&care), site.etcd.roster(2).len()), (vec![], 4));
+
+    site.c.patch(&site.inventory.host(3), MERGE, rival(json!(null)));
+    until("the dead orphan is removed", || site.etcd.roster(2).len() == 3);
+    site.c.await_event("nodepulse-etcd-status", "EtcdMemberRemoved", "etcd-4");
+    let untouched = site.c.get(&format!("{}/machine-9", site.inventory.machines("kube-public")));
+    assert_eq!(untouched["metadata"]["annotations"], foreign["metadata"]["annotations"]);
+}
+
+#[test]
+fn a_hook_that_the_schema_drops_is_a_failure_and_starves_nothing() {
+    let site = Site::new(Etcd::of(3), Inventory::Openshift);
+    let without_hooks = json!({"type": "object"});
+    let closed = json!([{"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties", "value": {"spec": without_hooks}}]);
+    let definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/machines.machine.openshift.io";
+    site.c.patch(definition, "application/json-patch+json", closed);
+    until("the schema applies", || site.c.get(&site.inventory.host(1))["spec"] == json!({}));
+    site.etcd.fragment(8);
+    let care = site.care(&[]);
+    care.await_log("took the patch and dropped it");
+    care.await_log("Defragmented etcd-1");
+}
+
+#[test]
+fn a_voter_that_dies_after_a_removal_is_suggested_stops_it() {
+    use crate::proxy::{Act, Proxy, Seen};
+
+    let mut site = Site::new(Etcd::of(4), Inventory::Nodes);
+    let proxy = Proxy::start(&site.c);
+    let care = site.care_as(&proxy.kubeconfig, &[]);
+    site.await_hooks(1..=4, true);
+    site.delete_host(3);
+    site.await_condition("MembershipBlocked", "NoDesiredCount");
+    let is_live_read = |seen: &Seen| seen.is("GET", "/api/v1/nodes?") && !seen.path.contains("resourceVersion=0");
+    let reads = proxy.count(is_live_read);
+    proxy.rule(move |seen| is_live_read(seen).then_some(Act::Delay));
+    site.steer(json!({"desiredVoters": "3"}));
+    until("the live read has begun", || proxy.count(is_live_read) > reads);
+    site.etcd.kill(4);
+    proxy.heal();
+    site.await_condition("MembershipBlocked", "UnhealthyVoter");
+    assert!(actions(&care).iter().all(|action| action.starts_with("add-hook")) && site.hooked(3));
+}
