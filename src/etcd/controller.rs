@@ -15,7 +15,7 @@ use crate::listener::Listener;
 use crate::logging::{self, Repeats};
 use crate::time::Mono;
 
-use super::action::{Action, Step};
+use super::action::{Action, Blocked, Step};
 use super::board::Board;
 use super::client::Client;
 use super::forecast::forecast;
@@ -96,6 +96,8 @@ struct Care {
 struct Said {
     warnings: Vec<String>,
     waits: Vec<String>,
+    blocked: Option<(Blocked, String)>,
+    authority: Option<Authority>,
     plan: Option<Vec<String>>,
 }
 
@@ -155,11 +157,8 @@ impl Care {
             (situation, plan)
         });
         let (cache, failing) = (self.board.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
-        let blocked = seen.as_ref().and_then(|(_, plan)| plan.blocked());
-        // While refreshes fail, the last snapshot's findings stand until the cache gives it up.
-        if seen.is_some() || cache.degraded().is_some() || cache.read(self.board.clock.mono()).is_err() {
-            self.board.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.board.clock.now()));
-        }
+        let blocked = self.said.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
+        self.board.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.board.clock.now()));
         seen
     }
 
@@ -182,7 +181,16 @@ impl Care {
     }
 
     fn log(&mut self, situation: &Situation, plan: &Plan) {
-        let snapshot = &situation.snapshot;
+        let Situation { snapshot, authority, .. } = situation;
+        match (self.said.authority.replace(*authority), authority) {
+            (before, _) if before == Some(*authority) || self.dry_run.is_some() => {}
+            (_, Authority::Leader) => tracing::info!("leading"),
+            (Some(_), Authority::StillNamed) => {
+                tracing::warn!("the lock cannot be renewed: only NOSPACE is attended to")
+            }
+            (Some(_), Authority::Standby) => tracing::warn!("no longer leading: standing by"),
+            (None, _) => {}
+        }
         let mut warnings = match &situation.steering {
             Ok(steering) => steering.complaints.iter().map(|it| format!("in configmaps/{NAME}, {it}")).collect(),
             Err(error) => vec![error.clone()],
@@ -198,12 +206,13 @@ impl Care {
         let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
         let desired = situation.steering.as_ref().ok().and_then(|steering| steering.desired_voters);
         let shown = desired.map_or_else(|| "unset".to_owned(), |desired| desired.to_string());
-        let ours = plan.waits.iter().filter(|_| situation.authority != Authority::Standby);
+        let ours = plan.waits.iter().filter(|_| *authority != Authority::Standby);
         let waits: Vec<String> = ours.map(|wait| wait.text.clone()).collect();
         for wait in waits.iter().filter(|wait| !self.said.waits.contains(wait)) {
             tracing::info!(voters, healthy, desired, "{wait} (voters {voters}, healthy {healthy}, desired {shown})");
         }
         self.said.waits = waits;
+        self.said.blocked = plan.blocked().map(|(reason, text)| (reason, text.to_owned()));
     }
 
     async fn take(&mut self, step: &Step, live: &Situation) {

@@ -15,7 +15,7 @@ use super::client::Client;
 use super::defrag::VOTERS_TO_SPARE_ONE;
 use super::members::{AlarmKind, Snapshot};
 use super::output::Shown;
-use super::planner::{Planner, Situation};
+use super::planner::{Plan, Planner, Situation};
 use super::settings::Settings;
 use super::size::show;
 use super::survey::survey;
@@ -72,7 +72,8 @@ impl Round<'_> {
         let (mut stuck_since, mut told) = (None::<Mono>, String::new());
         loop {
             let now = self.clock.mono();
-            let plan = sight.is_ok().then(|| planner.plan(&Situation::of(snapshot.clone()), now)).unwrap_or_default();
+            let plan =
+                if sight.is_ok() { planner.plan(&Situation::of(snapshot.clone()), now) } else { Plan::default() };
             let obstacle = sight.err().or_else(|| snapshot.health_gate().err());
             stuck_since = obstacle.as_ref().map(|_| stuck_since.unwrap_or(now));
             if snapshot.has(AlarmKind::Corrupt) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::time::{Mono, Wall, brief};
+use crate::time::{Mono, brief};
 
 use super::action::{Action, Blocked, Errand, Proposal, Step, Wait};
 use super::hosts::{Host, Inventory, Place};
@@ -85,7 +85,7 @@ impl Review<'_> {
                 .waits
                 .push(Wait::blocked(Blocked::NoInventory, format!("nothing is removed: the inventory {lack}")));
         }
-        let mut changes: Vec<((Rule, Option<Wall>, Id), Step)> = Vec::new();
+        let mut changes = Vec::new();
         for (member, place) in &places {
             match self.judge(member, place, usable) {
                 Ok(None) => {}
