@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use http::{Method, Request, header};
+use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
+use kube::client::Body;
 use kube::{Client, Config};
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
@@ -28,6 +29,8 @@ const LARGEST_ERROR: usize = 64 << 10;
 /// Long enough for a person to log in.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
 const CREDENTIAL_CHECK: Duration = Duration::from_secs(10);
+/// A connection that turns requests away has answered another, so a few more connections answer all.
+const MOST_RESENDS: usize = 10;
 
 pub const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
@@ -75,6 +78,23 @@ impl Call {
     pub fn send_by(self, last: Instant) -> Self {
         Self { send_by: Some(last), ..self }
     }
+
+    fn request(&self, accept: &'static str) -> Result<Request<Body>, ApiError> {
+        let mut request = Request::builder().method(&self.method).uri(&self.path).header(header::ACCEPT, accept);
+        if let Some(last) = self.send_by {
+            if Instant::now() > last {
+                return Err(ApiError::Unsent);
+            }
+            request = request.extension(SendBy(last));
+        }
+        let request = match self.body.clone() {
+            Some((content_type, body)) => {
+                request.header(header::CONTENT_TYPE, content_type).body(body.into_bytes().into())
+            }
+            None => request.body(Body::empty()),
+        };
+        request.map_err(|error| transport_error(&error))
+    }
 }
 
 /// One connection to the API server.
@@ -108,8 +128,7 @@ impl Api {
 
     /// The `Date` of a reply, in whole seconds.
     pub async fn server_time(&self) -> Option<Wall> {
-        let (client, request) =
-            (self.client.borrow().clone(), Request::get("/version").body(kube::client::Body::empty()).ok()?);
+        let (client, request) = (self.client.borrow().clone(), Request::get("/version").body(Body::empty()).ok()?);
         let reply = timeout(Duration::from_secs(2), client.send(request)).await.ok()?.ok()?;
         Some(chrono::DateTime::parse_from_rfc2822(reply.headers().get(header::DATE)?.to_str().ok()?).ok()?.to_utc())
     }
@@ -148,23 +167,19 @@ impl Api {
         within(call.timeout, async { self.send(call, accept).await?.rest(LARGEST_OBJECT).await }).await
     }
 
-    async fn send(&self, call: Call, accept: &'static str) -> Result<Reader, ApiError> {
-        let mut request = Request::builder().method(call.method).uri(call.path).header(header::ACCEPT, accept);
-        if let Some(last) = call.send_by {
-            if Instant::now() > last {
-                return Err(ApiError::Unsent);
+    async fn exchange(&self, call: &Call, accept: &'static str) -> Result<Response<Body>, ApiError> {
+        let mut resends = 0;
+        loop {
+            let client = self.client.borrow().clone();
+            match client.send(call.request(accept)?).await {
+                Err(error) if resends < MOST_RESENDS && was_turned_away(&error) => resends += 1,
+                reply => return reply.map_err(|error| transport_error(&error)),
             }
-            request = request.extension(SendBy(last));
         }
-        let request = match call.body {
-            Some((content_type, body)) => {
-                request.header(header::CONTENT_TYPE, content_type).body(body.into_bytes().into())
-            }
-            None => request.body(kube::client::Body::empty()),
-        };
-        let client = self.client.borrow().clone();
-        let reply = client.send(request.map_err(|error| transport_error(&error))?).await;
-        let (head, body) = reply.map_err(|error| transport_error(&error))?.into_parts();
+    }
+
+    async fn send(&self, call: Call, accept: &'static str) -> Result<Reader, ApiError> {
+        let (head, body) = self.exchange(&call, accept).await?.into_parts();
         let mut body = Reader::new(body.into_data_stream().map_err(|error| transport_error(&error)).boxed());
         if head.status.is_success() {
             return Ok(body);
@@ -193,13 +208,27 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Api
     timeout(limit, work).await.unwrap_or(Err(ApiError::Timeout(limit)))
 }
 
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// The server has not looked at the request. It says so when it winds a connection down: at shutdown, by its
+/// `--goaway-chance`, and after refusing credentials.
+fn was_turned_away(error: &kube::Error) -> bool {
+    chain(error).filter_map(<dyn Error>::downcast_ref::<h2::Error>).any(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
+        Some(h2::Reason::REFUSED_STREAM) => error.is_remote() && error.is_reset(),
+        _ => false,
+    })
+}
+
 fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
-    let chain = || std::iter::successors(Some(error), |error| (*error).source());
-    if chain().any(<dyn Error>::is::<TooLate>) {
+    if chain(error).any(<dyn Error>::is::<TooLate>) {
         return ApiError::Unsent;
     }
     // The outer layers of the stack say only "ServiceError: client error".
-    let telling = chain().find(|error| !error.is::<kube::Error>() && !error.is::<hyper_util::client::legacy::Error>());
+    let telling =
+        chain(error).find(|error| !error.is::<kube::Error>() && !error.is::<hyper_util::client::legacy::Error>());
     ApiError::Transport(causes(telling.unwrap_or(error)))
 }
 

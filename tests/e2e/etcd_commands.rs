@@ -61,7 +61,9 @@ fn status_agrees_with_etcdctl_and_shows_learners_the_dead_and_a_lost_quorum() {
     assert_eq!((code, &first["leader"], &first["id"]), (0, &json!(true), &json!(format!("{:x}", etcd.id(1)))));
     assert_eq!(shown["clusterId"], format!("{:x}", theirs["header"]["cluster_id"].as_u64().unwrap()));
     assert_eq!([&first["version"], &first["dbSizeBytes"]], [&theirs["version"], &theirs["dbSize"]]);
-    assert!(first["dbInUseBytes"].as_u64().is_some_and(|bytes| (1..1 << 20).contains(&bytes)));
+    until("the size in use has settled, and is etcdctl's", || {
+        status(&etcd, 3).1["members"][0]["dbInUseBytes"] == etcd.status(1)["dbSizeInUse"]
+    });
     assert_eq!(first["clientUrls"], json!([etcd.members[&1].url]));
 
     etcd.add_unstarted_learner(4);

@@ -73,8 +73,10 @@ fn without_micromamba_releases_are_downloaded_and_a_wrong_checksum_installs_noth
 #[test]
 fn the_demo_tells_its_story_and_ctrl_c_leaves_nothing() {
     let (dir, logs) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    let mut command = Command::new(repository().join("hack/demo"));
-    command.arg("--keep").env("NODEPULSE", env!("CARGO_BIN_EXE_nodepulse")).env("TMPDIR", dir.path()).process_group(0);
+    // Tests that a script starts in the background ignore SIGINT, and would hand that down.
+    let mut command = Command::new("env");
+    command.arg("--default-signal=INT").arg(repository().join("hack/demo")).arg("--keep");
+    command.env("NODEPULSE", env!("CARGO_BIN_EXE_nodepulse")).env("TMPDIR", dir.path()).process_group(0);
     let mut demo = Process::start(&mut command, logs.path().join("demo.log"));
     within(240.0, "the story ends", || demo.log().contains("export KUBECONFIG=") || !demo.is_running());
     let group = rustix::process::Pid::from_raw(demo.id() as i32).unwrap();
