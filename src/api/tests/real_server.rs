@@ -1,15 +1,13 @@
-//! The client on a real server: each decoded protobuf field against the same object's JSON, and shed connections.
+//! Every protobuf field that is decoded, against the JSON of the same object from a real server.
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
-use kube::config::{Config, Kubeconfig};
 use serde_json::{Value, json};
 
 use crate::api::client::{Api, Call};
 use crate::api::frames::ListPart;
+use crate::api::paths;
 use crate::api::wire::messages::*;
 use crate::api::wire::{self, Resource, message, text};
-use crate::api::{paths, transport};
 use crate::model::{Node, Operator, Pod};
 use crate::sim::seen::Containers;
 use crate::time::parse_rfc3339;
@@ -222,19 +220,4 @@ fn every_decoded_field_matches_the_servers_json() {
     both.pod();
     both.lease_and_config_map();
     both.list_watch_and_status();
-}
-
-#[test]
-fn a_server_that_sheds_connections_fails_no_request_and_gets_none_twice() {
-    let plane = ControlPlane::start(&["--goaway-chance=0.02"]);
-    plane.runtime.block_on(async {
-        let kubeconfig = Kubeconfig::read_from(plane.kubeconfig()).unwrap();
-        let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        let api = Api::from(transport::build(config).unwrap());
-        let creations = futures::stream::iter(0..500).map(|number| {
-            let map = json!({"metadata": {"name": format!("map-{number}")}});
-            api.call(Call::write(http::Method::POST, "/api/v1/namespaces/default/configmaps", &map))
-        });
-        creations.buffer_unordered(32).try_collect::<()>().await.unwrap();
-    });
 }

@@ -21,6 +21,8 @@ pub struct Observed {
     pub now: Since,
     /// The same, but recoveries do not take an object out.
     pub ever: Since,
+    /// The watch has failed or fallen behind, so figures would be too low.
+    pub lost_track: bool,
 }
 
 pub struct Arena {
@@ -63,7 +65,7 @@ fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str)
     let shared = observed.clone();
     plane.runtime.spawn(async move {
         let mut version = version;
-        while let Ok(stream) = client
+        'watching: while let Ok(stream) = client
             .request_stream(
                 http::Request::get(format!("{path}?watch=true&resourceVersion={version}")).body(Vec::new()).unwrap(),
             )
@@ -75,7 +77,7 @@ fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str)
                 let (Some(name), Some(seen)) =
                     (object["metadata"]["name"].as_str(), object["metadata"]["resourceVersion"].as_str())
                 else {
-                    return progress(&format!("the watch of {path} fell behind, so later figures are too low"));
+                    break 'watching;
                 };
                 seen.clone_into(&mut version);
                 let mut observed = shared.lock().unwrap();
@@ -87,6 +89,7 @@ fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str)
                 }
             }
         }
+        shared.lock().unwrap().lost_track = true;
     });
     observed
 }
@@ -177,6 +180,11 @@ impl Arena {
             .sum()
     }
 
+    pub fn assert_watching(&self) {
+        let lost_track = [&self.unknown, &self.marked].iter().any(|seen| seen.lock().unwrap().lost_track);
+        assert!(!lost_track, "the benchmark's own watch has failed or fallen behind");
+    }
+
     pub fn late_renewals(&self) -> usize {
         self.kept.log().matches("\"event\":\"late\"").count()
     }
@@ -193,14 +201,22 @@ fn grant_rights(plane: &ControlPlane) {
         "--clusterrole=cluster-admin",
         "--serviceaccount=kube-system:stock",
     ]);
-    let rule = json!({
-        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"name": "stock", "namespace": "kube-system"}}],
-        "resourceRules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "clusterScope": true, "namespaces": ["*"]}],
-    });
-    let spec =
-        json!({"matchingPrecedence": 800, "priorityLevelConfiguration": {"name": "workload-high"}, "rules": [rule]});
-    plane.create(
-        "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas",
-        json!({"metadata": {"name": "stock"}, "spec": spec}),
-    );
+    // The lock has a schema of its own only so that its requests are counted.
+    let lock = json!({"apiGroups": ["*"], "resources": ["leases"], "verbs": ["*"], "namespaces": ["kube-system"]});
+    let all =
+        json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "clusterScope": true, "namespaces": ["*"]});
+    let stock = json!({"kind": "ServiceAccount", "serviceAccount": {"name": "stock", "namespace": "kube-system"}});
+    for (name, precedence, level, rule) in
+        [("stock-lock", 90, "leader-election", lock), ("stock", 800, "workload-high", all)]
+    {
+        let spec = json!({
+            "matchingPrecedence": precedence,
+            "priorityLevelConfiguration": {"name": level},
+            "rules": [{"subjects": [stock], "resourceRules": [rule]}],
+        });
+        plane.create(
+            "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas",
+            json!({"metadata": {"name": name}, "spec": spec}),
+        );
+    }
 }

@@ -1,4 +1,4 @@
-//! One contender's turn: start-up, a steady minute, churn, five lone failures and a lost zone.
+//! One contender's turn: start-up, a steady spell, churn, five lone failures and a lost zone.
 
 use std::io::{Read, Write};
 use std::process::Command;
@@ -36,6 +36,8 @@ pub struct Figures {
     pub start_cpu: f64,
     pub steady_millicores: f64,
     pub churn_millicores: f64,
+    /// Changes a second that the server took.
+    pub churn_rate: f64,
     pub memory: f64,
     pub peak_memory: f64,
     pub relisted: bool,
@@ -44,7 +46,8 @@ pub struct Figures {
     pub zone: Outage,
     pub false_verdicts: usize,
     pub lost_lock: bool,
-    pub late_renewals: usize,
+    /// During start-up, and after it.
+    pub late_renewals: [usize; 2],
     /// Seconds for `status`, `explain` and the page, with the zone lost.
     pub readers: Option<[f64; 3]>,
 }
@@ -93,6 +96,27 @@ fn start(arena: &Arena, contender: Contender, port: u16, options: &Options) -> P
     arena.plane.stock(&[&[kubeconfig.as_str(), "--leader-elect=true"], tuning].concat())
 }
 
+fn pod_lists(port: u16) -> Option<u64> {
+    let metrics = fetch(port, "/metrics");
+    metrics.lines().find_map(|line| line.strip_prefix("nodepulse_lists_total{resource=\"pods\"} ")?.parse().ok())
+}
+
+/// Start-up ends when the caches are full and the first writes have died down. Returns its seconds.
+fn await_start_up(arena: &Arena, process: &Process, listener: Option<u16>, account: &str) -> f64 {
+    let began = Instant::now();
+    within(900.0, "the caches are full", || {
+        sleep(5.0);
+        listener.map_or_else(|| process.log().contains("zone is now in new state"), |port| pod_lists(port) > Some(0))
+    });
+    let mut requests = arena.requests_of(account);
+    within(900.0, "the first writes have died down", || {
+        sleep(10.0);
+        let before = std::mem::replace(&mut requests, arena.requests_of(account));
+        requests - before < 30.0
+    });
+    began.elapsed().as_secs_f64()
+}
+
 fn churn(arena: &Arena, options: &Options) {
     let began = Instant::now();
     for change in 0..(CHURN_SECONDS * CHURN_RATE) as u32 {
@@ -124,6 +148,7 @@ fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Opti
         (outage.verdicts_late, outage.verdicts_at) = times(&arena.unknown.lock().unwrap().ever);
         (outage.marks_late, outage.marks_at) = times(&arena.marked.lock().unwrap().ever);
     }
+    arena.assert_watching();
     Outage { requests: arena.requests_of(account) - requests, ..outage }
 }
 
@@ -154,19 +179,14 @@ fn time_readers(arena: &Arena, port: u16, options: &Options) -> [f64; 3] {
 
 /// A restarted API server makes every informer list again. Stock exits when it loses its lock, so it is spared this.
 fn force_relist(arena: &mut Arena, port: u16) {
-    let pod_lists = || {
-        fetch(port, "/metrics")
-            .lines()
-            .find_map(|line| line.strip_prefix("nodepulse_lists_total{resource=\"pods\"} ")?.parse::<u64>().ok())
-    };
-    let before = pod_lists();
+    let before = pod_lists(port);
     arena.kept.signal(Signal::STOP);
     arena.plane.api_server.kill();
     arena.plane.start_api_server();
     arena.kept.signal(Signal::CONT);
     within(900.0, "pods are listed again", || {
         sleep(2.0);
-        pod_lists() > before
+        pod_lists(port) > before
     });
 }
 
@@ -175,8 +195,8 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     let account = if ours { "nodepulse" } else { "stock" };
     progress(&format!("{contender:?}: starting"));
     let mut process = start(arena, contender, port, options);
-    let start_seconds = (f64::from(options.nodes * options.pods) / 2500.0).max(25.0);
-    sleep(start_seconds);
+    let start_seconds = await_start_up(arena, &process, ours.then_some(port), account);
+    let late_at_start = arena.late_renewals() - late_before;
     let (cpu_at_start, requests) = (cpu(&process), arena.requests_of(account));
     let steady_millicores = millicores(&process, || sleep(STEADY_SECONDS));
     let (resident, requests_a_minute) =
@@ -194,7 +214,9 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
             json!({"metadata": {"annotations": {"nodepulse.io/fault": "stall"}}}),
         );
     }
+    let churn_began = Instant::now();
     let churn_millicores = millicores(&process, || churn(arena, options));
+    let churn_rate = CHURN_SECONDS * CHURN_RATE / churn_began.elapsed().as_secs_f64();
     let lone_outage = watch_outage(arena, &lone, account, options);
 
     progress(&format!("{contender:?}: losing a zone"));
@@ -227,6 +249,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         start_cpu: cpu_at_start - steady_millicores / 1000.0 * start_seconds,
         steady_millicores,
         churn_millicores,
+        churn_rate,
         memory: resident,
         peak_memory: memory(&process, "VmHWM:"),
         relisted: ours && is_last,
@@ -235,7 +258,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         zone,
         false_verdicts,
         lost_lock,
-        late_renewals,
+        late_renewals: [late_at_start, late_renewals - late_at_start],
         readers,
     }
 }

@@ -22,8 +22,8 @@ fn last(late: &[f64], wanted: usize, options: &Options) -> Cell {
     }
 }
 
-fn median(sorted: &[f64]) -> Cell {
-    sorted.get(sorted.len() / 2).map_or(words("none"), |median| figure(*median, "s"))
+fn median(late: &[f64], wanted: usize, options: &Options) -> Cell {
+    if late.len() == wanted { figure(late[wanted / 2], "s") } else { last(late, wanted, options) }
 }
 
 fn row(title: &str, results: &[Figures], cell: impl Fn(&Figures) -> Cell) -> String {
@@ -59,8 +59,13 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         }),
         row("Start-up CPU", results, |it| figure(it.start_cpu, "s")),
         row("Steady CPU", results, |it| figure(it.steady_millicores, "millicores")),
-        row("CPU with 50 pod changes a second", results, |it| figure(it.churn_millicores, "millicores")),
-        row("A lone verdict, median time past the deadline", results, |it| median(&it.lone.verdicts_late)),
+        row("CPU with 50 pod changes a second", results, |it| match it.churn_rate {
+            48.0.. => figure(it.churn_millicores, "millicores"),
+            rate => words(format!("{:.0} millicores, but at {rate:.0} a second", it.churn_millicores)),
+        }),
+        row("A lone verdict, median time past the deadline", results, |it| {
+            median(&it.lone.verdicts_late, it.lone.nodes, options)
+        }),
         row(&format!("Lost zone: latest of {nodes} verdicts"), results, |it| {
             last(&it.zone.verdicts_late, nodes, options)
         }),
@@ -68,15 +73,21 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         row("Lost zone: a tenth of the verdicts; all, from the first deadline", results, |it| {
             words(
                 [nodes / 10, nodes]
-                    .map(|count| it.zone.verdicts_at.get(count - 1).map_or("never".into(), |at| figure(*at, "s").0))
+                    .map(|count| {
+                        it.zone.verdicts_at.get(count - 1).map_or("not reached".into(), |at| figure(*at, "s").0)
+                    })
                     .join("; "),
             )
         }),
         row("Requests a minute when healthy", results, |it| words(it.requests_a_minute.round())),
-        row("Requests in the lost zone", results, |it| words(it.zone.requests)),
+        row("Requests in the lost zone", results, |it| {
+            words(format!("{}{}", it.zone.requests, if it.zone.marks_at.len() < pods { ", unfinished" } else { "" }))
+        }),
         row("False verdicts", results, |it| words(it.false_verdicts)),
         row("Lost its lock", results, |it| words(if it.lost_lock { "yes" } else { "no" })),
-        row("Renewals over 5 s late", results, |it| words(it.late_renewals)),
+        row("Renewals over 5 s late: during start-up; after it", results, |it| {
+            words(it.late_renewals.map(|count| count.to_string()).join("; "))
+        }),
     ];
     table.extend(rows);
     if let Some([status, explain, page]) = results.iter().find_map(|it| it.readers) {
@@ -84,7 +95,7 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
             "\nWith the zone lost, `status` takes {status:.2} s, `explain` {explain:.2} s and the page {page:.3} s.\n"
         );
     }
-    for it in results.iter().filter(|it| it.late_renewals > 0) {
+    for it in results.iter().filter(|it| it.late_renewals != [0, 0]) {
         table +=
             &format!("\nThe simulator fell behind in the turn of {:?}: the machine was saturated.\n", it.contender);
     }
