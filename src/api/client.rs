@@ -1,6 +1,7 @@
 //! Requests with deadlines, over a connection whose credentials stay current.
 
 use std::error::Error;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use crate::time::Wall;
 use super::error::ApiError;
 use super::frames::{LARGEST_OBJECT, Reader};
 use super::kubeconfig::Target;
-use super::transport::{self, SendBy, TooLate};
+use super::transport::{self, SendBy};
 use super::wire::{self, Resource};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -49,7 +50,7 @@ pub struct Call {
     path: String,
     body: Option<(&'static str, String)>,
     timeout: Duration,
-    send_by: Option<Instant>,
+    send_by: Option<SendBy>,
 }
 
 impl Call {
@@ -76,16 +77,16 @@ impl Call {
     }
 
     pub fn send_by(self, last: Instant) -> Self {
-        Self { send_by: Some(last), ..self }
+        Self { send_by: Some(SendBy::new(last)), ..self }
     }
 
     fn request(&self, accept: &'static str) -> Result<Request<Body>, ApiError> {
         let mut request = Request::builder().method(&self.method).uri(&self.path).header(header::ACCEPT, accept);
-        if let Some(last) = self.send_by {
-            if Instant::now() > last {
+        if let Some(send_by) = &self.send_by {
+            if !send_by.may_leave() {
                 return Err(ApiError::Unsent);
             }
-            request = request.extension(SendBy(last));
+            request = request.extension(send_by.clone());
         }
         let request = match self.body.clone() {
             Some((content_type, body)) => {
@@ -172,6 +173,7 @@ impl Api {
         loop {
             let client = self.client.borrow().clone();
             match client.send(call.request(accept)?).await {
+                Err(_) if call.send_by.as_ref().is_some_and(SendBy::was_missed) => return Err(ApiError::Unsent),
                 Err(error) if resends < MOST_RESENDS && was_turned_away(&error) => resends += 1,
                 reply => return reply.map_err(|error| transport_error(&error)),
             }
@@ -223,8 +225,10 @@ fn was_turned_away(error: &kube::Error) -> bool {
 }
 
 fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
-    if chain(error).any(<dyn Error>::is::<TooLate>) {
-        return ApiError::Unsent;
+    let mut io_errors =
+        chain(error).filter_map(|error| error.downcast_ref().or_else(|| error.downcast_ref::<h2::Error>()?.get_io()));
+    if io_errors.any(|error| matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)) {
+        return ApiError::Transport("the server closed the connection".into());
     }
     // The outer layers of the stack say only "ServiceError: client error".
     let telling =

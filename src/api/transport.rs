@@ -1,6 +1,8 @@
 //! The HTTP stack: HTTP/2 with pings, no hidden retries, and a last check before a write leaves.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -24,14 +26,29 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const USER_AGENT: &str = concat!("nodepulse/", env!("CARGO_PKG_VERSION"));
 
 /// A request extension: the request must not leave after this.
-#[derive(Clone, Copy)]
-pub struct SendBy(pub Instant);
+#[derive(Clone, Debug)]
+pub struct SendBy {
+    last: Instant,
+    /// HTTP/2 reports a body's error only as a reset stream, so the cause is kept here.
+    missed: Arc<AtomicBool>,
+}
 
-#[derive(Debug, thiserror::Error)]
-#[error("the request's time to leave has passed")]
-pub struct TooLate;
+impl SendBy {
+    pub fn new(last: Instant) -> Self {
+        Self { last, missed: Arc::default() }
+    }
 
-/// A body is read only once credentials and a connection are at hand, so this check comes after every wait.
+    pub fn may_leave(&self) -> bool {
+        self.missed.fetch_or(Instant::now() > self.last, Ordering::Relaxed);
+        !self.was_missed()
+    }
+
+    pub fn was_missed(&self) -> bool {
+        self.missed.load(Ordering::Relaxed)
+    }
+}
+
+/// A body is read only once credentials and a connection are at hand. After that, only flow control can hold it up.
 struct Guarded {
     body: kube::client::Body,
     send_by: Option<SendBy>,
@@ -42,8 +59,8 @@ impl Body for Guarded {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.send_by.take().is_some_and(|SendBy(last)| Instant::now() > last) {
-            return Poll::Ready(Some(Err(TooLate.into())));
+        if self.send_by.take().is_some_and(|send_by| !send_by.may_leave()) {
+            return Poll::Ready(Some(Err("the request's time to leave has passed".into())));
         }
         Pin::new(&mut self.body).poll_frame(cx).map_err(BoxError::from)
     }
@@ -58,7 +75,7 @@ impl Body for Guarded {
 }
 
 fn guard(request: Request<kube::client::Body>) -> Request<Guarded> {
-    let send_by = request.extensions().get::<SendBy>().copied();
+    let send_by = request.extensions().get::<SendBy>().cloned();
     request.map(|body| Guarded { body, send_by })
 }
 

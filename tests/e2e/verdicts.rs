@@ -84,7 +84,7 @@ fn v1_the_whole_story_with_stocks_conditions_events_and_metrics_and_never_ready_
             [kind, &format!("{source}-controller"), message]
         );
     }
-    for write in proxy.seen(|seen| seen.is_write() && seen.path.ends_with("/status")) {
+    for write in proxy.seen(|seen| seen.is_write() && seen.path.contains("/status")) {
         assert_ne!(condition(&serde_json::from_str(&write.body).unwrap(), "Ready")["status"], "True");
     }
     let lines: Vec<Value> = controller.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
