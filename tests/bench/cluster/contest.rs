@@ -90,6 +90,8 @@ fn start(arena: &Arena, contender: Contender, port: u16, options: &Options) -> P
             .arg(arena.kubeconfig_of("nodepulse"));
         return Process::start(&mut command, arena.plane.file(&format!("nodepulse-{port}.log")));
     }
+    // The log tells when the caches are full, so it must not hold an earlier turn.
+    std::fs::write(arena.plane.file("stock.log"), "").unwrap();
     let kubeconfig = format!("--kubeconfig={}", arena.kubeconfig_of("stock").display());
     let tuning: &[&str] =
         if contender == Contender::Tuned { &["--kube-api-qps=1000", "--kube-api-burst=2000"] } else { &[] };
