@@ -155,7 +155,7 @@ impl Kubelet {
                 sleep(backoff).await;
                 backoff = (backoff * 2).min(LAST_BACKOFF);
             }
-            due = (due + interval.mul_f64(1.0 + RENEWAL_JITTER * fastrand::f64())).max(Instant::now());
+            due = next_turn(due, interval.mul_f64(1.0 + RENEWAL_JITTER * fastrand::f64()), Instant::now());
         }
     }
 
@@ -204,7 +204,7 @@ impl Kubelet {
         loop {
             let periodic = timeout_at(due, self.urgent_chore.notified()).await.is_err();
             if periodic {
-                due = (due + self.shared.options.renew_interval).max(Instant::now());
+                due = next_turn(due, self.shared.options.renew_interval, Instant::now());
                 self.succeeded("post the node's status", self.sync_status(*self.behaviour.read().await).await);
             }
             let pods: Vec<Uid> = self.pods_with_chores.lock().keys().cloned().collect();
@@ -324,4 +324,23 @@ impl Kubelet {
 /// The first wait after a change varies by half, which keeps kubelets from reporting in step.
 fn after_change() -> Instant {
     Instant::now() + STATUS_REPORT.mul_f64(0.5 + fastrand::f64())
+}
+
+/// Missed turns are skipped whole, so kubelets that were held up together are spread out again afterwards.
+fn next_turn(due: Instant, interval: Duration, now: Instant) -> Instant {
+    let missed = now.duration_since(due).div_duration_f64(interval).floor();
+    due + interval.mul_f64(missed + 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_keeps_its_place_in_the_interval_after_a_freeze() {
+        let (start, seconds) = (Instant::now(), Duration::from_secs);
+        for (due, now, next) in [(3, 3, 13), (3, 12, 13), (3, 95, 103), (7, 95, 97)] {
+            assert_eq!(next_turn(start + seconds(due), seconds(10), start + seconds(now)), start + seconds(next));
+        }
+    }
 }
