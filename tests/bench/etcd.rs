@@ -19,8 +19,6 @@ use support::process::sleep;
 const CATCH_UP: Duration = Duration::from_millis(250);
 /// etcd gives up on a proposal after 7 s.
 const LAST_REPLY_SECONDS: f64 = 8.0;
-/// About as long as nodepulse's round, since a longer look finds a longer stall.
-const IDLE_SECONDS: f64 = 45.0;
 
 #[derive(Parser)]
 #[command(name = "hack/bench etcd")]
@@ -45,8 +43,6 @@ enum Contender {
 
 struct Figures {
     stall: f64,
-    /// What a client that waits for each reply could meet.
-    slowest: f64,
     failed: f64,
     turn: f64,
     /// For how long at a stretch under two members took writes.
@@ -91,7 +87,7 @@ fn measure(etcd: &Etcd, contender: Contender, options: &Options) -> Figures {
     sleep(2.0);
     let began = Instant::now();
     let turns = match contender {
-        Contender::Nobody => (sleep(IDLE_SECONDS), Vec::new()).1,
+        Contender::Nobody => (sleep(20.0), Vec::new()).1,
         Contender::Etcdctl => {
             let mut command = etcd.etcdctl(1);
             command.args(["defrag", "--cluster", "--command-timeout=5m"]);
@@ -111,7 +107,7 @@ fn measure(etcd: &Etcd, contender: Contender, options: &Options) -> Figures {
 
     let turn = longest(turns.iter().map(|(_, turn)| seconds(turn.start, turn.end)));
     let (mut figures, mut blocked) =
-        (Figures { stall: 0.0, slowest: 0.0, failed: 0.0, turn, minority: 0.0, seconds: took }, Vec::new());
+        (Figures { stall: 0.0, failed: 0.0, turn, minority: 0.0, seconds: took }, Vec::new());
     for (number, writer) in etcd.members.keys().zip(&writers) {
         let own = turns.iter().find(|(member, _)| member == number).map(|(_, turn)| turn.start..turn.end + CATCH_UP);
         let (own, writes) = (own.unwrap_or(began..began), writer.writes.lock().unwrap());
@@ -120,11 +116,7 @@ fn measure(etcd: &Etcd, contender: Contender, options: &Options) -> Figures {
             seconds(gap.start, gap.end.min(own.start)).max(seconds(gap.start.max(own.end), gap.end))
         };
         figures.stall = figures.stall.max(longest(gaps.iter().map(outside)));
-        // A write that is under way when the turn begins waits for its end.
-        let held_by_turn = |it: &Write| own.contains(&it.sent) || it.acknowledged && own.contains(&it.ended);
-        let others = || writes.iter().filter(|it| it.ended > began && !held_by_turn(it));
-        figures.slowest = figures.slowest.max(longest(others().map(|it| seconds(it.sent, it.ended))));
-        figures.failed += others().filter(|it| !it.acknowledged).count() as f64;
+        figures.failed += writes.iter().filter(|it| !it.acknowledged && !own.contains(&it.sent)).count() as f64;
         let long: Vec<Range<Instant>> = gaps.into_iter().filter(|gap| seconds(gap.start, gap.end) > 0.02).collect();
         let overlaps = long.iter().flat_map(|one| {
             blocked.iter().map(|other: &Range<Instant>| seconds(one.start.max(other.start), one.end.min(other.end)))
@@ -161,7 +153,6 @@ fn main() {
     };
     row("Longest stall outside the member's own turn, s", 3, |it| it.stall);
     row("Longest stall of two members at once, s", 3, |it| it.minority);
-    row("Slowest write outside the member's own turn, failed ones too, s", 3, |it| it.slowest);
     row("Writes that failed outside the member's own turn", 0, |it| it.failed);
     row("Longest turn, s", 2, |it| it.turn);
     row("The whole round, s", 1, |it| it.seconds);
