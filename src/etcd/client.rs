@@ -169,8 +169,23 @@ fn describe(error: &(dyn Error + 'static), url: &str) -> String {
         _ if mentions(&["refused", "unreachable", "no route", "lookup"]) => "",
         true if mentions(&["invalid peer certificate"]) => "; check --cacert, and the names in etcd's certificate",
         true if mentions(&["corrupt message", "handshake eof"]) => "; does it speak plain http?",
+        // Both faults end in a reset when etcd closes before it has read what we sent.
+        true if mentions(&["reset", "broken pipe"]) => {
+            "; does it speak plain http? If not, does etcd accept --cert and --key?"
+        }
         true => "; does etcd accept --cert and --key?",
         false => "; is it etcd's client port, without TLS?",
     };
     format!("{}{hint}", one_line(&cause, 300))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::describe;
+
+    #[test]
+    fn a_reset_names_both_of_its_causes() {
+        let line = describe(&std::io::Error::from(std::io::ErrorKind::ConnectionReset), "https://127.0.0.1:2379");
+        assert!(line.contains("plain http?") && line.contains("--cert and --key?"), "{line}");
+    }
 }

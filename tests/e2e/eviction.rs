@@ -24,7 +24,11 @@ fn e1_no_taint_slips_past_a_brake_and_full_disruption_lifts_them() {
         c.fault(node, Fault::Stall);
         sleep(0.4);
     }
-    c.await_event("sim-2", "EvictionHeld", "zone-brake (3 of 5 unhealthy, limit 55%)");
+    // A hold that begins before the last verdict says "unhealthy or quiet".
+    for node in ["sim-0", "sim-1", "sim-2"] {
+        c.await_event(node, "EvictionHeld", "zone-brake (3 of 5 unhealthy");
+        c.await_taints(node, &["unreachable:NoSchedule"]);
+    }
     assert_eq!(proxy.count(|seen| seen.is("PATCH", "/nodes/") && seen.body.contains("NoExecute")), 0);
 
     c.fault("sim-2", Fault::Resume);
