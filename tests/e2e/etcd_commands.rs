@@ -102,12 +102,12 @@ fn a_full_cluster_takes_writes_again_only_once_it_is_compacted() {
         (1, &json!("NOSPACE"), &json!(true))
     );
 
-    let futile = defrag(&etcd, &["--quota=16Mi"]);
+    let futile = defrag(&etcd, &["--quota=12Mi"]);
     assert_eq!(futile.code, 1);
     has(&futile.err, "NOSPACE stays");
     assert!(etcd.put("key", 1).is_err());
 
-    let result = defrag(&etcd, &["--quota=16Mi", "--compact"]);
+    let result = defrag(&etcd, &["--quota=12Mi", "--compact"]);
     assert_eq!(result.code, 0, "{result:?}");
     has(&result.out, "BEFORE");
     assert_eq!((etcd.put("key", 1), status(&etcd, 1).0), (Ok(()), 0));

@@ -86,7 +86,7 @@ fn the_replica_that_the_lock_names_frees_a_full_etcd_in_which_nobody_can_renew()
     let site = Site { etcd, c: Cluster { sim, plane }, inventory: Inventory::Nodes };
     site.steer(json!({"paused": "false"}));
     let flags =
-        [&QUICK_ELECTION[..], &["--inventory=none", "--quota=16Mi", "--defrag-interval=8s", "--defrag-min-size=1Gi"]]
+        [&QUICK_ELECTION[..], &["--inventory=none", "--quota=12Mi", "--defrag-interval=8s", "--defrag-min-size=1Gi"]]
             .concat();
     let leader = site.care(&flags);
     until("the first leads", || holds_lock(&leader));

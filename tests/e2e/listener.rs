@@ -40,7 +40,7 @@ fn the_page_puts_holds_and_evictions_first_and_keeps_text_as_text() {
         ["zone-brake", "nextEvictionAt"].iter().all(|part| controller.get("/status").1.contains(part))
     });
     c.await_event("sim-6", "EvictionHeld", "zone-brake (3 of 4 unhealthy");
-    until("the board has every verdict", || controller.get("/").1.matches("aria-label=\"Unknown\"").count() == 4);
+    until("the board has every verdict", || controller.get("/").1.matches("aria-label='Unknown'").count() == 4);
     let page = in_chromium(&c, controller.port);
     let at = |part: &str| page.find(part).unwrap_or_else(|| panic!("{part:?} is not in {page}"));
     assert!(

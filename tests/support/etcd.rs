@@ -206,6 +206,7 @@ impl Etcd {
     }
 
     /// Until NOSPACE, with values so small that defragmentation alone frees little.
+    /// Up to a fifth of the full file is free pages. Give nodepulse a lower `--quota` if it must find them too few.
     pub fn fill(&self) {
         let kv = self.kv(1);
         let refusal =
