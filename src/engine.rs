@@ -57,6 +57,8 @@ pub struct Engine {
     pause: Option<Pause>,
     /// `None` until the pause is first loaded.
     pause_version: Option<Version>,
+    /// Whether the pause was in force when the plans were made.
+    planned_as_paused: bool,
 
     /// The health map.
     nodes: BTreeMap<Name, Box<NodeRecord>>,
@@ -102,6 +104,7 @@ impl Engine {
             policy_loaded: false,
             pause: None,
             pause_version: None,
+            planned_as_paused: false,
             nodes: BTreeMap::new(),
             leases: BTreeMap::new(),
             pods: Pods::default(),

@@ -42,6 +42,9 @@ impl Engine {
     /// so no step is ever chosen under a brake that is out of date.
     pub fn settle(&mut self, now: Now) {
         self.notice_sight(now.mono);
+        // A step of the wall clock can end a timed pause, or bring it back, with no input and no timer.
+        let paused = self.paused_until(now) > now.mono;
+        self.all_dirty |= std::mem::replace(&mut self.planned_as_paused, paused) != paused;
         while let Some(name) = self.timers.pop_due(now.mono) {
             self.dirty.insert(name);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::engine::Engine;
 use crate::engine::action::{Action, Eviction, Order};
-use crate::engine::input::{Fact, Input, Outcome};
+use crate::engine::input::{Change, Fact, Input, Outcome};
 use crate::model::*;
 use crate::policy::{Policy, Pool};
 use crate::settings::Settings;
@@ -26,6 +26,7 @@ struct TaintRead {
 pub struct Oracle {
     settings: Settings,
     started: Mono,
+    nodes_listed: Option<Mono>,
     pub leading: bool,
     policy: Option<Arc<Policy>>,
     pause: Option<(Option<Pause>, Version)>,
@@ -39,6 +40,7 @@ impl Oracle {
         Self {
             settings,
             started,
+            nodes_listed: None,
             leading: false,
             policy: None,
             pause: None,
@@ -47,7 +49,7 @@ impl Oracle {
         }
     }
 
-    pub fn told(&mut self, input: &Input) {
+    pub fn told(&mut self, input: &Input, now: Mono) {
         let mut learn = |pause: Option<Pause>, version: Version| {
             if self.pause.is_none_or(|(_, known)| version >= known) {
                 self.pause = Some((pause, version));
@@ -55,6 +57,7 @@ impl Oracle {
         };
         match input {
             Input::Leading(leading) => self.leading = *leading,
+            Input::Node(Change::ListFinished(..)) => self.nodes_listed = self.nodes_listed.or(Some(now)),
             Input::Policy(policy) => self.policy = Some(policy.clone()),
             Input::Pause { pause, version, .. } => learn(*pause, *version),
             Input::Reply(_, Outcome::Done(facts)) => {
@@ -190,11 +193,16 @@ impl Oracle {
                 self.lease_reads.entry(node.name.clone()).or_default().push(now)
             }
             (Action::ConfirmTaints(_), Some(node)) => {
+                // A taint that is found at start-up counts from its `timeAdded`, which is when its write was sent.
+                let start = |landed: Mono| {
+                    let sent = server.taints_sent.get(&(node.name.clone(), landed));
+                    sent.copied().filter(|_| Some(landed) <= self.nodes_listed).unwrap_or(landed)
+                };
                 let starts = server
                     .taint_starts
                     .iter()
                     .filter(|((of, _), _)| *of == node.name)
-                    .map(|((_, clock), at)| (clock.clone(), *at));
+                    .map(|((_, clock), at)| (clock.clone(), start(*at)));
                 let (pause, starts) = (server.pause.map(|(pause, _)| pause), starts.collect());
                 self.taint_reads.entry(node.name.clone()).or_default().push(TaintRead {
                     sent: order.sent,
@@ -204,6 +212,9 @@ impl Oracle {
                 });
             }
             (_, Some(before)) if matches!(outcome, Outcome::Done(_)) => {
+                if is_no_execute(action) {
+                    server.taints_sent.entry((before.name.clone(), now)).or_insert(order.sent);
+                }
                 check_node_write(&before, &server.nodes[&before.name], action)
             }
             _ => {}

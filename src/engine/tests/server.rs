@@ -37,6 +37,8 @@ pub struct Server {
     /// The truth, which no replica sees: each node's heartbeats, and when each NoExecute taint really began.
     pub heartbeats: BTreeMap<Name, Vec<Mono>>,
     pub taint_starts: BTreeMap<(Name, Name), Mono>,
+    /// When the write was sent that put a NoExecute taint on that node at that moment.
+    pub taints_sent: BTreeMap<(Name, Mono), Mono>,
     pub bindings: BTreeMap<Uid, Mono>,
 }
 

@@ -1,6 +1,7 @@
 //! Seeded runs that mix every fault. `SEEDS=N` sets how many, and `SEED=N` replays one and prints its orders.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
@@ -113,7 +114,8 @@ impl Run {
             4..6 => world.resume(&name, true),
             6 => world.resume(&name, false),
             7 => (world.kubelet(&name).renews, world.kubelet(&name).posts) = (true, false),
-            8 => world.kubelet(&name).skew = TimeDelta::seconds(rng.i64(-3600..3600)),
+            // Steps of whole seconds could repeat a `renewTime` to the microsecond, which is no heartbeat.
+            8 => world.kubelet(&name).skew = TimeDelta::microseconds(rng.i64(-3_600_000_000..3_600_000_000)),
             9 if world.taints(&name).iter().any(|taint| taint.starts_with("maintenance")) => {
                 world.untaint(&name, "maintenance")
             }
@@ -310,11 +312,13 @@ fn every_seed_keeps_the_invariants_and_converges() {
         return assert_eq!(failure, None, "at {:?}", run.world.now.since(Mono::START));
     }
     let (seeds, threads) = (number_in("SEEDS").unwrap_or(1000), std::thread::available_parallelism().unwrap().get());
+    let failures = AtomicU64::new(0);
     let share = |first: usize| {
         (first as u64..seeds).step_by(threads).fold([0; 3], |counts, seed| {
             let mut run = Run::new(seed, Sabotage::None);
             if let Some(failure) = outcome(&mut run) {
-                panic!("{failure}\nReplay it with: SEED={seed} hack/simulate");
+                println!("{failure}\nReplay it with: SEED={seed} hack/simulate");
+                assert!(failures.fetch_add(1, Relaxed) < 20, "too many seeds fail to go on");
             }
             let landed = [is_verdict, is_mark, is_delete].map(|kind| run.world.times(Mono::START, kind).len() as u64);
             [0, 1, 2].map(|at| counts[at] + landed[at])
@@ -326,7 +330,15 @@ fn every_seed_keeps_the_invariants_and_converges() {
     });
     let [verdicts, marks, deletions] = [0, 1, 2].map(|at| shares.iter().map(|counts| counts[at]).sum::<u64>());
     println!("{seeds} seeds: {verdicts} verdicts, {marks} marks, {deletions} deletions");
+    assert_eq!(failures.into_inner(), 0, "seeds failed");
     assert!(verdicts.min(marks).min(deletions) >= seeds / 2, "the runs are too tame to show anything");
+}
+
+#[test]
+fn a_taint_that_landed_late_counts_from_its_time_added_after_a_restart() {
+    for seed in [4667, 20058] {
+        assert_eq!(outcome(&mut Run::new(seed, Sabotage::None)), None, "seed {seed}");
+    }
 }
 
 #[test]

@@ -110,6 +110,18 @@ fn a_timed_pause_ends_by_itself_and_moves_no_deadline() {
 }
 
 #[test]
+fn a_clock_that_steps_back_into_a_timed_pause_stops_a_taint_that_was_already_queued() {
+    let mut w = cluster(&[8]);
+    w.server.set_pause(Some(Pause { until: Some(w.wall() + secs(40.0)) }));
+    w.stall_first('a', 2);
+    let stalled = w.now;
+    w.run(55.0);
+    w.replicas[0].skew = chrono::TimeDelta::seconds(-30);
+    w.run(30.0);
+    assert_eq!(w.times(stalled, is_no_execute), [50.0, 70.0]);
+}
+
+#[test]
 fn a_pause_that_the_watch_missed_still_stops_a_deletion() {
     let mut w = cluster(&[4]);
     w.add_pod("web", "a0", &[]);

@@ -366,7 +366,7 @@ impl World {
         let answered = replica.flights.extract_if(.., |flight| flight.at <= now.mono && flight.outcome.is_some());
         inputs.extend(answered.map(|flight| Input::Reply(Box::new(flight.order), flight.outcome.unwrap())));
         for input in inputs {
-            replica.oracle.told(&input);
+            replica.oracle.told(&input, now.mono);
             replica.engine.handle(input, now);
         }
         for lane in Lane::BY_URGENCY {
