@@ -34,13 +34,17 @@ enum Sabotage {
     UidGuard,
 }
 
-struct Run {
-    world: World,
-    rng: Rng,
+pub struct Run {
+    pub world: World,
+    pub rng: Rng,
     sabotage: Sabotage,
 }
 
 impl Run {
+    pub fn seeded(seed: u64) -> Self {
+        Self::new(seed, Sabotage::None)
+    }
+
     fn new(seed: u64, sabotage: Sabotage) -> Self {
         let mut rng = Rng::with_seed(seed);
         let settings = Settings {
@@ -61,9 +65,15 @@ impl Run {
                 run.world.run(run.rng.f64());
             }
         }
-        run.world.replicas = [true, false].map(|leading| run.world.replica(run.world.settings.clone(), leading)).into();
+        run.start_replicas();
         run.set_network(0.0);
         run
+    }
+
+    /// A leader and a standby.
+    pub fn start_replicas(&mut self) {
+        let world = &mut self.world;
+        world.replicas = [true, false].map(|leading| world.replica(world.settings.clone(), leading)).into();
     }
 
     fn add_node(&mut self, name: &str) {
@@ -169,7 +179,7 @@ impl Run {
                 replica.skew = TimeDelta::milliseconds(rng.i64(-2000..2000));
                 world.clock_slack = world.clock_slack.max(secs(8.0));
             }
-            _ => world.replicas.iter_mut().enumerate().for_each(|(at, replica)| replica.leading = at == which),
+            _ => world.replicas[..2].iter_mut().enumerate().for_each(|(at, replica)| replica.leading = at == which),
         }
     }
 
@@ -191,7 +201,7 @@ impl Run {
         }
     }
 
-    fn misbehave(&mut self) {
+    pub fn misbehave(&mut self) {
         while self.world.now < Mono::START + secs(FAULTY_SECONDS) {
             match self.rng.u8(..20) {
                 0..7 => self.upset_a_node(),
@@ -209,13 +219,13 @@ impl Run {
     }
 
     /// Dead kubelets stay dead, and everything else is mended.
-    fn heal(&mut self) {
+    pub fn heal(&mut self) {
         self.set_network(0.0);
         self.world.server.set_pause(None);
         let now = self.world.now;
         self.world.outages.iter_mut().for_each(|outage| outage.end = outage.end.min(now));
         for (at, replica) in self.world.replicas.iter_mut().enumerate() {
-            (replica.leading, replica.frozen_until) = (at == 0, Mono::LONG_AGO);
+            (replica.leading, replica.frozen_until) = (at != 1, Mono::LONG_AGO);
             replica.watches.iter_mut().for_each(|watch| (watch.stalled_until, watch.lag) = (now, Duration::ZERO));
         }
         self.world.kubelets.values_mut().for_each(|kubelet| kubelet.posts = kubelet.renews);

@@ -16,6 +16,7 @@ use crate::report::Report;
 use crate::settings::Settings;
 use crate::time::{Mono, Now, Wall, parse_rfc3339};
 
+use super::golden::Trace;
 use super::oracle::Oracle;
 use super::server::{KINDS, Kind, Server};
 
@@ -93,6 +94,7 @@ pub struct World {
     pub notices: Vec<Notice>,
     /// How far the replicas' wall clocks may have misled them.
     pub clock_slack: Duration,
+    pub trace: Option<Trace>,
     epoch: Wall,
 }
 
@@ -118,6 +120,7 @@ impl World {
             landed: Vec::new(),
             notices: Vec::new(),
             clock_slack: Duration::ZERO,
+            trace: None,
             epoch: parse_rfc3339("2026-03-01T03:00:00.300Z").unwrap(),
         }
     }
@@ -289,10 +292,17 @@ impl World {
             let next = replicas.iter().map(|replica| self.next_event(replica)).chain(ticks).min().unwrap_or(end);
             self.replicas = replicas;
             if self.now == end && next > end {
-                return;
+                return self.trace_report();
             }
             self.now = next.clamp(self.now, end);
             self.server.now = Some(self.now);
+        }
+    }
+
+    fn trace_report(&mut self) {
+        if let Some(mut trace) = self.trace.take() {
+            trace.line(self.now, &serde_json::to_string(&self.report()).unwrap());
+            self.trace = Some(trace);
         }
     }
 
@@ -374,12 +384,20 @@ impl World {
                 && let Some(order) = replica.engine.poll(lane, now)
             {
                 replica.oracle.sending(&order, &replica.engine, self, now);
+                if let Some(trace) = &mut self.trace {
+                    trace.order(&order);
+                }
                 replica.flights.push(self.depart(lane, order, replica.settings.dry_run));
             }
         }
         replica.engine.settle(now);
-        self.notices.extend(replica.engine.take_notices());
+        let notices = replica.engine.take_notices();
         replica.wake = replica.engine.next_wake(now.mono);
+        if let Some(trace) = &mut self.trace {
+            notices.iter().for_each(|notice| trace.notice(now.mono, notice));
+            trace.line(now.mono, &format!("wake at {:?}", replica.wake));
+        }
+        self.notices.extend(notices);
     }
 
     fn depart(&mut self, lane: Lane, order: Order, dry_run: bool) -> Flight {
