@@ -1,9 +1,9 @@
 //! The edge: the only code that speaks to the API server.
 
 pub mod client;
+pub mod config_map;
 pub mod error;
 pub mod events;
-pub mod execute;
 pub mod frames;
 pub mod informer;
 pub mod kubeconfig;

@@ -19,7 +19,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::text::{causes, one_line};
+use crate::base::text::{causes, one_line};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;

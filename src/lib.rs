@@ -6,24 +6,13 @@
 pub mod sim;
 
 mod api;
+mod base;
 mod cli;
-mod clock;
-mod controller;
-mod duration;
-mod engine;
 mod etcd;
-mod forecast;
 mod leader;
-mod listener;
-mod logging;
 mod model;
-mod policy;
-mod report;
-mod selector;
-mod settings;
-mod status;
-mod text;
-mod time;
+mod nodes;
+mod runtime;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -35,10 +35,9 @@ use crate::api::client::{Api, Call, Patch};
 use crate::api::error::ApiError;
 use crate::api::informer::{self, Informer};
 use crate::api::paths;
-use crate::clock::Clock;
-use crate::engine::input::Change;
-use crate::model::{Name, Node};
-use crate::text::count;
+use crate::base::text::count;
+use crate::model::{Change, Name, Node};
+use crate::runtime::clock::Clock;
 
 use self::inventory::Inventory;
 use self::kubelet::Kubelet;

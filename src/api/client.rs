@@ -16,8 +16,8 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::text::causes;
-use crate::time::Wall;
+use crate::base::text::causes;
+use crate::base::time::Wall;
 
 use super::error::ApiError;
 use super::frames::{LARGEST_OBJECT, Reader};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::text::one_line;
-use crate::time::brief;
+use crate::base::text::one_line;
+use crate::base::time::brief;
 
 use super::wire;
 

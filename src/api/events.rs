@@ -8,9 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::engine::action::NodeRef;
+use crate::base::time::Wall;
 use crate::model::{Name, Pod, Uid};
-use crate::time::Wall;
 
 use super::client::Call;
 use super::paths;
@@ -26,12 +25,6 @@ pub struct Subject {
     pub namespace: Option<Name>,
     pub name: Name,
     pub uid: Uid,
-}
-
-impl From<&NodeRef> for Subject {
-    fn from(node: &NodeRef) -> Self {
-        Self { kind: "Node", namespace: None, name: node.name.clone(), uid: node.uid.clone() }
-    }
 }
 
 /// Unlike stock's eviction events, ours carry the UID: `kubectl describe` finds events by it.

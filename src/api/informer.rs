@@ -9,11 +9,10 @@ use bytes::Bytes;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::clock::Clock;
-use crate::engine::input::{Change, Unreadable};
-use crate::logging::Repeats;
-use crate::model::Version;
-use crate::text::printable;
+use crate::base::text::printable;
+use crate::model::{Change, Unreadable, Version};
+use crate::runtime::clock::Clock;
+use crate::runtime::logging::Repeats;
 
 use super::client::{Api, Call, within};
 use super::error::ApiError;

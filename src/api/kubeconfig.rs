@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::text::{causes, one_line};
+use crate::base::text::{causes, one_line};
 
 const LARGEST_FILE: u64 = 16 << 20;
 

@@ -3,16 +3,15 @@
 pub mod messages;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
 
+use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint, Toleration, Uid,
-    Version,
+    ConfigMap, Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint,
+    Toleration, Version,
 };
-use crate::time::{Wall, parse_rfc3339};
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
 
@@ -181,20 +180,6 @@ impl Resource for Pod {
             disrupted_by_taint: disruption.is_some_and(|disruption| disruption.reason == TAINT_EVICTION_REASON),
             terminating: meta.deleted.is_some(),
         })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ConfigMap {
-    pub uid: Uid,
-    pub version: Version,
-    /// `binaryData` too: kubectl puts a file there when it is not UTF-8.
-    pub data: BTreeMap<String, Vec<u8>>,
-}
-
-impl ConfigMap {
-    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
-        self.data.get(key).map(|bytes| text(bytes))
     }
 }
 

@@ -13,24 +13,24 @@ use clap::{ArgAction, Args, Subcommand, ValueHint};
 use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
-use crate::clock::Clock;
-use crate::duration;
-use crate::etcd::client::tls::TlsFiles;
-use crate::etcd::client::{Client, Connection};
-use crate::etcd::controller::{self, PlanPrinter};
-use crate::etcd::forecast::forecast;
-use crate::etcd::inventory::{Kind, Kubernetes};
+use crate::base::duration;
+use crate::base::text::printable;
+use crate::etcd::daemon::{self, PlanPrinter};
+use crate::etcd::io::client::tls::TlsFiles;
+use crate::etcd::io::client::{Client, Connection};
+use crate::etcd::io::inventory::{Kind, Kubernetes};
+use crate::etcd::io::survey::survey;
 use crate::etcd::manual::Round;
-use crate::etcd::members::Snapshot;
 use crate::etcd::output::{ClusterView, Form, PlanView, Shown};
-use crate::etcd::planner::{Planner, Situation};
-use crate::etcd::settings::{NAME, Pace, Settings, Thresholds};
-use crate::etcd::size;
-use crate::etcd::survey::survey;
-use crate::listener::Listener;
-use crate::logging::wants_colour;
-use crate::selector::Selector;
-use crate::text::printable;
+use crate::etcd::plan::forecast::forecast;
+use crate::etcd::plan::members::Snapshot;
+use crate::etcd::plan::planner::{Planner, Situation};
+use crate::etcd::plan::settings::{NAME, Pace, Settings, Thresholds};
+use crate::etcd::plan::size;
+use crate::model::selector::Selector;
+use crate::runtime::clock::Clock;
+use crate::runtime::listener::Listener;
+use crate::runtime::logging::wants_colour;
 
 use super::flags::{self, ElectionFlags, LogFlags};
 use super::{BadUsage, FAILED, print};
@@ -262,8 +262,8 @@ async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
     tracing::info!("nodepulse {} is starting etcd care with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());
     let form = common.output;
     let dry_run = dry_run.then(|| -> PlanPrinter { Box::new(move |plan| drop(show(plan, form))) });
-    let options = controller::Options { client, kubernetes, settings, election, listener, dry_run };
-    controller::run(options, super::on_termination()?).await.map(|()| ExitCode::SUCCESS)
+    let options = daemon::Options { client, kubernetes, settings, election, listener, dry_run };
+    daemon::run(options, super::on_termination()?).await.map(|()| ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -11,11 +11,11 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
-use crate::duration;
-use crate::leader::Timings;
+use crate::base::duration;
 use crate::leader::driver::Election;
-use crate::logging;
-use crate::selector::{is_dns_label, is_dns_name};
+use crate::leader::elector::Timings;
+use crate::model::names::{is_dns_label, is_dns_name};
+use crate::runtime::logging;
 
 use super::BadUsage;
 

@@ -10,13 +10,13 @@ use clap::{Args, ValueEnum};
 use crate::api::client::{Api, Call};
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
-use crate::duration;
-use crate::logging::wants_colour;
+use crate::base::duration;
+use crate::base::text::causes;
+use crate::base::time::Now;
 use crate::model::Pod;
-use crate::selector::Selector;
-use crate::status::{PodStatus, Status, gather, terminal};
-use crate::text::causes;
-use crate::time::Now;
+use crate::model::selector::Selector;
+use crate::nodes::status::{PodStatus, Status, gather, terminal};
+use crate::runtime::logging::wants_colour;
 
 use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 

@@ -11,11 +11,11 @@ use clap::{Subcommand, ValueHint};
 use serde::Deserialize;
 
 use crate::api::paths;
-use crate::duration;
-use crate::policy::Policy;
-use crate::policy::file::{self, Fault, KEY};
-use crate::selector::Selector;
-use crate::text::{count, printable};
+use crate::base::duration;
+use crate::base::text::{count, printable};
+use crate::model::selector::Selector;
+use crate::nodes::config::policy::Policy;
+use crate::nodes::config::policy::file::{self, Fault, KEY};
 
 use super::{FAILED, print};
 

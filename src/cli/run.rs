@@ -9,11 +9,11 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
-use crate::controller::throttle::RateLimit;
-use crate::controller::{self, Options};
-use crate::duration;
-use crate::listener::Listener;
-use crate::settings::Settings;
+use crate::base::duration;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::daemon::{self, Options};
+use crate::nodes::scheduler::throttle::RateLimit;
+use crate::runtime::listener::Listener;
 
 use super::flags::{self, ElectionFlags, LogFlags};
 
@@ -128,7 +128,7 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
         .then(|| RateLimit::new(flags.kube_api_qps.unwrap_or(STOCK_QPS), flags.kube_api_burst.unwrap_or(STOCK_BURST)));
     let listener = Listener::bind(flags.listen)?;
     let _logs = flags.logs.start();
-    controller::run(Options { target, settings, election, rate_limit, listener }, super::on_termination()?).await?;
+    daemon::run(Options { target, settings, election, rate_limit, listener }, super::on_termination()?).await?;
     Ok(ExitCode::SUCCESS)
 }
 

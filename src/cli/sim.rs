@@ -10,8 +10,9 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
+use crate::base::duration;
+use crate::runtime::logging;
 use crate::sim::{self, Event, Options, Sim};
-use crate::{duration, logging};
 
 use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 

@@ -12,19 +12,18 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::client::{Api, Call, Patch, optional};
-use crate::api::execute::pause_in;
 use crate::api::kubeconfig::Target;
 use crate::api::paths::{self, PAUSE, SYSTEM_NAMESPACE};
-use crate::api::wire::ConfigMap;
-use crate::duration;
-use crate::engine::holds::Hold;
-use crate::model::{Node, RELEASE_ANNOTATION, Version};
-use crate::report::Report;
-use crate::settings::Settings;
-use crate::status::gather::{self, Reported};
-use crate::status::phrases::{awaiting_taint, pause_backlog, pause_end, subject};
-use crate::text::printable;
-use crate::time::{Wall, rfc3339};
+use crate::base::duration;
+use crate::base::text::printable;
+use crate::base::time::{Wall, rfc3339};
+use crate::model::{ConfigMap, Node, RELEASE_ANNOTATION, Version};
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::Hold;
+use crate::nodes::report::Report;
+use crate::nodes::status::gather::{self, Reported};
+use crate::nodes::status::phrases::{awaiting_taint, pause_backlog, pause_end, subject};
 
 use super::{flags, print};
 
@@ -121,7 +120,7 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
     };
     let delete = Call::write(Method::DELETE, path, &json!({"apiVersion": "v1", "kind": "DeleteOptions"}));
     optional(api.call(delete).await).context("cannot delete the pause")?;
-    if !pause_in(&pause).holds_at(gather::now(Some(&api)).await.wall) {
+    if !Pause::from(&pause).holds_at(gather::now(Some(&api)).await.wall) {
         return done("Not paused: the last pause had run out.");
     }
     let report =

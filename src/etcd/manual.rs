@@ -6,19 +6,19 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::sleep_until;
 
-use crate::clock::Clock;
-use crate::status::terminal::{Screen, Tone};
-use crate::time::{Mono, brief};
+use crate::base::screen::{Screen, Tone};
+use crate::base::time::{Mono, brief};
+use crate::runtime::clock::Clock;
 
-use super::action::{Action, Step};
-use super::client::Client;
-use super::defrag::VOTERS_TO_SPARE_ONE;
-use super::members::{AlarmKind, Snapshot};
+use super::io::client::Client;
+use super::io::survey::survey;
 use super::output::Shown;
-use super::planner::{Plan, Planner, Situation};
-use super::settings::Settings;
-use super::size::show;
-use super::survey::survey;
+use super::plan::action::{Action, Step};
+use super::plan::defrag::VOTERS_TO_SPARE_ONE;
+use super::plan::members::{AlarmKind, Snapshot};
+use super::plan::planner::{Plan, Planner, Situation};
+use super::plan::settings::Settings;
+use super::plan::size::show;
 
 /// Somebody is watching, so a recovery should be noticed soon.
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::status::terminal::{Screen, Tone};
-use crate::text::count;
-use crate::time::brief;
+use crate::base::screen::{Screen, Tone};
+use crate::base::text::count;
+use crate::base::time::brief;
 
-use super::defrag::Need;
-use super::forecast::Forecast;
-use super::members::{AlarmKind, Member, Snapshot};
-use super::settings::Thresholds;
-use super::size::{percent, show};
+use super::plan::defrag::Need;
+use super::plan::forecast::Forecast;
+use super::plan::members::{AlarmKind, Member, Snapshot};
+use super::plan::settings::Thresholds;
+use super::plan::size::{percent, show};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Form {

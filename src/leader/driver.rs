@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 use crate::api::client::{Api, Call, optional};
 use crate::api::error::ApiError;
 use crate::api::paths;
-use crate::clock::Clock;
-use crate::logging::Repeats;
-use crate::text::printable;
-use crate::time::{Mono, rfc3339_micros};
+use crate::base::text::printable;
+use crate::base::time::{Mono, rfc3339_micros};
+use crate::runtime::clock::Clock;
+use crate::runtime::logging::Repeats;
 
-use super::{Elector, Lock, Timings};
+use super::elector::{Elector, Lock, Timings};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::duration;
-use crate::text::one_line;
+use crate::base::duration;
+use crate::base::text::one_line;
 
 use super::Error;
 
@@ -77,7 +77,7 @@ impl Fault {
         !matches!(self, Self::Stall | Self::LeaseOnly)
     }
 
-    pub(super) fn clock(self) -> crate::time::Wall {
+    pub(super) fn clock(self) -> crate::base::time::Wall {
         let now = chrono::Utc::now();
         match self {
             Self::ClockAhead(span) => now + span,

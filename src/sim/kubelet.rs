@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 use crate::api::client::{Call, Patch, optional};
 use crate::api::error::ApiError;
 use crate::api::paths;
-use crate::logging::Repeats;
+use crate::base::time::{Wall, rfc3339_micros};
 use crate::model::{Name, Uid, Version};
-use crate::time::{Wall, rfc3339_micros};
+use crate::runtime::logging::Repeats;
 
 use super::inventory::delete_now;
 use super::seen::{Chore, SeenNode, SeenPod};

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::base::time::{Wall, rfc3339};
 use crate::model::{Node, Pod, Status, Uid};
-use crate::time::{Wall, rfc3339};
 
 use super::seen::Container;
 use super::{LABEL, Options};

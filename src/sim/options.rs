@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::selector::{is_dns_label, label_key, label_value};
+use crate::model::names::{is_dns_label, label_key, label_value};
 
 use super::LABEL;
 

@@ -2,27 +2,24 @@
 #![allow(clippy::unwrap_used)]
 
 /// The engine is no part of the library's interface, so it is compiled in here.
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../src"]
 mod product {
-    pub mod duration;
-    pub mod engine;
+    pub mod base;
     pub mod model;
-    pub mod policy;
-    pub mod selector;
-    pub mod settings;
-    pub mod text;
-    pub mod time;
+    pub mod nodes {
+        pub mod config;
+        pub mod engine;
+    }
 }
 
 use std::time::{Duration, Instant};
 
-use product::engine::Engine;
-use product::engine::action::{Action, Lane, Order};
-use product::engine::input::{Change, Fact, Input, Outcome, Unreadable};
-use product::model::{Lease, NOT_READY, Node, Operator, Pod, Ready, Status, Toleration, UNREACHABLE, Uid, Version};
-use product::time::{Mono, Now, Wall};
-use product::{duration, model, policy, selector, settings, text, time};
+use product::base::time::{Mono, Now, Wall};
+use product::model::*;
+use product::nodes::config::settings::Settings;
+use product::nodes::engine::{Action, Engine, Fact, Input, Lane, Order, Outcome};
+use product::{base, model, nodes};
 
 const PODS_A_NODE: usize = 30;
 const RENEWAL: Duration = Duration::from_secs(10);
@@ -90,7 +87,7 @@ fn pod(node: &Node) -> Pod {
 impl Bench {
     fn new(nodes: Vec<Node>) -> Self {
         // The zone's rate would spread a mass eviction over days.
-        let settings = settings::Settings { eviction_rate: 1e6, ..Default::default() };
+        let settings = Settings { eviction_rate: 1e6, ..Default::default() };
         let now = Now { mono: Mono::START, wall: Wall::default() + Duration::from_secs(1 << 30) };
         let mut engine = Engine::new(settings, now.mono);
         for node in &nodes {

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 
 use crate::api::error::ApiError;
 use crate::api::frames::{LARGEST_OBJECT, ListPart, Reader};
-use crate::api::wire::{self, ConfigMap, MAGIC, Resource};
-use crate::model::{Lease, Node, Pod};
+use crate::api::wire::{self, MAGIC, Resource};
+use crate::model::{ConfigMap, Lease, Node, Pod};
 
 fn field(number: u8, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();

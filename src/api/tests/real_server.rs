@@ -8,9 +8,9 @@ use crate::api::frames::ListPart;
 use crate::api::paths;
 use crate::api::wire::messages::*;
 use crate::api::wire::{self, Resource, message, text};
+use crate::base::time::parse_rfc3339;
 use crate::model::{Node, Operator, Pod};
 use crate::sim::seen::Containers;
-use crate::time::parse_rfc3339;
 
 use super::support::control_plane::{ControlPlane, MERGE, items};
 

@@ -1,9 +1,9 @@
 //! Rounds, urgency and NOSPACE.
 
-use crate::etcd::defrag::Need;
-use crate::etcd::members::{AlarmKind, Id};
-use crate::etcd::planner::Authority;
-use crate::etcd::settings::{Pace, Settings};
+use crate::etcd::plan::defrag::Need;
+use crate::etcd::plan::members::{AlarmKind, Id};
+use crate::etcd::plan::planner::Authority;
+use crate::etcd::plan::settings::{Pace, Settings};
 
 use super::world::*;
 

@@ -1,11 +1,11 @@
 //! Removal, promotion and hooks.
 
-use crate::etcd::action::{Action, Blocked};
-use crate::etcd::forecast::forecast;
-use crate::etcd::hosts::Inventory;
-use crate::etcd::members::{AlarmKind, Id};
-use crate::etcd::planner::Authority;
-use crate::etcd::settings::Settings;
+use crate::etcd::plan::action::{Action, Blocked};
+use crate::etcd::plan::forecast::forecast;
+use crate::etcd::plan::hosts::Inventory;
+use crate::etcd::plan::members::{AlarmKind, Id};
+use crate::etcd::plan::planner::Authority;
+use crate::etcd::plan::settings::Settings;
 
 use super::world::*;
 
@@ -178,7 +178,7 @@ fn an_inventory_of_few_voters_removes_nothing_and_releases_nothing() {
     w.server(5).up = false;
     w.delete_host(5);
     [2, 3, 4].into_iter().for_each(|number| w.lose_host(number));
-    w.nodes.push(crate::etcd::hosts::Host { hooked: true, ..host(9, false) });
+    w.nodes.push(crate::etcd::plan::hosts::Host { hooked: true, ..host(9, false) });
     w.expect(HOUR, &[]);
     assert_eq!(w.blocked(), Some(Blocked::NoInventory));
 }
@@ -256,7 +256,7 @@ fn a_pause_an_unknown_pause_corruption_a_lost_quorum_and_standing_by_each_stop_e
 #[test]
 fn a_member_on_two_nodes_is_left_alone_and_keeps_its_hook() {
     let mut w = World::of(3);
-    w.nodes.push(crate::etcd::hosts::Host { name: "twin".into(), ..host(3, false) });
+    w.nodes.push(crate::etcd::plan::hosts::Host { name: "twin".into(), ..host(3, false) });
     w.server(3).up = false;
     w.delete_host(3);
     w.expect(HOUR, &[]);
@@ -266,7 +266,7 @@ fn a_member_on_two_nodes_is_left_alone_and_keeps_its_hook() {
 #[test]
 fn a_leader_that_only_we_cannot_reach_stays() {
     let mut w = World::of(3);
-    w.server(1).blocked_until = crate::time::Mono::NEVER;
+    w.server(1).blocked_until = crate::base::time::Mono::NEVER;
     w.delete_host(1);
     w.expect(HOUR, &[]);
     w.expect_wait("it does not answer, but it leads");
@@ -305,10 +305,10 @@ fn a_step_that_keeps_failing_is_retried_and_starves_no_other() {
 fn addresses_are_compared_as_addresses_and_outrank_names() {
     let member = World::of(1).snapshot().members.pop_first().unwrap().1;
     let found = |url: &str, address: &str| {
-        let by_address = crate::etcd::hosts::Host { addresses: vec![address.into()], ..host(7, false) };
-        let by_name = crate::etcd::hosts::Host { name: member.name.clone(), ..host(8, false) };
+        let by_address = crate::etcd::plan::hosts::Host { addresses: vec![address.into()], ..host(7, false) };
+        let by_name = crate::etcd::plan::hosts::Host { name: member.name.clone(), ..host(8, false) };
         let inventory = Inventory { nodes: vec![by_address, by_name], machines: None };
-        let member = crate::etcd::members::Member { peer_urls: vec![url.into()], ..member.clone() };
+        let member = crate::etcd::plan::members::Member { peer_urls: vec![url.into()], ..member.clone() };
         inventory.place(&member).host().unwrap().name.clone()
     };
     assert_eq!(found("https://[fd00:0:0::1]:2380", "FD00::0001"), "cp-7");

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::etcd::action::{Action, Step};
-use crate::etcd::members::{AlarmKind, Id};
-use crate::etcd::planner::Authority;
-use crate::etcd::settings::{Pace, Settings};
-use crate::etcd::size::MIB;
+use crate::etcd::plan::action::{Action, Step};
+use crate::etcd::plan::members::{AlarmKind, Id};
+use crate::etcd::plan::planner::Authority;
+use crate::etcd::plan::settings::{Pace, Settings};
+use crate::etcd::plan::size::MIB;
 
 use super::world::*;
 
@@ -96,7 +96,7 @@ fn simulate(seed: u64) -> Vec<String> {
     for fresh in 10..40 {
         disturb(&mut w, &mut rng, fresh);
         // A restart forgets the settle time, so it is judged between two disturbances.
-        let mut last_change = crate::time::Mono::LONG_AGO;
+        let mut last_change = crate::base::time::Mono::LONG_AGO;
         w.run_checked([0, 5, 40, 320, 700][rng.usize(..5)], |w, step| {
             check(w, step);
             assert!(w.now >= last_change + w.settings.settle, "two changes at once");

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::etcd::action::Blocked;
-use crate::etcd::cache::MemberCache;
-use crate::etcd::client::messages::{self, Header, MemberList};
-use crate::etcd::conditions::{Conditions, Truth};
-use crate::etcd::members::{Alarm, AlarmKind, Id, Member, Snapshot};
+use crate::base::time::{Mono, Now, parse_rfc3339};
+use crate::etcd::daemon::cache::MemberCache;
+use crate::etcd::daemon::conditions::{Conditions, Truth};
+use crate::etcd::io::client::messages::{self, Header, MemberList};
+use crate::etcd::io::survey::{Answer, Listing, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
-use crate::etcd::survey::{Answer, Listing, Probes, assemble};
-use crate::time::{Mono, Now, parse_rfc3339};
+use crate::etcd::plan::action::Blocked;
+use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot};
 
 use super::world::World;
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::etcd::action::{Action, Blocked, Step};
-use crate::etcd::hosts::{Host, Inventory};
-use crate::etcd::members::{Alarm, AlarmKind, Id, Member, Snapshot, Status};
-use crate::etcd::planner::{Authority, Plan, Planner, Situation};
-use crate::etcd::settings::{Settings, Steering};
-use crate::etcd::size::MIB;
-use crate::time::{Mono, Wall};
+use crate::base::time::{Mono, Wall};
+use crate::etcd::plan::action::{Action, Blocked, Step};
+use crate::etcd::plan::hosts::{Host, Inventory};
+use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot, Status};
+use crate::etcd::plan::planner::{Authority, Plan, Planner, Situation};
+use crate::etcd::plan::settings::{Settings, Steering};
+use crate::etcd::plan::size::MIB;
 
 pub const MINUTE: u64 = 60;
 pub const HOUR: u64 = 3600;

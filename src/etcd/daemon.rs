@@ -1,0 +1,280 @@
+//! `nodepulse etcd run`: refresh, plan, confirm with a live read, take one step, and look again.
+
+mod board;
+pub mod cache;
+pub mod conditions;
+mod reporter;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::events::{Severity, Subject};
+use crate::base::time::Mono;
+use crate::leader::driver::{self, Driver, Election};
+use crate::runtime::clock::Clock;
+use crate::runtime::listener::Listener;
+use crate::runtime::logging::{self, Repeats};
+
+use super::io::client::Client;
+use super::io::inventory::{Freshness, Kubernetes};
+use super::io::survey::survey;
+use super::output::PlanView;
+use super::plan::action::{Action, Blocked, Step};
+use super::plan::forecast::forecast;
+use super::plan::members::{Id, Snapshot};
+use super::plan::planner::{Authority, Plan, Planner, Situation};
+use super::plan::settings::{NAME, Settings};
+use super::plan::size::show;
+
+use self::board::Board;
+use self::reporter::{Note, Reporter};
+
+/// More than all the reads of one step can take before their deadlines end them.
+const READING_TIME: Duration = Duration::from_secs(15 * 60);
+
+pub type PlanPrinter = Box<dyn Fn(&PlanView)>;
+
+pub struct Options {
+    pub client: Client,
+    pub kubernetes: Kubernetes,
+    pub settings: Settings,
+    /// `None` leads without a lock.
+    pub election: Option<Election>,
+    pub listener: Listener,
+    /// With this, nothing is written: each new plan is printed.
+    pub dry_run: Option<PlanPrinter>,
+}
+
+pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
+    let Options { client, kubernetes, settings, election, listener, dry_run } = options;
+    let (clock, resign) = (Clock::start(), CancellationToken::new());
+    let always = watch::channel(Mono::NEVER);
+    let (elections, term, named) = match election {
+        Some(election) => {
+            let (driver, term, _) = Driver::new(kubernetes.api.clone(), election, driver::identity(), clock);
+            let named = driver.named_until();
+            (Some(tokio::spawn(driver.run(resign.clone()))), term, named)
+        }
+        None => (None, always.1.clone(), always.1.clone()),
+    };
+    let board = Arc::new(Board::new(clock, settings.thresholds, term));
+    let routes = board.clone();
+    listener.serve(move |path| routes.route(path))?;
+    let (notes, backlog) = mpsc::channel(reporter::BACKLOG);
+    if dry_run.is_none() {
+        tokio::spawn(Reporter::new(kubernetes.api.clone(), kubernetes.namespace.clone(), board.clone(), backlog).run());
+    }
+
+    let mut planner = Planner::new(settings, clock.mono());
+    if elections.is_some() {
+        planner.stand_by();
+    }
+    let (said, failures) = Default::default();
+    let mut care = Care { client, kubernetes, settings, planner, board, named, notes, dry_run, said, failures };
+    shutdown.run_until_cancelled(care.keep_stepping()).await;
+    resign.cancel();
+    if let Some(elections) = elections {
+        elections.await?;
+    }
+    Ok(())
+}
+
+struct Care {
+    client: Client,
+    kubernetes: Kubernetes,
+    settings: Settings,
+    planner: Planner,
+    board: Arc<Board>,
+    named: watch::Receiver<Mono>,
+    notes: mpsc::Sender<Note>,
+    dry_run: Option<PlanPrinter>,
+    said: Said,
+    failures: Repeats,
+}
+
+/// What the last step found. It is said again only after it has ended and come back.
+#[derive(Default)]
+struct Said {
+    warnings: Vec<String>,
+    waits: Vec<String>,
+    blocked: Option<(Blocked, String)>,
+    authority: Option<Authority>,
+    plan: Option<Vec<String>>,
+}
+
+impl Care {
+    async fn keep_stepping(&mut self) {
+        let clock = self.board.clock;
+        loop {
+            let (began, authority) = (clock.mono(), self.authority());
+            let busy = READING_TIME + self.client.connection.defrag_timeout;
+            *self.board.alive_until.lock() = began + self.settings.refresh_interval + busy;
+            if self.step().await {
+                continue;
+            }
+            let wake = self.planner.next_wake(began).min(began + self.settings.refresh_interval);
+            let mut term = self.board.term.clone();
+            tokio::select! {
+                () = sleep_until(clock.instant(wake)) => {}
+                Ok(_) = term.wait_for(|ends| *ends > clock.mono()), if authority != Authority::Leader => {}
+            }
+        }
+    }
+
+    /// Returns whether it acted.
+    async fn step(&mut self) -> bool {
+        let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
+        if let Some(print) = &self.dry_run {
+            let plan = PlanView::from(forecast(self.planner.clone(), situation, self.board.clock.mono()));
+            if self.said.plan.replace(plan.gist()) != self.said.plan {
+                print(&plan);
+            }
+            return false;
+        }
+        if suggestion.step.is_none() {
+            return false;
+        }
+        let Some((live, Plan { step: Some(step), .. })) = self.look(Freshness::Live).await else { return false };
+        self.take(&step, &live).await;
+        true
+    }
+
+    fn authority(&self) -> Authority {
+        match self.board.clock.mono() {
+            now if now < *self.board.term.borrow() => Authority::Leader,
+            now if now < *self.named.borrow() => Authority::StillNamed,
+            _ => Authority::Standby,
+        }
+    }
+
+    /// Members are read after hosts: one that joins in between must keep its host's hook.
+    /// The lock is looked at last, so nothing is awaited between that and the action.
+    async fn look(&mut self, freshness: Freshness) -> Option<(Situation, Plan)> {
+        let (inventory, steering) = tokio::join!(self.kubernetes.inventory(freshness), self.kubernetes.steering());
+        let seen = self.refresh().await.map(|snapshot| {
+            let situation = Situation { snapshot, inventory, steering, authority: self.authority() };
+            let plan = self.planner.plan(&situation, self.board.clock.mono());
+            self.log(&situation, &plan);
+            (situation, plan)
+        });
+        let (cache, failing) = (self.board.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
+        let blocked = self.said.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
+        self.board.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.board.clock.now()));
+        seen
+    }
+
+    async fn refresh(&mut self) -> Option<Arc<Snapshot>> {
+        let last = self.board.cache.lock().last().cloned();
+        match survey(&mut self.client, last.as_deref(), self.board.clock.mono()).await.map(Arc::new) {
+            Ok(snapshot) => {
+                self.board.cache.lock().refreshed(snapshot.clone()).inspect(|change| tracing::info!("{change}"));
+                Some(snapshot)
+            }
+            Err(error) => {
+                if self.failures.is_news(&error) {
+                    tracing::warn!("cannot refresh the members: {error}");
+                }
+                self.board.cache.lock().failed(error);
+                self.planner.lose_sight();
+                None
+            }
+        }
+    }
+
+    fn log(&mut self, situation: &Situation, plan: &Plan) {
+        let Situation { snapshot, authority, .. } = situation;
+        match (self.said.authority.replace(*authority), authority) {
+            (before, _) if before == Some(*authority) || self.dry_run.is_some() => {}
+            (_, Authority::Leader) => tracing::info!("leading"),
+            (Some(_), Authority::StillNamed) => {
+                tracing::warn!("the lock cannot be renewed: only NOSPACE is attended to")
+            }
+            (Some(_), Authority::Standby) => tracing::warn!("no longer leading: standing by"),
+            (None, _) => {}
+        }
+        let mut warnings = match &situation.steering {
+            Ok(steering) => steering.complaints.iter().map(|it| format!("in configmaps/{NAME}, {it}")).collect(),
+            Err(error) => vec![error.clone()],
+        };
+        warnings.extend(snapshot.version_warning());
+        warnings.extend(snapshot.all().filter_map(|it| Some(format!("{it} is unhealthy: {}", it.trouble.as_ref()?))));
+        warnings.extend(
+            snapshot.alarms.iter().map(|it| format!("{} raised {}", snapshot.name_of(it.member), it.kind.name())),
+        );
+        warnings.iter().filter(|it| !self.said.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
+        self.said.warnings = warnings;
+
+        let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
+        let desired = situation.steering.as_ref().ok().and_then(|steering| steering.desired_voters);
+        let shown = desired.map_or_else(|| "unset".to_owned(), |desired| desired.to_string());
+        let ours = plan.waits.iter().filter(|_| *authority != Authority::Standby);
+        let waits: Vec<String> = ours.map(|wait| wait.text.clone()).collect();
+        for wait in waits.iter().filter(|wait| !self.said.waits.contains(wait)) {
+            tracing::info!(voters, healthy, desired, "{wait} (voters {voters}, healthy {healthy}, desired {shown})");
+        }
+        self.said.waits = waits;
+        self.said.blocked = plan.blocked().map(|(reason, text)| (reason, text.to_owned()));
+    }
+
+    async fn take(&mut self, step: &Step, live: &Situation) {
+        let Step { action, object, reason } = step;
+        let (clock, node) = (self.board.clock, node_of(action, live));
+        let notes = self.notes.clone();
+        let note = |severity: Severity, reason: &'static str, message: String| {
+            // A full backlog means that the API server has long been down, and the log has the same.
+            let _ = notes.try_send(Note { node: node.clone(), severity, reason, message, at: clock.now().wall });
+        };
+        logging::decision(action.name(), object, reason);
+        if matches!(action, Action::Defragment(_)) {
+            note(Severity::Normal, "EtcdDefragStarted", format!("Defragmenting {object}: {reason}"));
+        }
+        let (began, term_ends) = (clock.mono(), clock.instant(*self.board.term.borrow()));
+        let result = match action {
+            Action::Hook(host) => self.kubernetes.set_hook(host, true, term_ends).await,
+            Action::Release(host) => self.kubernetes.set_hook(host, false, term_ends).await,
+            _ => self.client.perform(action, &live.snapshot).await,
+        };
+        let took = clock.mono().since(began);
+        self.planner.record(step, result.is_ok(), &live.snapshot, clock.mono());
+        self.board.count(action, result.is_ok(), took);
+        let (event, message) = match (result, action) {
+            (Err(error), _) => {
+                let message = format!("{} {object} failed: {error}", action.name());
+                tracing::warn!("{message}");
+                return note(Severity::Warning, "EtcdActionFailed", message);
+            }
+            (_, Action::Defragment(member)) => {
+                let size = |it: &Snapshot| Some(show(it.members.get(member)?.status.as_ref()?.size));
+                let sizes = size(&live.snapshot).zip(self.refresh().await.as_deref().and_then(size));
+                let sizes = sizes.map(|(before, after)| format!(", from {before} to {after}")).unwrap_or_default();
+                let message = format!("Defragmented {object} in {:.2}s{sizes}", took.as_secs_f64());
+                tracing::info!("{message}");
+                ("EtcdDefragSucceeded", message)
+            }
+            (_, Action::Remove { .. }) => ("EtcdMemberRemoved", format!("Removed {object}: {reason}")),
+            (_, Action::Promote { .. }) => ("EtcdLearnerPromoted", format!("Promoted {object}: {reason}")),
+            (_, Action::Release(_)) => ("EtcdHookReleased", format!("Released {object}: {reason}")),
+            (_, Action::MoveLeader { .. }) => ("EtcdLeaderMoved", format!("Moved leadership from {object} {reason}")),
+            (_, Action::Disarm { .. }) => ("EtcdAlarmDisarmed", format!("For {object}, disarmed {reason}")),
+            (_, Action::Hook(_) | Action::FailTurn(_) | Action::Compact { .. }) => return,
+        };
+        note(Severity::Normal, event, message);
+    }
+}
+
+fn node_of(action: &Action, situation: &Situation) -> Option<Subject> {
+    let inventory = situation.listed()?;
+    let node = match action {
+        Action::Hook(host) | Action::Release(host) if host.namespace.is_none() => host,
+        Action::Hook(host) | Action::Release(host) => {
+            inventory.nodes.iter().find(|node| host.node.as_ref() == Some(&node.name))?
+        }
+        _ => inventory.place(situation.snapshot.members.get(&action.member()?)?).node()?,
+    };
+    Some(Subject { kind: "Node", namespace: None, name: node.name.as_str().into(), uid: node.uid.clone() })
+}

@@ -1,0 +1,137 @@
+//! What `etcd run` publishes, and the listener's routes and metrics over it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use serde::Serialize;
+use tokio::sync::watch;
+
+use crate::base::time::Mono;
+use crate::etcd::output::ClusterView;
+use crate::etcd::plan::action::Action;
+use crate::etcd::plan::members::Snapshot;
+use crate::etcd::plan::settings::Thresholds;
+use crate::runtime::clock::Clock;
+use crate::runtime::listener::Page;
+use crate::runtime::metrics::{Labelled, add, encode, label};
+
+use super::cache::MemberCache;
+use super::conditions::{Condition, Conditions, Truth};
+
+const ACTIONS: [&str; 7] = ["add-hook", "release-hook", "remove", "promote", "move-leader", "defragment", "disarm"];
+
+pub struct Board {
+    pub clock: Clock,
+    pub cache: Mutex<MemberCache>,
+    pub conditions: watch::Sender<Conditions>,
+    pub term: watch::Receiver<Mono>,
+    /// The loop is stuck if it has not moved this on by then.
+    pub alive_until: Mutex<Mono>,
+    thresholds: Thresholds,
+    actions: Labelled<Counter>,
+    defrag_duration: Histogram,
+}
+
+#[derive(Serialize)]
+struct StatusPage {
+    #[serde(flatten)]
+    cluster: ClusterView,
+    conditions: Vec<Condition>,
+}
+
+impl Board {
+    pub fn new(clock: Clock, thresholds: Thresholds, term: watch::Receiver<Mono>) -> Self {
+        let board = Self {
+            clock,
+            cache: Mutex::default(),
+            conditions: watch::Sender::default(),
+            term,
+            alive_until: Mutex::new(Mono::NEVER),
+            thresholds,
+            actions: Labelled::default(),
+            defrag_duration: Histogram::new(exponential_buckets(0.125, 2.0, 13)),
+        };
+        // A series that starts at 1 shows no increase.
+        ACTIONS
+            .iter()
+            .for_each(|action| [true, false].into_iter().for_each(|worked| drop(board.tries(action, worked))));
+        board
+    }
+
+    fn tries(&self, action: &str, worked: bool) -> Counter {
+        let labels = vec![label("action", action), label("result", if worked { "success" } else { "failure" })];
+        self.actions.get_or_create(&labels).clone()
+    }
+
+    pub fn count(&self, action: &Action, worked: bool, took: Duration) {
+        self.tries(action.name(), worked).inc();
+        if matches!(action, Action::Defragment(_)) {
+            self.defrag_duration.observe(took.as_secs_f64());
+        }
+    }
+
+    pub fn route(&self, path: &str) -> Option<Page> {
+        let (now, cache) = (self.clock.mono(), self.cache.lock().clone());
+        let alive = if now < *self.alive_until.lock() { Ok(()) } else { Err("the main loop is stuck") };
+        Some(match path {
+            "/healthz" => Page::probe(alive),
+            "/readyz" if cache.last().is_none() => Page::probe(Err("the members have not been read yet")),
+            "/readyz" => Page::probe(cache.degraded().map_or(alive, Err)),
+            "/metrics" => Page::metrics(self.scrape(&cache, now)),
+            "/status" => match cache.read(now) {
+                Ok(snapshot) => {
+                    let conditions = self.conditions.borrow().conditions.clone();
+                    Page::json(&StatusPage { cluster: ClusterView::new(snapshot, &self.thresholds), conditions })
+                }
+                Err(why) => Page::probe(Err(&why)),
+            },
+            _ => return None,
+        })
+    }
+
+    /// Gauges are made anew for each scrape, so a removed member's series end with it.
+    fn scrape(&self, cache: &MemberCache, now: Mono) -> String {
+        let mut registry = Registry::with_prefix("nodepulse_etcd");
+        let r = &mut registry;
+        add(r, "actions", "Actions that were tried", self.actions.clone());
+        add(r, "defrag_duration_seconds", "How long a member's defragmentation took", self.defrag_duration.clone());
+        add(r, "lock_held", "1 while this replica holds the lock", Gauge::<i64>::default())
+            .set((now < *self.term.borrow()).into());
+        let conditions = add(r, "condition", "1 while the condition is True", Labelled::<Gauge>::default());
+        for condition in &self.conditions.borrow().conditions {
+            conditions
+                .get_or_create(&vec![label("type", &condition.kind)])
+                .set((condition.status == Truth::True).into());
+        }
+        let taken = cache.last().map_or(Mono::START, |snapshot| snapshot.taken);
+        add(r, "snapshot_age_seconds", "Time since the members were read", Gauge::<f64, AtomicU64>::default())
+            .set(now.since(taken).as_secs_f64());
+        if let Ok(snapshot) = cache.read(now) {
+            self.add_members(r, snapshot);
+        }
+        encode(&registry)
+    }
+
+    fn add_members(&self, r: &mut Registry, snapshot: &Arc<Snapshot>) {
+        let healthy = add(r, "member_healthy", "1 while the member is healthy", Labelled::<Gauge>::default());
+        let size = add(r, "db_size_bytes", "The size of the member's database", Labelled::<Gauge>::default());
+        let in_use = add(r, "db_in_use_bytes", "The part of it that is in use", Labelled::<Gauge>::default());
+        for member in snapshot.all() {
+            let labels = vec![label("member", &member.name), label("id", &member.id.to_string())];
+            healthy.get_or_create(&labels).set(member.is_healthy().into());
+            if let Some(status) = &member.status {
+                size.get_or_create(&labels).set(status.size);
+                in_use.get_or_create(&labels).set(status.in_use);
+            }
+        }
+        let quotas = snapshot.voters().filter_map(|voter| Some(self.thresholds.quota_of(voter.status.as_ref()?)));
+        add(r, "quota_bytes", "The smallest quota of any voter", Gauge::<i64>::default())
+            .set(quotas.min().unwrap_or(self.thresholds.quota));
+    }
+}

@@ -1,0 +1,97 @@
+//! The conditions that `etcd run` stores. The format is a promise, and fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::{Now, Wall};
+use crate::etcd::plan::action::Blocked;
+use crate::etcd::plan::members::{AlarmKind, Id, Snapshot, names};
+use crate::model::names::API_VERSION;
+
+use super::cache::MemberCache;
+
+pub const CONFIG_MAP: &str = "nodepulse-etcd-status";
+pub const KEY: &str = "status.json";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Wall,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Conditions {
+    pub api_version: String,
+    pub kind: String,
+    pub conditions: Vec<Condition>,
+}
+
+impl Default for Conditions {
+    fn default() -> Self {
+        Self { api_version: API_VERSION.to_owned(), kind: "EtcdStatus".to_owned(), conditions: Vec::new() }
+    }
+}
+
+type Finding = (Truth, String, String);
+
+fn finding(status: Truth, reason: &str, message: impl Into<String>) -> Finding {
+    (status, reason.to_owned(), message.into())
+}
+
+fn flag(problem: Option<(String, String)>) -> Finding {
+    problem.map_or_else(|| finding(Truth::False, "AsExpected", ""), |(reason, text)| (Truth::True, reason, text))
+}
+
+fn available(snapshot: &Snapshot) -> Finding {
+    let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
+    let (status, reason) = if snapshot.quorum { (Truth::True, "Quorum") } else { (Truth::False, "NoQuorum") };
+    let reason = if snapshot.has(AlarmKind::Corrupt) { "Corrupt" } else { reason };
+    finding(status, reason, format!("{healthy} of {voters} voters are healthy"))
+}
+
+fn members_healthy(snapshot: &Snapshot) -> Finding {
+    match names(snapshot.unhealthy()) {
+        ill if ill.is_empty() => finding(Truth::True, "AsExpected", ""),
+        ill => finding(Truth::False, "Unhealthy", ill),
+    }
+}
+
+fn no_space(snapshot: &Snapshot) -> Finding {
+    flag(snapshot.has(AlarmKind::NoSpace).then(|| ("Alarm".into(), "etcd refuses writes".into())))
+}
+
+impl Conditions {
+    pub fn update(&mut self, cache: &MemberCache, failing: &[Id], blocked: Option<(Blocked, &str)>, now: Now) {
+        let seen = |judge: &dyn Fn(&Snapshot) -> Finding| match cache.read(now.mono) {
+            Ok(snapshot) => judge(snapshot),
+            Err(why) => finding(Truth::Unknown, "NoSnapshot", why),
+        };
+        let failing: Vec<String> = failing.iter().filter_map(|id| Some(cache.last()?.name_of(*id))).collect();
+        let findings = [
+            ("Available", seen(&available)),
+            ("MembersHealthy", seen(&members_healthy)),
+            ("MembersDegraded", flag(cache.degraded().map(|why| ("RefreshesFail".into(), why.into())))),
+            ("DefragDegraded", flag((!failing.is_empty()).then(|| ("TurnsFail".into(), failing.join(", "))))),
+            ("NoSpace", seen(&no_space)),
+            ("MembershipBlocked", seen(&|_| flag(blocked.map(|(reason, text)| (format!("{reason:?}"), text.into()))))),
+        ];
+        let updated = findings.map(|(kind, (status, reason, message))| {
+            let unchanged = self.conditions.iter().find(|old| old.kind == kind && old.status == status);
+            let last_transition_time = unchanged.map_or(now.wall, |old| old.last_transition_time);
+            Condition { kind: kind.to_owned(), status, reason, message, last_transition_time }
+        });
+        self.conditions = updated.into();
+    }
+}

@@ -1,0 +1,103 @@
+//! Writes the conditions and events, on a task of its own: a write that fails or hangs never blocks work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::api::client::{Api, Call};
+use crate::api::config_map::apply_config_map;
+use crate::api::error::ApiError;
+use crate::api::events::{Event, Severity, Subject};
+use crate::base::time::Wall;
+use crate::etcd::plan::settings::NAME;
+use crate::model::{ConfigMap, Uid};
+use crate::runtime::logging::Repeats;
+
+use super::board::Board;
+use super::conditions::{self, Conditions};
+
+pub const BACKLOG: usize = 256;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Note {
+    /// Without one, the event is the status ConfigMap's.
+    pub node: Option<Subject>,
+    pub severity: Severity,
+    pub reason: &'static str,
+    pub message: String,
+    pub at: Wall,
+}
+
+pub struct Reporter {
+    api: Api,
+    namespace: String,
+    board: Arc<Board>,
+    notes: mpsc::Receiver<Note>,
+    written: Option<Conditions>,
+    config_map: Uid,
+    /// Kept through an outage of the server, so the events of a recovery from NOSPACE arrive after it.
+    unsent: Option<Call>,
+}
+
+impl Reporter {
+    pub fn new(api: Api, namespace: String, board: Arc<Board>, notes: mpsc::Receiver<Note>) -> Self {
+        Self { api, namespace, board, notes, written: None, config_map: "".into(), unsent: None }
+    }
+
+    pub async fn run(mut self) {
+        let mut repeats = [Repeats::default(), Repeats::default()];
+        loop {
+            let results =
+                [("patch the conditions' ConfigMap", self.conditions().await), ("create events", self.events().await)];
+            let mut pause = LOOK_EVERY;
+            for ((what, result), repeats) in results.into_iter().zip(&mut repeats) {
+                let Err(error) = result else { continue };
+                pause = error.retry_after().unwrap_or_default().max(RETRY_AFTER);
+                if repeats.is_news(&error.to_string()) {
+                    tracing::warn!("cannot {what}: {error}");
+                }
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn conditions(&mut self) -> Result<(), ApiError> {
+        let (current, term_ends) = (self.board.conditions.borrow().clone(), *self.board.term.borrow());
+        if self.board.clock.mono() >= term_ends {
+            // Another leader will write its own.
+            self.written = None;
+        } else if !current.conditions.is_empty() && self.written.as_ref() != Some(&current) {
+            let json = serde_json::to_string_pretty(&current).unwrap_or_default();
+            let call = apply_config_map(&self.namespace, conditions::CONFIG_MAP, conditions::KEY, &json);
+            // A write whose reply is lost may have landed.
+            self.written = None;
+            self.config_map =
+                self.api.object::<ConfigMap>(call.send_by(self.board.clock.instant(term_ends))).await?.uid;
+            self.written = Some(current);
+        }
+        Ok(())
+    }
+
+    async fn events(&mut self) -> Result<(), ApiError> {
+        while let Some(call) = self.unsent.take().or_else(|| self.next_event()) {
+            match self.api.call(call.clone()).await {
+                // A conflict means that an earlier try landed.
+                Err(error) if error.code() != Some(409) => {
+                    self.unsent = (error.is_server_fault() || error.code() == Some(429)).then_some(call);
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn next_event(&mut self) -> Option<Call> {
+        let Note { node, severity, reason, message, at } = self.notes.try_recv().ok()?;
+        let own = || Subject::config_map(&self.namespace, conditions::CONFIG_MAP, self.config_map.clone());
+        Some(Event { subject: node.unwrap_or_else(own), severity, reason, message, source: NAME }.create(at))
+    }
+}

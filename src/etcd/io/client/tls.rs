@@ -1,0 +1,69 @@
+//! The certificate files, read afresh so that a renewal needs no restart.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use crate::base::text::causes;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    pub authority: Option<PathBuf>,
+    /// A certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Credentials {
+    authority: Option<String>,
+    identity: Option<(String, String)>,
+}
+
+impl TlsFiles {
+    pub fn read(&self) -> Result<Credentials> {
+        let authority = self.authority.as_ref().map(|file| pem("--cacert", file, "CERTIFICATE")).transpose()?;
+        let identity = match &self.identity {
+            Some((cert, key)) => Some((pem("--cert", cert, "CERTIFICATE")?, pem("--key", key, "PRIVATE KEY")?)),
+            None => None,
+        };
+        let credentials = Credentials { authority, identity };
+        if credentials.authority.is_some() {
+            // This connects to nothing. It finds a damaged file, or a key of another certificate.
+            credentials.secure(Endpoint::from_static("https://localhost"))?;
+        }
+        Ok(credentials)
+    }
+}
+
+impl Credentials {
+    pub fn secure(&self, endpoint: Endpoint) -> Result<Endpoint> {
+        let authority = self.authority.as_ref().context("it speaks TLS, so --cacert is needed")?;
+        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).domain_name(host);
+        if let Some((cert, key)) = &self.identity {
+            config = config.identity(Identity::from_pem(cert, key));
+        }
+        endpoint.tls_config(config).map_err(|error| {
+            let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), causes);
+            anyhow!("--cacert, --cert and --key cannot be used: {cause}")
+        })
+    }
+}
+
+fn pem(flag: &str, file: &Path, label: &str) -> Result<String> {
+    let read = || {
+        let mut bytes = Vec::new();
+        std::fs::File::open(file)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is over {} MiB", LARGEST_FILE >> 20);
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).collect();
+        let begins = |line: &&str| line.starts_with("-----BEGIN ") && line.ends_with(&format!("{label}-----"));
+        ensure!(lines.iter().any(begins), "it holds no {} in PEM form", label.to_lowercase());
+        Ok(lines.join("\n") + "\n")
+    };
+    read().with_context(|| format!("{flag} {}", file.display()))
+}

@@ -1,0 +1,214 @@
+//! One consistent look at an etcd cluster, and its views.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::base::text::one_line;
+use crate::base::time::Mono;
+
+use super::size::percent;
+
+/// Of a member or a cluster. etcd shows both in hex.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(pub u64);
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: Id,
+    /// Empty until it has started.
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub learner: bool,
+    /// Why it is not healthy.
+    pub trouble: Option<String>,
+    pub status: Option<Status>,
+}
+
+/// What a member says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// Where it answered.
+    pub url: String,
+    pub version: String,
+    pub size: i64,
+    pub in_use: i64,
+    pub quota: Option<i64>,
+    /// 0 if it knows of none.
+    pub leader: Id,
+    pub revision: i64,
+    /// The last entry that it knows to be committed.
+    pub raft_index: u64,
+}
+
+impl Status {
+    /// In percent.
+    pub fn fragmentation(&self) -> u32 {
+        percent(self.size.saturating_sub(self.in_use), self.size)
+    }
+
+    /// The first patch release of its series in which defragmentation cannot corrupt it by racing a snapshot.
+    pub fn lacks_fix(&self) -> Option<&'static str> {
+        let patch_of = |version: &str| {
+            let (series, rest) = version.split_at_checked("3.x.".len())?;
+            Some((series.to_owned(), rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()?))
+        };
+        let (series, patch) = patch_of(&self.version)?;
+        ["3.4.38", "3.5.23", "3.6.5"]
+            .into_iter()
+            .find(|fixed| patch_of(fixed).is_some_and(|fixed| fixed.0 == series && patch < fixed.1))
+    }
+}
+
+impl Member {
+    pub fn is_healthy(&self) -> bool {
+        self.trouble.is_none()
+    }
+
+    pub fn is_started(&self) -> bool {
+        !self.name.is_empty() || !self.client_urls.is_empty()
+    }
+
+    pub fn role(&self) -> &'static str {
+        if self.learner { "learner" } else { "voter" }
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", if self.name.is_empty() { "unstarted".into() } else { one_line(&self.name, 253) }, self.id)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AlarmKind {
+    NoSpace,
+    Corrupt,
+    /// Of a later etcd.
+    Other,
+}
+
+impl AlarmKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoSpace => "NOSPACE",
+            Self::Corrupt => "CORRUPT",
+            Self::Other => "UNKNOWN",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Alarm {
+    /// It may have left since.
+    pub member: Id,
+    pub kind: AlarmKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub cluster: Id,
+    pub taken: Mono,
+    /// The list came from a voter that had just passed a linearizable read. Otherwise it is for display only.
+    pub quorum: bool,
+    pub members: BTreeMap<Id, Member>,
+    pub alarms: Vec<Alarm>,
+}
+
+pub fn quorum_of(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl Snapshot {
+    pub fn all(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.all().filter(|member| !member.learner)
+    }
+
+    pub fn learners(&self) -> impl Iterator<Item = &Member> {
+        self.all().filter(|member| member.learner)
+    }
+
+    pub fn healthy(&self) -> impl Iterator<Item = &Member> {
+        self.all().filter(|member| member.is_healthy())
+    }
+
+    pub fn unhealthy(&self) -> impl Iterator<Item = &Member> {
+        self.all().filter(|member| !member.is_healthy())
+    }
+
+    pub fn healthy_voters(&self) -> impl Iterator<Item = &Member> {
+        self.healthy().filter(|member| !member.learner)
+    }
+
+    pub fn unhealthy_voters(&self) -> impl Iterator<Item = &Member> {
+        self.unhealthy().filter(|member| !member.learner)
+    }
+
+    /// The one that every healthy voter names.
+    pub fn leader(&self) -> Option<Id> {
+        let mut named = self.healthy_voters().filter_map(|member| Some(member.status.as_ref()?.leader));
+        named.next().filter(|first| self.members.contains_key(first) && named.all(|other| other == *first))
+    }
+
+    pub fn has(&self, kind: AlarmKind) -> bool {
+        self.alarms.iter().any(|alarm| alarm.kind == kind)
+    }
+
+    /// Returns the leader if every voter is healthy, or else why one must not be blocked now.
+    pub fn health_gate(&self) -> Result<Id, String> {
+        if self.unhealthy_voters().next().is_some() {
+            return Err(format!("not every voter is healthy: {}", names(self.unhealthy_voters())));
+        }
+        self.leader().filter(|_| self.quorum).ok_or_else(|| "the voters agree on no leader".to_owned())
+    }
+
+    pub fn name_of(&self, id: Id) -> String {
+        self.members.get(&id).map_or_else(|| format!("a former member ({id})"), Member::to_string)
+    }
+
+    /// It changes when membership does, and not with health.
+    pub fn roster(&self) -> String {
+        self.all().map(|member| format!("{} {member}", member.role())).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn version_warning(&self) -> Option<String> {
+        let (status, fixed) =
+            self.all().filter_map(|member| member.status.as_ref()).find_map(|it| Some((it, it.lacks_fix()?)))?;
+        Some(format!(
+            "in etcd {}, a defragmentation that races a snapshot from the leader can corrupt the member; {fixed} mends that",
+            one_line(&status.version, 40)
+        ))
+    }
+}
+
+pub fn names<'a>(members: impl Iterator<Item = &'a Member>) -> String {
+    members.map(Member::to_string).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fragmentation_is_zero_for_sizes_that_make_no_sense() {
+        let of = |size, in_use| Status { size, in_use, ..Status::default() }.fragmentation();
+        assert_eq!([of(200, 110), of(0, 0), of(-5, -10), of(100, 101), of(i64::MAX, 0)], [45, 0, 0, 0, 100]);
+    }
+
+    #[test]
+    fn versions_before_the_fix_of_their_series_are_known() {
+        let fix = |version: &str| Status { version: version.into(), ..Status::default() }.lacks_fix();
+        assert_eq!(["3.4.16", "3.5.22", "3.6.0-rc.1"].map(fix), ["3.4.38", "3.5.23", "3.6.5"].map(Some));
+        assert_eq!(["3.4.38", "3.5.100", "3.6.5", "3.7.0", "", "3.4é"].map(fix), [None; 6]);
+    }
+}

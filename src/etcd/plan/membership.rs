@@ -1,0 +1,243 @@
+//! Which member to remove or promote, and which hosts to hook or release.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::base::time::{Mono, brief};
+
+use super::action::{Action, Blocked, Errand, Proposal, Step, Wait};
+use super::hosts::{Host, Inventory, Place};
+use super::members::{Id, Member, Snapshot, names, quorum_of};
+use super::settings::Steering;
+
+/// Since when each member has been as it is. A timer starts again whenever that could not be seen.
+#[derive(Clone, Debug, Default)]
+pub struct Timers {
+    health: BTreeMap<Id, (bool, Mono)>,
+    orphaned: BTreeMap<Id, Mono>,
+    /// The highest raft index of the last snapshot, with when that was taken, and of the one before it.
+    index: Option<(Mono, u64)>,
+    earlier_index: u64,
+}
+
+impl Timers {
+    pub fn observe(&mut self, snapshot: &Snapshot, inventory: Option<&Inventory>, now: Mono) {
+        // Without a quorum every voter looks ill, and that says nothing about any one of them.
+        let seen = || snapshot.all().filter(|_| snapshot.quorum);
+        let health = seen().map(|member| {
+            let unchanged = self.health.get(&member.id).filter(|(healthy, _)| *healthy == member.is_healthy());
+            (member.id, unchanged.copied().unwrap_or((member.is_healthy(), now)))
+        });
+        let usable = inventory.filter(|inventory| inventory.is_usable(snapshot));
+        let orphans = seen().filter(|member| usable.is_some_and(|inventory| inventory.place(member).is_orphan()));
+        let orphaned = orphans.map(|member| (member.id, self.orphaned.get(&member.id).copied().unwrap_or(now)));
+        (self.health, self.orphaned) = (health.collect(), orphaned.collect());
+
+        let index = snapshot.voters().filter_map(|voter| Some(voter.status.as_ref()?.raft_index)).max().unwrap_or(0);
+        if let Some((_, earlier)) = self.index.replace((snapshot.taken, index)).filter(|it| it.0 != snapshot.taken) {
+            self.earlier_index = earlier;
+        }
+    }
+
+    pub fn starts(&self) -> impl Iterator<Item = Mono> {
+        self.health.values().map(|(_, since)| *since).chain(self.orphaned.values().copied())
+    }
+}
+
+/// The rules, in the order in which they are taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rule {
+    DepartingLearner,
+    DeadOrphan,
+    DeadDepartingVoter,
+    Promotion,
+    ReplacedVoter,
+}
+
+pub struct Review<'a> {
+    pub snapshot: &'a Snapshot,
+    pub inventory: &'a Inventory,
+    pub steering: &'a Steering,
+    pub timers: &'a Timers,
+    pub grace: Duration,
+    /// Targets to which leadership has failed to move.
+    pub shunned: &'a BTreeSet<Id>,
+    pub now: Mono,
+}
+
+impl Review<'_> {
+    pub fn propose(&self) -> Proposal {
+        let hosts = self.inventory.hosts();
+        if let Some((host, hook)) = hosts.iter().find_map(|host| Some((host, host.rival_hook?))) {
+            let text = format!("another controller owns membership: {host} has the hook {hook}");
+            return self.stand_down(Wait::blocked(Blocked::OtherOwner, text));
+        }
+        if self.steering.release_hooks {
+            return self.stand_down(Wait::new("membership is left alone: releaseHooks is set"));
+        }
+
+        let places: Vec<(&Member, Place)> = self.snapshot.all().map(|it| (it, self.inventory.place(it))).collect();
+        let usable = self.inventory.is_usable(self.snapshot);
+        let mut proposal = Proposal { steps: hook_changes(&places, hosts, usable), waits: Vec::new() };
+        if !usable {
+            let lack = if hosts.is_empty() { "is absent or empty" } else { "hosts no majority of the voters" };
+            proposal
+                .waits
+                .push(Wait::blocked(Blocked::NoInventory, format!("nothing is removed: the inventory {lack}")));
+        }
+        let mut changes = Vec::new();
+        for (member, place) in &places {
+            match self.judge(member, place, usable) {
+                Ok(None) => {}
+                Ok(Some((rule, step))) => {
+                    changes.push(((rule, place.host().and_then(|it| it.deleting), member.id), step))
+                }
+                Err(wait) => proposal.waits.push(wait),
+            }
+        }
+        // A later rule gets its chance only while an earlier one's step is failing.
+        changes.sort_by_key(|(order, _)| *order);
+        changes.dedup_by_key(|((rule, ..), _)| *rule);
+        proposal.steps.extend(changes.into_iter().map(|(_, step)| step));
+        proposal
+    }
+
+    fn stand_down(&self, wait: Wait) -> Proposal {
+        let hooked = self.inventory.hosts().iter().filter(|host| host.hooked);
+        Proposal { steps: hooked.map(|host| release(host, &wait.text)).collect(), waits: vec![wait] }
+    }
+
+    fn judge(&self, member: &Member, place: &Place, usable: bool) -> Result<Option<(Rule, Step)>, Wait> {
+        if place.is_ambiguous() {
+            let matches = if place.hosts.len() > 1 { &place.hosts } else { &place.nodes };
+            let text = format!("{member} is left alone: it matches {} and {}", matches[0], matches[1]);
+            return Err(Wait::blocked(Blocked::Ambiguous, text));
+        }
+        let deleting = place.host().filter(|host| host.deleting.is_some());
+        let (rule, reason) = match deleting {
+            None if member.learner && !place.is_orphan() => return self.promotion(member, place).map(Some),
+            _ if !usable => return Ok(None),
+            None if place.is_orphan() => (Rule::DeadOrphan, self.dead_orphan(member)?),
+            None => return Ok(None),
+            Some(host) if member.learner => {
+                (Rule::DepartingLearner, format!("it is a learner, and {host} is deleting"))
+            }
+            Some(host) if member.is_healthy() => (Rule::ReplacedVoter, self.replaced(member, host)?),
+            Some(host) => (Rule::DeadDepartingVoter, self.dead_and_departing(member, host)?),
+        };
+        self.removal(member, reason).map(|step| Some((rule, step)))
+    }
+
+    fn unchanged_for_the_grace(&self, member: &Member) -> bool {
+        self.timers.health.get(&member.id).is_some_and(|(_, since)| self.now >= *since + self.grace)
+    }
+
+    fn dead_orphan(&self, member: &Member) -> Result<String, Wait> {
+        if member.is_healthy() {
+            return Err(Wait::blocked(
+                Blocked::HealthyOrphan,
+                format!("{member} stays: it has no host, but is healthy"),
+            ));
+        }
+        let orphaned = self.timers.orphaned.get(&member.id).is_some_and(|since| self.now >= *since + self.grace);
+        let state = format!("unhealthy and without a host for {}", brief(self.grace));
+        if orphaned && self.unchanged_for_the_grace(member) {
+            return Ok(format!("it has been {state}"));
+        }
+        let blocked = (!member.learner).then_some(Blocked::UnhealthyVoter);
+        Err(Wait { blocked, text: format!("{member} is removed once it has been {state}") })
+    }
+
+    fn dead_and_departing(&self, member: &Member, host: &Host) -> Result<String, Wait> {
+        let state = format!("has been unhealthy for {}", brief(self.grace));
+        if self.unchanged_for_the_grace(member) {
+            return Ok(format!("it {state}, and {host} is deleting"));
+        }
+        Err(Wait::blocked(Blocked::UnhealthyVoter, format!("{member} on deleting {host} is removed once it {state}")))
+    }
+
+    fn replaced(&self, member: &Member, host: &Host) -> Result<String, Wait> {
+        let stays = format!("{member} stays on deleting {host}");
+        self.every_voter_healthy(&stays)?;
+        match (self.snapshot.voters().count(), self.steering.desired_voters) {
+            (_, None) => Err(Wait::blocked(Blocked::NoDesiredCount, format!("{stays}: desiredVoters is unset"))),
+            (voters, Some(desired)) if voters > desired => {
+                Ok(format!("{host} is deleting, and there are {voters} voters where {desired} are desired"))
+            }
+            _ => Err(Wait::blocked(Blocked::AwaitingReplacement, format!("{stays} until a replacement is a voter"))),
+        }
+    }
+
+    fn every_voter_healthy(&self, otherwise: &str) -> Result<(), Wait> {
+        match names(self.snapshot.unhealthy_voters()) {
+            ill if ill.is_empty() => Ok(()),
+            ill => {
+                Err(Wait::blocked(Blocked::UnhealthyVoter, format!("{otherwise}: not every voter is healthy: {ill}")))
+            }
+        }
+    }
+
+    fn promotion(&self, member: &Member, place: &Place) -> Result<(Rule, Step), Wait> {
+        let stays = format!("{member} stays a learner");
+        let home = match &self.inventory.machines {
+            Some(machines) if machines.is_empty() => place.node().filter(|node| node.deleting.is_none()),
+            _ => place.host().filter(|host| host.hooked),
+        };
+        let home = home.ok_or_else(|| Wait::new(format!("{stays}: it has no host that is sure to stay")))?;
+        self.every_voter_healthy(&stays)?;
+        let state = format!("has been healthy for {}", brief(self.grace));
+        if !member.is_healthy() || !self.unchanged_for_the_grace(member) {
+            return Err(Wait::new(format!("{stays} until it {state}")));
+        }
+        // A learner that is cut off from its peers passes its probe. Each refresh adds to the log, so it falls behind.
+        if member.status.as_ref().is_none_or(|status| status.raft_index < self.timers.earlier_index) {
+            return Err(Wait::new(format!("{stays}: it is not keeping up with the voters")));
+        }
+        let via = self.snapshot.health_gate().map_err(|why| Wait::new(format!("{stays}: {why}")))?;
+        let reason = format!("it {state} on {home}");
+        Ok((Rule::Promotion, Step::new(Action::Promote { member: member.id, via }, member, reason)))
+    }
+
+    /// The one place that removes. etcd's own checks are weaker than these.
+    fn removal(&self, member: &Member, reason: String) -> Result<Step, Wait> {
+        let stays = |why: &str| Wait::blocked(Blocked::UnhealthyVoter, format!("{member} stays: {why}"));
+        let (voters, healthy) = (self.snapshot.voters().count(), self.snapshot.healthy_voters().count());
+        let staying = || self.snapshot.healthy_voters().filter(|voter| voter.id != member.id);
+        let quorum_after = member.learner || staying().count() >= quorum_of(voters.saturating_sub(1));
+        if healthy < quorum_of(voters) || !quorum_after {
+            return Err(stays("too few voters are healthy"));
+        }
+        let leader = self.snapshot.leader().ok_or_else(|| stays("the voters agree on no leader"))?;
+        if leader != member.id {
+            let via = staying().min_by_key(|voter| voter.id != leader).ok_or_else(|| stays("no voter would stay"))?;
+            return Ok(Step::new(Action::Remove { member: member.id, via: via.id }, member, reason));
+        }
+        // The others follow it, so it is alive, and only we cannot reach it.
+        if !member.is_healthy() {
+            return Err(stays("it does not answer, but it leads"));
+        }
+        let heir = staying().min_by_key(|it| (self.shunned.contains(&it.id), is_departing(self.inventory, it)));
+        let heir = heir.ok_or_else(|| stays("no voter could lead"))?;
+        let action = Action::MoveLeader { from: leader, to: heir.id, before: Errand::Removal };
+        Ok(Step::new(action, member, format!("to {heir}, before its removal: {reason}")))
+    }
+}
+
+pub fn is_departing(inventory: &Inventory, member: &Member) -> bool {
+    inventory.place(member).host().is_some_and(|host| host.deleting.is_some())
+}
+
+/// If these are not the inventory's members, every host looks free of one. So releases need a usable inventory.
+fn hook_changes(places: &[(&Member, Place)], hosts: &[Host], usable: bool) -> Vec<Step> {
+    let missing = places.iter().filter_map(|(member, place)| {
+        let host = place.host().filter(|host| !host.hooked && host.deleting.is_none())?;
+        Some(Step::new(Action::Hook(Box::new(host.clone())), host, format!("it hosts {member}")))
+    });
+    let is_vacant = |host: &Host| !places.iter().any(|(_, place)| place.hosts.contains(&host));
+    let vacant = hosts.iter().filter(|host| usable && host.hooked && is_vacant(host));
+    missing.chain(vacant.map(|host| release(host, "it hosts no member"))).collect()
+}
+
+fn release(host: &Host, reason: &str) -> Step {
+    Step::new(Action::Release(Box::new(host.clone())), host, reason)
+}

@@ -1,0 +1,185 @@
+//! A situation and `now` in, at most one step out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::base::time::Mono;
+
+use super::action::{Action, Blocked, Proposal, Step, Wait};
+use super::defrag::Rounds;
+use super::hosts::Inventory;
+use super::members::{AlarmKind, Id, Member, Snapshot};
+use super::membership::{Review, Timers, is_departing};
+use super::settings::{Settings, Steering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authority {
+    Leader,
+    /// The lock names this replica, which cannot renew it. Under NOSPACE nobody can, so nobody can take it either.
+    StillNamed,
+    Standby,
+}
+
+#[derive(Clone, Debug)]
+pub struct Situation {
+    pub snapshot: Arc<Snapshot>,
+    /// `None` if membership is not ours to manage.
+    pub inventory: Option<Result<Inventory, String>>,
+    pub steering: Result<Steering, String>,
+    pub authority: Authority,
+}
+
+impl Situation {
+    /// With no Kubernetes in it.
+    pub fn of(snapshot: Arc<Snapshot>) -> Self {
+        Self { snapshot, inventory: None, steering: Ok(Steering::default()), authority: Authority::Leader }
+    }
+
+    pub fn listed(&self) -> Option<&Inventory> {
+        self.inventory.as_ref()?.as_ref().ok()
+    }
+
+    /// Why nothing at all may be done.
+    fn halt(&self) -> Option<String> {
+        match &self.steering {
+            _ if self.snapshot.has(AlarmKind::Corrupt) => Some("etcd has a CORRUPT alarm".to_owned()),
+            _ if !self.snapshot.quorum => Some("etcd has no quorum".to_owned()),
+            Err(_) => Some("it is not known whether a pause is set".to_owned()),
+            Ok(steering) => steering.paused.then(|| "paused is set".to_owned()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub step: Option<Step>,
+    pub waits: Vec<Wait>,
+}
+
+impl Plan {
+    pub fn blocked(&self) -> Option<(Blocked, &str)> {
+        self.waits.iter().filter_map(|wait| Some((wait.blocked?, wait.text.as_str()))).min_by_key(|(reason, _)| *reason)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Planner {
+    settings: Settings,
+    timers: Timers,
+    rounds: Rounds,
+    settled_at: Mono,
+    stood_by: bool,
+    /// When each step that is still wanted last failed.
+    failed: BTreeMap<(&'static str, String), Mono>,
+    shunned: BTreeSet<Id>,
+}
+
+impl Planner {
+    pub fn new(settings: Settings, now: Mono) -> Self {
+        Self {
+            settings,
+            timers: Timers::default(),
+            rounds: Rounds::new(settings, now),
+            settled_at: now,
+            stood_by: false,
+            failed: BTreeMap::new(),
+            shunned: BTreeSet::new(),
+        }
+    }
+
+    /// For a process that starts without the lock.
+    pub fn stand_by(&mut self) {
+        self.stood_by = true;
+    }
+
+    pub fn plan(&mut self, situation: &Situation, now: Mono) -> Plan {
+        let (snapshot, inventory) = (&*situation.snapshot, situation.listed());
+        let leads = situation.authority == Authority::Leader;
+        let may_defragment = leads || situation.authority == Authority::StillNamed && snapshot.has(AlarmKind::NoSpace);
+        // The last leader may have acted a moment ago.
+        if std::mem::replace(&mut self.stood_by, !may_defragment) && may_defragment {
+            self.settled_at = now + self.settings.settle;
+            self.rounds.restart_interval(now);
+        }
+        self.timers.observe(snapshot, inventory, now);
+
+        let Proposal { mut steps, mut waits } = self.review_membership(situation, now);
+        steps.retain(|_| leads);
+        if let Some(why) = situation.halt() {
+            waits.insert(0, Wait::new(format!("nothing is done: {why}")));
+            return Plan { step: None, waits };
+        }
+        let heir_rank = |voter: &Member| {
+            2 * u8::from(self.shunned.contains(&voter.id))
+                + u8::from(inventory.is_some_and(|it| is_departing(it, voter)))
+        };
+        let turn = if inventory.is_some_and(Inventory::has_rival_that_defragments) {
+            Wait::new("defragmentation is left to OpenShift's etcd operator").into()
+        } else {
+            self.rounds.propose(snapshot, heir_rank, now)
+        };
+        steps.extend(turn.steps.into_iter().filter(|_| may_defragment));
+        waits.extend(turn.waits);
+        Plan { step: self.choose(steps, now).filter(|_| self.is_settled(now)), waits }
+    }
+
+    fn review_membership(&self, situation: &Situation, now: Mono) -> Proposal {
+        match (&situation.inventory, &situation.steering) {
+            (Some(Err(why)), _) => {
+                Wait::blocked(Blocked::NoInventory, format!("membership is left alone: {why}")).into()
+            }
+            (Some(Ok(inventory)), Ok(steering)) => {
+                let (snapshot, timers, shunned) = (&*situation.snapshot, &self.timers, &self.shunned);
+                Review { snapshot, inventory, steering, timers, grace: self.settings.member_grace, shunned, now }
+                    .propose()
+            }
+            _ => Proposal::default(),
+        }
+    }
+
+    /// A step that failed rests until the next refresh and then goes last, so it cannot starve the others.
+    fn choose(&mut self, steps: Vec<Step>, now: Mono) -> Option<Step> {
+        self.failed.retain(|key, _| steps.iter().any(|step| step.key() == *key));
+        let failed_at = |step: &Step| self.failed.get(&step.key()).copied();
+        let rested = |step: &Step| failed_at(step).is_none_or(|at| now >= at + self.settings.refresh_interval);
+        steps.into_iter().filter(rested).min_by_key(failed_at)
+    }
+
+    /// `snapshot` is the one that the step was planned from.
+    pub fn record(&mut self, step: &Step, worked: bool, snapshot: &Snapshot, now: Mono) {
+        if step.action.unsettles() {
+            self.settled_at = now + self.settings.settle;
+        }
+        if !worked {
+            self.failed.insert(step.key(), now);
+        }
+        if let Action::MoveLeader { to, .. } = step.action {
+            // Once every possible heir has been tried, each gets another chance.
+            if worked || !self.shunned.insert(to) {
+                self.shunned.clear();
+            }
+        }
+        self.rounds.record(&step.action, worked, snapshot, now);
+    }
+
+    /// A refresh failed, so no member is known to have stayed as it was.
+    pub fn lose_sight(&mut self) {
+        self.timers = Timers::default();
+    }
+
+    pub fn is_settled(&self, now: Mono) -> bool {
+        now >= self.settled_at
+    }
+
+    /// The first moment after `planned` at which the same situation may give another plan.
+    pub fn next_wake(&self, planned: Mono) -> Mono {
+        let graces = self.timers.starts().map(|since| since + self.settings.member_grace);
+        let retries = self.failed.values().map(|at| *at + self.settings.refresh_interval);
+        let moments = graces.chain(retries).chain([self.settled_at, self.rounds.next_regular_turn()]);
+        moments.filter(|moment| *moment > planned).min().unwrap_or(Mono::NEVER)
+    }
+
+    pub fn failing_turns(&self) -> impl Iterator<Item = Id> {
+        self.rounds.degraded()
+    }
+}

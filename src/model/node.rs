@@ -1,0 +1,124 @@
+//! A Node, with its conditions and its zone.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Wall;
+
+use super::{Effect, Labels, Name, Taint, Trouble, Uid, Version};
+
+pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
+pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    True,
+    False,
+    Unknown,
+    /// The API server does not validate a node's conditions.
+    #[serde(other)]
+    Other,
+}
+
+impl From<&str> for Status {
+    fn from(text: &str) -> Self {
+        match text {
+            "True" => Self::True,
+            "False" => Self::False,
+            "Unknown" => Self::Unknown,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ready {
+    pub status: Status,
+    pub heartbeat: Option<Wall>,
+    pub transition: Option<Wall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: Name,
+    pub uid: Uid,
+    pub version: Version,
+    pub created: Option<Wall>,
+    pub labels: Labels,
+    pub ready: Option<Ready>,
+    pub memory_pressure: Option<Status>,
+    pub disk_pressure: Option<Status>,
+    pub pid_pressure: Option<Status>,
+    pub network_unavailable: Option<Status>,
+    pub unschedulable: bool,
+    /// All of them, in the server's order: patches remove by position.
+    pub taints: Vec<Taint>,
+    /// The time in the release annotation.
+    pub release: Option<Wall>,
+}
+
+impl Node {
+    pub fn status(&self) -> Option<Status> {
+        self.ready.map(|ready| ready.status)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status() == Some(Status::True)
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.status() == Some(Status::Unknown)
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        match self.status()? {
+            Status::False => Some(Trouble::NotReady),
+            Status::Unknown => Some(Trouble::Unreachable),
+            Status::True | Status::Other => None,
+        }
+    }
+
+    /// Its `not-ready` or `unreachable` NoExecute taint.
+    pub fn lifecycle_no_execute(&self) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.effect == Effect::NoExecute && Trouble::of_key(&taint.key).is_some())
+    }
+
+    /// A release names the Ready transition that it was given for, so it lapses with the next one.
+    pub fn is_released(&self) -> bool {
+        self.trouble().is_some()
+            && self.release.is_some()
+            && self.release == self.ready.and_then(|ready| ready.transition)
+    }
+
+    /// The stock controller's zone key, which is also the `zone` label of its metrics.
+    pub fn zone_key(&self) -> String {
+        let label = |beta: &str, stable: &str| self.labels.get(beta).or_else(|| self.labels.get(stable)).unwrap_or("");
+        let region = label("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region");
+        let zone = label("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone");
+        if region.is_empty() && zone.is_empty() { String::new() } else { format!("{region}{ZONE_SEPARATOR}{zone}") }
+    }
+
+    pub fn counts_in_zone(&self) -> bool {
+        self.labels.get(EXCLUDE_DISRUPTION).is_none()
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.labels.get("node-role.kubernetes.io/control-plane").is_none()
+    }
+}
+
+const ZONE_SEPARATOR: &str = ":\0:";
+
+/// A zone key for people: `region/zone`, or the zone alone. Nodes without either label give `""`.
+pub fn zone_name(key: &str) -> String {
+    key.strip_prefix(ZONE_SEPARATOR).unwrap_or(key).replace(ZONE_SEPARATOR, "/")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zone_names_have_no_nul() {
+        assert_eq!(["", ":\0:a", "eu:\0:a", "eu:\0:"].map(zone_name), ["", "a", "eu/a", "eu/"]);
+    }
+}

@@ -1,0 +1,46 @@
+//! A Pod, with its tolerations.
+
+use std::sync::Arc;
+
+use crate::base::time::Wall;
+
+use super::{Name, Uid, Version};
+
+pub const TAINT_EVICTION_REASON: &str = "DeletionByTaintManager";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operator {
+    Exists,
+    Equal(Name),
+    /// An operator of a later Kubernetes, whose meaning this release does not know.
+    Other,
+}
+
+/// A toleration that can match a NoExecute taint. Those for other effects are not kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Toleration {
+    /// Empty matches every key.
+    pub key: Name,
+    pub operator: Operator,
+    pub seconds: Option<i64>,
+}
+
+/// A pod that is bound to a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub namespace: Name,
+    pub name: Box<str>,
+    pub node: Name,
+    pub uid: Uid,
+    pub version: Version,
+    pub generation: i64,
+    /// `PodScheduled`'s transition time, else the creation time.
+    pub bound: Option<Wall>,
+    pub tolerations: Arc<[Toleration]>,
+    /// It has a Ready condition that is not False.
+    pub ready: bool,
+    pub disruption_target: bool,
+    /// The `DisruptionTarget` condition is a taint eviction's.
+    pub disrupted_by_taint: bool,
+    pub terminating: bool,
+}

@@ -1,0 +1,131 @@
+//! Label selectors in the syntax of `kubectl -l`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Labels;
+use super::names::{label_key, label_value};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector {
+    text: String,
+    terms: Vec<(String, Test)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Test {
+    Present,
+    Absent,
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Above(i64),
+    Below(i64),
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.terms.iter().all(|(key, test)| {
+            let value = labels.get(key);
+            let among = |values: &[String]| values.iter().any(|candidate| Some(candidate.as_str()) == value);
+            let number = || value.and_then(|value| value.parse::<i64>().ok());
+            match test {
+                Test::Present => value.is_some(),
+                Test::Absent => value.is_none(),
+                Test::In(values) => among(values),
+                Test::NotIn(values) => !among(values),
+                Test::Above(bound) => number().is_some_and(|number| number > *bound),
+                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+            }
+        })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut in_set = false;
+        let outer_comma = |c: char| {
+            in_set = (in_set || c == '(') && c != ')';
+            c == ',' && !in_set
+        };
+        let terms = text.split(outer_comma).map(|term| parse_term(term.trim())).collect::<Result<_, _>>()?;
+        Ok(Self { text: text.to_owned(), terms })
+    }
+}
+
+fn parse_term(term: &str) -> Result<(String, Test), String> {
+    if let Some(key) = term.strip_prefix('!') {
+        return Ok((label_key(key.trim())?, Test::Absent));
+    }
+    let (key, rest) =
+        term.split_at(term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len()));
+    let (key, rest) = (label_key(key)?, rest.trim());
+    let number = |text: &str| text.trim().parse().map_err(|_| format!("{term:?} needs a whole number"));
+    let set = |text: &str| {
+        let inner = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+        let inner = inner.ok_or_else(|| format!("{term:?} needs its values in brackets, as in \"{key} in (a,b)\""))?;
+        inner.split(',').map(|value| label_value(value.trim())).collect::<Result<Vec<_>, _>>()
+    };
+    let test = if rest.is_empty() {
+        Test::Present
+    } else if let Some(value) = rest.strip_prefix("==").or_else(|| rest.strip_prefix('=')) {
+        Test::In(vec![label_value(value.trim())?])
+    } else if let Some(value) = rest.strip_prefix("!=") {
+        Test::NotIn(vec![label_value(value.trim())?])
+    } else if let Some(bound) = rest.strip_prefix('>') {
+        Test::Above(number(bound)?)
+    } else if let Some(bound) = rest.strip_prefix('<') {
+        Test::Below(number(bound)?)
+    } else if let Some(values) = rest.strip_prefix("notin") {
+        Test::NotIn(set(values)?)
+    } else if let Some(values) = rest.strip_prefix("in") {
+        Test::In(set(values)?)
+    } else {
+        return Err(format!("{term:?} has no operator; expected =, !=, in or notin"));
+    };
+    Ok((key, test))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selects(selector: &str) -> bool {
+        let labels = [("pool", "edge"), ("example.com/cores", "8"), ("spare", "")].into_iter().collect();
+        selector.parse::<Selector>().unwrap().matches(&labels)
+    }
+
+    #[test]
+    fn every_operator_of_kubectl_works() {
+        for selector in
+            ["", "pool=edge", "pool == edge", "pool!=db", "gpu!=yes", "pool", "!gpu", "spare=", "gpu notin (a)"]
+        {
+            assert!(selects(selector), "{selector}");
+        }
+        assert!(selects("pool in (db, edge),example.com/cores>4, example.com/cores < 9"));
+        for selector in ["pool=db", "pool!=edge", "gpu", "!pool", "gpu=", "pool notin (edge,db)", "pool>1", "pool,gpu"]
+        {
+            assert!(!selects(selector), "{selector}");
+        }
+    }
+
+    #[test]
+    fn malformed_selectors_are_refused() {
+        for selector in
+            ["=a", "a=b,", "a b", "a in b", "a in (b", "a=b=c", "a: b", "a>x", "!a=b", "A/b", "a=é", "a in(b)c"]
+        {
+            assert!(selector.parse::<Selector>().is_err(), "{selector}");
+        }
+    }
+}

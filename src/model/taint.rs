@@ -1,0 +1,66 @@
+//! Taints, and the two that follow the Ready condition.
+
+use std::fmt;
+
+use crate::base::time::Wall;
+
+use super::Name;
+
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    NoSchedule,
+    NoExecute,
+    Other,
+}
+
+impl From<&str> for Effect {
+    fn from(text: &str) -> Self {
+        match text {
+            "NoSchedule" => Self::NoSchedule,
+            "NoExecute" => Self::NoExecute,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Effect,
+    pub added: Option<Wall>,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+/// The two ways in which a node is not Ready, each with its own taint key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    NotReady,
+    Unreachable,
+}
+
+impl Trouble {
+    pub fn of_key(key: &str) -> Option<Self> {
+        match key {
+            NOT_READY => Some(Self::NotReady),
+            UNREACHABLE => Some(Self::Unreachable),
+            _ => None,
+        }
+    }
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::NotReady => NOT_READY,
+            Self::Unreachable => UNREACHABLE,
+        }
+    }
+}

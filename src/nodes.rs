@@ -1,0 +1,8 @@
+//! The node controller: `nodepulse run`, and the commands that inspect it.
+
+pub mod config;
+pub mod daemon;
+pub mod engine;
+pub mod report;
+pub mod scheduler;
+pub mod status;

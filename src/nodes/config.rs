@@ -1,0 +1,5 @@
+//! What operators set: flags, the policy and the pause.
+
+pub mod pause;
+pub mod policy;
+pub mod settings;

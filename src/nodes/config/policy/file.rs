@@ -1,0 +1,262 @@
+//! Reads `policy.yaml`. Any fault rejects the whole text, and names its line.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_saphyr::Spanned;
+
+use crate::base::duration;
+use crate::base::text::one_line;
+use crate::model::names::{API_VERSION, label_value};
+
+use super::{Policy, Pool};
+
+pub const KEY: &str = "policy.yaml";
+
+/// The report keeps a copy, and must stay within 1 MiB.
+pub const LARGEST: usize = 64 << 10;
+const MOST_POOLS: usize = 100;
+const DEEPEST_NESTING: usize = 16;
+const DEEPEST_ALIAS: usize = 4;
+const MOST_ALIASED_VALUES: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+impl Fault {
+    pub fn whole(cause: impl Into<String>) -> Self {
+        Self { line: None, cause: cause.into() }
+    }
+
+    fn at<T>(value: &Spanned<T>, cause: &str) -> Self {
+        Self { line: Some(value.referenced.line()), cause: one_line(cause, 300) }
+    }
+
+    pub fn in_file(&self, file: &str) -> String {
+        match self.line {
+            Some(line) => format!("{file}:{line}: {}", self.cause),
+            None => format!("{file}: {}", self.cause),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.in_file(KEY))
+    }
+}
+
+/// Every scalar is taken as text, so that quoting one changes nothing. An empty one is kept, to be refused.
+type Scalar = Spanned<Option<String>>;
+
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Scalar>, D::Error> {
+    Scalar::deserialize(deserializer).map(Some)
+}
+
+/// Read first, so that a file of a later version is refused for its version and not for a new field.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    api_version: Option<Spanned<String>>,
+    kind: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyText {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    #[serde(rename = "kind")]
+    _kind: String,
+    pools: Option<Vec<Spanned<PoolText>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct PoolText {
+    #[serde(default, deserialize_with = "present")]
+    name: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    selector: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    grace_period: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    mark_pods: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    evict: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    max_toleration_seconds: Option<Scalar>,
+}
+
+/// UTF-8, or UTF-16 with its byte order mark as PowerShell saves it.
+pub fn decode(bytes: &[u8], largest: usize) -> Result<String, Fault> {
+    if bytes.len() > largest {
+        return Err(Fault::whole(format!("it is over the limit of {} KiB", largest >> 10)));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
+        text.ok().filter(|_| odd.is_empty()).ok_or_else(|| Fault::whole("it is not valid UTF-16"))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let lines = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+            Fault { line: Some(lines as u64), cause: "it is not UTF-8 text".into() }
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: DEEPEST_NESTING },
+        alias_limits: serde_saphyr::alias_limits! {
+            max_replay_stack_depth: DEEPEST_ALIAS,
+            max_total_replayed_events: MOST_ALIASED_VALUES,
+        },
+    };
+    let documents: Vec<T> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
+    match <[T; 1]>::try_from(documents) {
+        Ok([document]) => Ok(document),
+        Err(documents) if documents.is_empty() => Err(Fault::whole("it is empty")),
+        Err(documents) => Err(Fault::whole(format!("it holds {} YAML documents; expected one", documents.len()))),
+    }
+}
+
+fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
+    use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
+    let mut line = error.location().map(|location| location.line()).filter(|line| *line > 0);
+    let mut error = error.without_snippet();
+    while let Error::AliasError { error: within_alias, .. } = error {
+        error = within_alias;
+    }
+    let message = UserMessageFormatter.format_message(error);
+    let cause = match error {
+        Error::SerdeUnknownField { field, expected, .. } => unknown_field(field, expected),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } | Error::AliasReplayStackDepthExceeded { .. } => {
+            format!(
+                "too complex: values may be nested {DEEPEST_NESTING} deep and aliases {DEEPEST_ALIAS} deep, \
+             and aliases may stand for {MOST_ALIASED_VALUES} values"
+            )
+        }
+        Error::Unexpected { expected, .. } if expected.contains("mapping") => {
+            "expected fields here, as \"name: value\"".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("sequence") => {
+            "expected a list here, with \"- \" before each entry".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("scalar") => {
+            "expected a single value here, as in \"selector: pool=edge\"".to_owned()
+        }
+        // The parser blames the line on which the value before the tab began.
+        _ if message.contains("found a tab") => {
+            let mut later = (1..).zip(text.lines()).filter(|(number, _)| Some(*number) >= line);
+            line = later
+                .find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'))
+                .map(|(number, _)| number)
+                .or(line);
+            "YAML is indented with spaces, not tabs".to_owned()
+        }
+        _ => message.into_owned(),
+    };
+    Fault { line, cause: one_line(&cause, 300) }
+}
+
+fn unknown_field(field: &str, expected: &[&str]) -> String {
+    let likeness = |known: &&&str| (strsim::jaro_winkler(&field.to_lowercase(), &known.to_lowercase()) * 100.0) as u32;
+    let field = one_line(field, 80);
+    match expected.iter().filter(|_| field.len() < 80).max_by_key(likeness).filter(|closest| likeness(closest) >= 75) {
+        Some(closest) => format!("unknown field {field:?}; did you mean {closest:?}?"),
+        None => format!("unknown field {field:?}; expected one of {}", expected.join(", ")),
+    }
+}
+
+pub fn parse(text: &str) -> Result<Policy, Fault> {
+    policy(text).map_err(|fault| no_break_space(text).unwrap_or(fault))
+}
+
+/// It comes with text that was pasted from a web page, cannot be seen, and gives a fault that misleads.
+fn no_break_space(text: &str) -> Option<Fault> {
+    let (line, _) =
+        (1..).zip(text.lines()).find(|(_, line)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))?;
+    Some(Fault { line: Some(line), cause: "it has a no-break space (U+00A0); type a plain space instead".to_owned() })
+}
+
+fn policy(text: &str) -> Result<Policy, Fault> {
+    let header: Header = yaml(text)?;
+    for (field, found, wanted) in [("apiVersion", header.api_version, API_VERSION), ("kind", header.kind, "Policy")] {
+        match found {
+            Some(found) if found.value == wanted => {}
+            Some(found) => {
+                return Err(Fault::at(&found, &format!("unknown {field} {:?}; expected {wanted:?}", found.value)));
+            }
+            None => return Err(Fault { line: Some(1), cause: format!("missing \"{field}: {wanted}\"") }),
+        }
+    }
+    let mut pools: Vec<Pool> = Vec::new();
+    for text in yaml::<PolicyText>(text)?.pools.unwrap_or_default() {
+        let pool = pool(&text)?;
+        if pools.iter().any(|earlier| earlier.name == pool.name) {
+            return Err(Fault::at(&text, &format!("there are two pools named {:?}", pool.name)));
+        }
+        if pools.len() == MOST_POOLS {
+            return Err(Fault::at(&text, &format!("there are more than {MOST_POOLS} pools")));
+        }
+        pools.push(pool);
+    }
+    Ok(Policy { pools })
+}
+
+fn pool(text: &Spanned<PoolText>) -> Result<Pool, Fault> {
+    let missing = |field: &str| Fault::at(text, &format!("the pool has no {field}"));
+    let fields = &text.value;
+    Ok(Pool {
+        name: field("name", &fields.name, pool_name)?.ok_or_else(|| missing("name"))?,
+        selector: field("selector", &fields.selector, str::parse)?.ok_or_else(|| missing("selector"))?,
+        grace_period: field("gracePeriod", &fields.grace_period, duration::parse_positive)?,
+        mark_pods: field("markPods", &fields.mark_pods, boolean)?.unwrap_or(true),
+        evict: field("evict", &fields.evict, boolean)?.unwrap_or(true),
+        max_toleration: field("maxTolerationSeconds", &fields.max_toleration_seconds, seconds)?,
+    })
+}
+
+fn field<T>(name: &str, scalar: &Option<Scalar>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
+    let Some(scalar) = scalar else { return Ok(None) };
+    let Some(text) = &scalar.value else {
+        let hint = if name == "selector" { "; put quotes around one that is empty or starts with \"!\"" } else { "" };
+        return Err(Fault::at(scalar, &format!("{name} has no value{hint}")));
+    };
+    parse(text.trim())
+        .map(Some)
+        .map_err(|why| Fault::at(scalar, &format!("bad {name} {:?}: {why}", one_line(text, 80))))
+}
+
+fn pool_name(text: &str) -> Result<String, String> {
+    let valid = label_value(text).ok().filter(|name| !name.is_empty());
+    valid.ok_or_else(|| "expected up to 63 letters, digits, '-', '_' or '.'".to_owned())
+}
+
+/// YAML 1.1's words too, as Kubernetes reads them.
+fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("expected true or false".to_owned()),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse::<u32>().map_err(|_| "expected a whole number of seconds, 0 or more".to_owned())?;
+    Ok(Duration::from_secs(seconds.into()))
+}
+
+#[cfg(test)]
+mod tests;

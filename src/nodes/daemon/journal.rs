@@ -1,0 +1,240 @@
+//! Tells what happened: one log line for each decision, and the events and metrics that go with it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::api::error::ApiError;
+use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER, Severity, Subject};
+use crate::api::paths;
+use crate::base::text::printable;
+use crate::base::time::{Now, brief};
+use crate::model::{Status, Uid, zone_name};
+use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
+use crate::nodes::report::ReportedDisagreement;
+use crate::runtime::logging::{self, Repeats};
+use crate::runtime::metrics::label;
+
+use super::board::Board;
+
+impl From<&NodeRef> for Subject {
+    fn from(node: &NodeRef) -> Self {
+        Self { kind: "Node", namespace: None, name: node.name.clone(), uid: node.uid.clone() }
+    }
+}
+
+pub struct Journal {
+    board: Arc<Board>,
+    pub events: EventQueue,
+    /// By verb: an outage fails a thousand requests in the same way.
+    failures: BTreeMap<&'static str, Repeats>,
+    announced_policy_error: Option<(String, Uid)>,
+    skipped: BTreeMap<&'static str, u64>,
+    disagreements: BTreeMap<&'static str, u64>,
+}
+
+impl Journal {
+    pub fn new(board: Arc<Board>) -> Self {
+        Self {
+            board,
+            events: EventQueue::default(),
+            failures: BTreeMap::new(),
+            announced_policy_error: None,
+            skipped: BTreeMap::new(),
+            disagreements: BTreeMap::new(),
+        }
+    }
+
+    pub fn reply(&mut self, order: &Order, result: &Result<Outcome, ApiError>, now: Now) {
+        let action = &order.action;
+        let ending = match result {
+            Ok(Outcome::Done(_)) => "done",
+            Ok(Outcome::Skipped) => "skipped",
+            Ok(Outcome::Stale(_)) | Err(ApiError::Unsent) => "stale",
+            Ok(Outcome::Failed(_)) | Err(_) => "failed",
+        };
+        self.board.metrics.requests.get_or_create(&vec![label("action", action.verb()), label("result", ending)]).inc();
+        let (verb, object) = (action.verb(), || printable(&action.object()));
+        match result {
+            Ok(Outcome::Skipped) => self.would(action.deed(), &action.object(), &action.reason()),
+            // An eviction is one decision, told when its DELETE is through.
+            Ok(Outcome::Done(_)) if action.is_write() && !matches!(action, Action::MarkDisruptionTarget(_)) => {
+                logging::decision(verb, &action.object(), &action.reason());
+                self.written(action, now);
+            }
+            Err(error) if ending == "failed" => {
+                let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
+                if self.failures.entry(verb).or_default().is_news(&kind) {
+                    tracing::warn!("{verb} {} failed, and will be tried again: {error}", object());
+                }
+            }
+            _ => tracing::debug!("{verb} {}: {ending}", object()),
+        }
+        if let (Action::MarkPodNotReady(pod), "done" | "failed") = (action, ending) {
+            self.event(pod.into(), Severity::Warning, "NodeNotReady", "Node is not ready".into(), NODE_CONTROLLER, now);
+        }
+    }
+
+    fn written(&mut self, action: &Action, now: Now) {
+        let metrics = &self.board.metrics;
+        match action {
+            Action::MarkUnknown(verdict) if verdict.was == Some(Status::True) => {
+                let message = format!("Node {} status is now: NodeNotReady", verdict.node.name);
+                self.event((&verdict.node).into(), Severity::Normal, "NodeNotReady", message, NODE_CONTROLLER, now);
+            }
+            Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } => {
+                metrics.evictions.get_or_create(&vec![label("zone", zone)]).inc();
+            }
+            Action::DeletePod(eviction) => {
+                metrics.pod_deletions.inc();
+                metrics.pod_deletion_duration.observe(now.mono.since(eviction.deadline).as_secs_f64());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn notice(&mut self, notice: Notice, now: Now) {
+        use Severity::{Normal, Warning};
+        match notice {
+            Notice::Registered(node) => {
+                let message = format!("Node {0} event: Registered Node {0} in Controller", node.name);
+                self.event((&node).into(), Normal, "RegisteredNode", message, NODE_CONTROLLER, now);
+            }
+            Notice::Removed(node) => {
+                logging::decision("forget", &format!("node/{}", node.name), "it was deleted");
+                let message = format!("Node {0} event: Removing Node {0} from Controller", node.name);
+                self.event((&node).into(), Normal, "RemovingNode", message, NODE_CONTROLLER, now);
+            }
+            Notice::Held { node, hold, detail } => {
+                logging::decision("hold", &format!("node/{}", node.name), &format!("{hold} ({detail})"));
+                let message = format!("Eviction is held: {hold} ({detail})");
+                self.event((&node).into(), Warning, "EvictionHeld", message, NODE_CONTROLLER, now);
+            }
+            Notice::EvictionStarted(pod) => {
+                let message = format!("Marking for deletion Pod {}/{}", pod.namespace, pod.name);
+                self.event((&pod).into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
+            }
+            Notice::EvictionCancelled(pod) => {
+                let id = format!("{}/{}", pod.namespace, pod.name);
+                logging::decision(
+                    "cancel-eviction",
+                    &format!("pod/{id}"),
+                    "no NoExecute taint gives it a deadline now",
+                );
+                self.event(
+                    (&pod).into(),
+                    Normal,
+                    "TaintManagerEviction",
+                    format!("Cancelling deletion of Pod {id}"),
+                    EVICTION_CONTROLLER,
+                    now,
+                );
+            }
+            Notice::EvictionRefused { pod, cause } => {
+                let message = format!("Cannot evict Pod {}/{}, and will keep trying: {cause}", pod.namespace, pod.name);
+                self.event((&pod).into(), Warning, "EvictionRefused", message, EVICTION_CONTROLLER, now);
+            }
+            Notice::Zone { key, state, tally } => {
+                tracing::info!(
+                    "zone {:?} is {state:?}: {} of {} nodes unhealthy",
+                    zone_name(&key),
+                    tally.unhealthy,
+                    tally.counted
+                );
+            }
+            Notice::FullDisruption(true) => {
+                tracing::warn!("full disruption: no node is Ready, so NoExecute taints are lifted")
+            }
+            Notice::FullDisruption(false) => {
+                tracing::info!("full disruption is over: every node gets a new grace period")
+            }
+            Notice::MassSilence(true) => {
+                tracing::warn!("mass silence: most workers in every zone are quiet, so pods are left alone")
+            }
+            Notice::MassSilence(false) => {
+                tracing::info!("mass silence is over: the nodes that it held get one more grace period")
+            }
+            Notice::Blind => tracing::warn!("blind: the API server is not serving, so grace periods stand still"),
+            Notice::SightRestored { after } => {
+                tracing::info!("the API server serves again: {} is added to every deadline", brief(after))
+            }
+            Notice::Forestalled { action, object, reason } => {
+                self.would(action, &object, &format!("{reason}; stock was first"))
+            }
+            Notice::Disagreement(disagreement) => self.disagreement(disagreement, now),
+        }
+    }
+
+    fn would(&mut self, action: &'static str, object: &str, reason: &str) {
+        *self.skipped.entry(action).or_default() += 1;
+        logging::decision(&format!("would {action}"), object, reason);
+    }
+
+    fn disagreement(&mut self, Disagreement { action, object, only, detail }: Disagreement, now: Now) {
+        let only = if only == Side::Stock { "stock" } else { "nodepulse" };
+        tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
+        *self.disagreements.entry(action).or_default() += 1;
+        self.board.metrics.disagreements.get_or_create(&vec![label("action", action)]).inc();
+        self.board.note_disagreement(ReportedDisagreement {
+            at: now.wall,
+            action: action.into(),
+            object,
+            only: only.into(),
+            detail,
+        });
+    }
+
+    /// Each leader tells of a rejected policy once.
+    pub fn policy_error(&mut self, error: Option<(String, Uid)>, now: Now) {
+        if let Some((error, uid)) = error.as_ref().filter(|error| self.announced_policy_error.as_ref() != Some(error)) {
+            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY, uid.clone());
+            self.event(
+                subject,
+                Severity::Warning,
+                "PolicyRejected",
+                format!("The last good policy stays: {error}"),
+                NODE_CONTROLLER,
+                now,
+            );
+        }
+        self.announced_policy_error = error;
+    }
+
+    pub fn event_failed(&mut self, error: &ApiError) {
+        self.board.metrics.events_dropped.inc();
+        if self.failures.entry("event").or_default().is_news(&format!("{:?}", error.code())) {
+            tracing::warn!("cannot create events: {error}");
+        }
+    }
+
+    pub fn drop_events(&mut self) {
+        self.board.metrics.events_dropped.inc_by(std::mem::take(&mut self.events).len() as u64);
+    }
+
+    pub fn dry_run_totals(&self) -> String {
+        let list = |counts: &BTreeMap<&str, u64>| {
+            let each: Vec<String> = counts.iter().map(|(action, count)| format!("{count} {action}")).collect();
+            if each.is_empty() {
+                "0".to_owned()
+            } else {
+                format!("{} ({})", counts.values().sum::<u64>(), each.join(", "))
+            }
+        };
+        format!("dry run totals: actions {}; disagreements {}", list(&self.skipped), list(&self.disagreements))
+    }
+
+    fn event(
+        &mut self,
+        subject: Subject,
+        severity: Severity,
+        reason: &'static str,
+        message: String,
+        source: &'static str,
+        now: Now,
+    ) {
+        if !self.board.settings.dry_run
+            && !self.events.push(Event { subject, severity, reason, message, source }, now.wall)
+        {
+            self.board.metrics.events_dropped.inc();
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The stock controllers' metrics under their own names, and ours after `nodepulse_`. No label names a node.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::model::Name;
+use crate::nodes::engine::Hold;
+use crate::runtime::metrics::{Labelled, add, encode, label};
+
+use super::board::{Board, Nodes};
+
+const DISAGREEMENT_ACTIONS: [&str; 6] = ["mark-unknown", "taint", "untaint", "label", "mark-not-ready", "evict"];
+
+pub struct Metrics {
+    registry: Registry,
+    pub evictions: Labelled<Counter>,
+    pub node_health_duration: Histogram,
+    pub all_nodes_health_duration: Histogram,
+    pub pod_deletions: Counter,
+    pub pod_deletion_duration: Histogram,
+    pub disagreements: Labelled<Counter>,
+    pub events_dropped: Counter,
+    pub requests: Labelled<Counter>,
+    gauges: Gauges,
+    /// A zone that has gone keeps its series, as an empty one.
+    zones_seen: Mutex<BTreeSet<Name>>,
+}
+
+/// These are set from the board at each scrape.
+struct Gauges {
+    zone_size: Labelled<Gauge>,
+    zone_unhealthy: Labelled<Gauge>,
+    zone_health: Labelled<Gauge<f64, AtomicU64>>,
+    zone_quiet: Labelled<Gauge>,
+    leader: Gauge,
+    held_nodes: Labelled<Gauge>,
+    paused: Gauge,
+    policy_valid: Gauge,
+    overdue_pods: Gauge,
+    blind: Gauge,
+    unreadable: Labelled<Counter>,
+    watch_restarts: Labelled<Counter>,
+    lists: Labelled<Counter>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::default();
+        let r = &mut registry;
+        let gauges = Gauges {
+            zone_size: add(r, "node_collector_zone_size", "Counted nodes in the zone", Family::default()),
+            zone_unhealthy: add(
+                r,
+                "node_collector_unhealthy_nodes_in_zone",
+                "Counted nodes that are not Ready",
+                Family::default(),
+            ),
+            zone_health: add(
+                r,
+                "node_collector_zone_health",
+                "Percentage of counted nodes that are Ready",
+                Family::default(),
+            ),
+            zone_quiet: add(r, "nodepulse_quiet_nodes", "Counted nodes that are quiet", Family::default()),
+            leader: add(r, "nodepulse_leader", "1 while this replica may write", Gauge::default()),
+            held_nodes: add(r, "nodepulse_held_nodes", "Nodes whose next step is held back", Family::default()),
+            paused: add(r, "nodepulse_paused", "1 while a pause is in force", Gauge::default()),
+            policy_valid: add(r, "nodepulse_policy_valid", "0 while the stored policy is rejected", Gauge::default()),
+            overdue_pods: add(
+                r,
+                "nodepulse_overdue_pods",
+                "Pods that are due, not held and not deleted",
+                Gauge::default(),
+            ),
+            blind: add(r, "nodepulse_blind", "1 while probes of the API server are bad", Gauge::default()),
+            unreadable: add(r, "nodepulse_unreadable_objects", "Objects skipped as undecodable", Family::default()),
+            lists: add(r, "nodepulse_lists", "Lists that were read to their end", Family::default()),
+            watch_restarts: add(
+                r,
+                "nodepulse_watch_restarts",
+                "Watches reopened because they stalled",
+                Family::default(),
+            ),
+        };
+        let deletion_buckets = [0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 30.0, 60.0, 120.0, 180.0, 240.0];
+        let metrics = Self {
+            evictions: add(
+                r,
+                "node_collector_evictions",
+                "Nodes tainted NoExecute from the zone's queue",
+                Family::default(),
+            ),
+            node_health_duration: add(
+                r,
+                "node_collector_update_node_health_duration_seconds",
+                "Time from a heartbeat's or reply's arrival until the decisions that follow from it",
+                Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            ),
+            all_nodes_health_duration: add(
+                r,
+                "node_collector_update_all_nodes_health_duration_seconds",
+                "Time spent on all nodes in one monitor period",
+                Histogram::new(exponential_buckets(0.01, 4.0, 8)),
+            ),
+            pod_deletions: add(
+                r,
+                "taint_eviction_controller_pod_deletions",
+                "Pods deleted for a NoExecute taint",
+                Counter::default(),
+            ),
+            pod_deletion_duration: add(
+                r,
+                "taint_eviction_controller_pod_deletion_duration_seconds",
+                "Time from a pod's deadline to its deletion",
+                Histogram::new(deletion_buckets),
+            ),
+            disagreements: add(
+                r,
+                "nodepulse_disagreements",
+                "Actions that only one side took in a dry run",
+                Family::default(),
+            ),
+            events_dropped: add(r, "nodepulse_events_dropped", "Events that were not written", Counter::default()),
+            requests: add(
+                r,
+                "nodepulse_actions",
+                "Reads and writes that the engine asked for, by result",
+                Family::default(),
+            ),
+            gauges,
+            zones_seen: Mutex::default(),
+            registry,
+        };
+        for action in DISAGREEMENT_ACTIONS {
+            metrics.disagreements.get_or_create(&vec![label("action", action)]).inc_by(0);
+        }
+        metrics
+    }
+
+    pub fn scrape(&self, board: &Board) -> String {
+        let Self { gauges, .. } = self;
+        let (summary, now) = (board.summary.lock().clone(), board.clock.now());
+        let overview = &summary.overview;
+        let mut zones_seen = self.zones_seen.lock();
+        zones_seen.extend(overview.zones.iter().map(|zone| zone.key.clone()));
+        for key in zones_seen.iter() {
+            let present = overview.zones.binary_search_by(|zone| zone.key.cmp(key)).ok();
+            let (zone, tally) =
+                (vec![label("zone", key)], present.map(|at| overview.zones[at].tally).unwrap_or_default());
+            let health = if tally.counted == 0 {
+                1.0
+            } else {
+                f64::from(tally.counted - tally.unhealthy) / f64::from(tally.counted)
+            };
+            gauges.zone_size.get_or_create(&zone).set(tally.counted.into());
+            gauges.zone_unhealthy.get_or_create(&zone).set(tally.unhealthy.into());
+            gauges.zone_health.get_or_create(&zone).set(100.0 * health);
+            gauges.zone_quiet.get_or_create(&zone).set(tally.quiet.into());
+            self.evictions.get_or_create(&zone).inc_by(0);
+        }
+        let concerns: Vec<_> = board.views(Nodes::OfConcern).into_iter().filter_map(|(_, view)| view.concern).collect();
+        for hold in Hold::ALL {
+            let held = concerns.iter().filter(|concern| {
+                concern.hold.as_ref().is_some_and(|(its, _)| *its == hold)
+                    || (hold == Hold::MassSilence && concern.in_mass_silence)
+            });
+            gauges.held_nodes.get_or_create(&vec![label("hold", hold.name())]).set(held.count() as i64);
+        }
+        let overdue = concerns.iter().flat_map(|concern| &concern.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
+        // A dry run deletes nothing, so nothing is overdue with it.
+        gauges.overdue_pods.set(if board.settings.dry_run { 0 } else { overdue.count() as i64 });
+        gauges.leader.set((overview.leading && !board.settings.dry_run).into());
+        gauges.paused.set(overview.pause.is_some_and(|pause| pause.holds_at(now.wall)).into());
+        gauges.policy_valid.set(summary.policy.is_none_or(|policy| policy.error.is_none()).into());
+        gauges.blind.set(overview.blind_since.is_some().into());
+        let feeds = &board.feeds;
+        for (resource, feed) in [("nodes", &feeds.nodes), ("leases", &feeds.leases), ("pods", &feeds.pods)] {
+            for (family, total) in [
+                (&gauges.unreadable, &feed.unreadable),
+                (&gauges.watch_restarts, &feed.restarts),
+                (&gauges.lists, &feed.lists),
+            ] {
+                family
+                    .get_or_create(&vec![label("resource", resource)])
+                    .inner()
+                    .store(total.load(Ordering::Relaxed), Ordering::Relaxed);
+            }
+        }
+        encode(&self.registry)
+    }
+}

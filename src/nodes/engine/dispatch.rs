@@ -1,0 +1,139 @@
+//! Hands out work when the edge has room for it. Each step is worked out again at that moment,
+//! so nothing stale waits in line.
+
+use crate::base::time::{Mono, Now};
+use crate::model::Name;
+
+use super::Engine;
+use super::action::{Action, Lane, Order, PatchReason};
+use super::holds::MassSilence;
+use super::notice::Notice;
+use super::plan::Half;
+use super::steps::{Job, Step};
+use super::taints::{self, NoExecute};
+
+/// One list costs the server about as much as reading this many Leases, plus one in every `LIST_SHARE`.
+const LIST_FLOOR: usize = 32;
+const LIST_SHARE: usize = 16;
+
+impl Engine {
+    pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
+        self.settle(now);
+        let (action, send_by) = match lane {
+            Lane::Probe => self.sight.start_probe(now.mono).then_some((Action::Probe, Mono::NEVER)),
+            Lane::Verdicts => self
+                .next_from(Job::Verdict, Half::Writes, now)
+                .or_else(|| self.wants_lease_list(now.mono).then_some((Action::ListLeases, Mono::NEVER)))
+                .or_else(|| self.next_from(Job::Verdict, Half::Reads, now)),
+            Lane::Taints => self.next_no_execute(now).or_else(|| self.next_from(Job::Patch, Half::Writes, now)),
+            Lane::Pods => self.next_for_pods(now),
+        }?;
+        self.note_in_flight(&action);
+        Some(Order { action, sent: now.mono, stamp: now.wall, send_by })
+    }
+
+    /// The next moment after `now` at which there may be work without a new input.
+    pub fn next_wake(&self, now: Mono) -> Mono {
+        let queued_zones = self.zones.by_key.values().filter(|zone| self.leading && zone.queue.len() > 0);
+        let comparison = self.rehearsal.as_ref().map_or(Mono::NEVER, |rehearsal| rehearsal.next_wake());
+        let moments =
+            [self.timers.next(), self.sight.next_wake(), self.lease_list_due(), self.lease_list.free_at(), comparison];
+        moments
+            .into_iter()
+            .chain(queued_zones.map(|zone| zone.token_at()))
+            .filter(|at| *at > now)
+            .min()
+            .unwrap_or(Mono::NEVER)
+    }
+
+    fn next_from(&mut self, job: Job, half: Half, now: Now) -> Option<(Action, Mono)> {
+        loop {
+            let name = self.queues.of(job, half).front()?.clone();
+            // Evidence may have aged since the node was queued.
+            self.plan(&name, now);
+            if self.queues.of(job, half).front() != Some(&name) {
+                continue;
+            }
+            return match self.step(job, self.nodes.get(&name)?, now) {
+                Step::Write(_, Some((read, _))) if self.sight.casts_doubt_on(read) => None,
+                Step::Write(action, Some((read, lasts))) => Some((action, read + lasts)),
+                Step::Write(action, None) => Some((action, now.mono + self.settings.patience())),
+                Step::Read(action) => Some((action, Mono::NEVER)),
+                Step::Wait(_) => None,
+            };
+        }
+    }
+
+    /// First tries go before retries, so that pods whose writes hang or fail cannot starve the others.
+    /// Within each, writes go first, while their evidence is fresh.
+    fn next_for_pods(&mut self, now: Now) -> Option<(Action, Mono)> {
+        let first_tries = self
+            .next_from(Job::Evict, Half::Writes, now)
+            .or_else(|| self.next_from(Job::Mark, Half::Writes, now))
+            .or_else(|| self.next_from(Job::Mark, Half::Reads, now))
+            .or_else(|| self.next_from(Job::Evict, Half::Reads, now));
+        first_tries.or_else(|| self.next_retry(Half::Writes, now)).or_else(|| self.next_retry(Half::Reads, now))
+    }
+
+    /// Retries take turns, by kind and by node.
+    fn next_retry(&mut self, half: Half, now: Now) -> Option<(Action, Mono)> {
+        let (job, (action, send_by)) =
+            self.retry_order.into_iter().find_map(|job| Some((job, self.next_from(job, half, now)?)))?;
+        if job == self.retry_order[0] {
+            self.retry_order.reverse();
+        }
+        if let Some(pod) = action.pod() {
+            self.queues.of(job, half).set(&pod.node, false);
+        }
+        Some((action, send_by))
+    }
+
+    fn next_no_execute(&mut self, now: Now) -> Option<(Action, Mono)> {
+        if !self.leading || self.waiting_for_taint.is_empty() {
+            return None;
+        }
+        let is_free = |name: &Name| self.nodes.get(name).filter(|record| !record.requests.patch.in_flight);
+        let mut with_token = self.zones.by_key.iter_mut().filter(|(_, zone)| zone.token_at() <= now.mono);
+        with_token.find_map(|(key, zone)| {
+            let node = &zone.queue.iter().find_map(is_free)?.node;
+            zone.spend(now.mono);
+            let patch = taints::patch_for(node, NoExecute::Add, now.wall);
+            let action = Action::PatchNode { node: node.into(), patch, why: PatchReason::ZoneQueue(key.clone()) };
+            Some((action, now.mono + self.settings.patience()))
+        })
+    }
+
+    /// A mass silence is checked again each grace period, in case the watch hides its end.
+    fn lease_list_due(&self) -> Mono {
+        match self.mass_silence {
+            MassSilence::No => Mono::NEVER,
+            MassSilence::Suspected { since } => since,
+            MassSilence::Confirmed { listed } => listed + self.settings.monitor_grace,
+        }
+    }
+
+    fn wants_lease_list(&self, now: Mono) -> bool {
+        let many_expired = self.queues.awaiting_lease_read().len() > LIST_FLOOR + self.nodes.len() / LIST_SHARE;
+        now >= self.lease_list.free_at() && (many_expired || now >= self.lease_list_due())
+    }
+
+    fn note_in_flight(&mut self, action: &Action) {
+        if let Some(slot) = self.slot_for(action) {
+            slot.in_flight = true;
+        }
+        if let Some(node) = action.node() {
+            self.dirty.insert(node.name.clone());
+        }
+        let Some(pod) = action.pod() else { return };
+        self.dirty.insert(pod.node.clone());
+        let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) else { return };
+        let evicting = !matches!(action, Action::MarkPodNotReady(_));
+        let starts_eviction = record.update_attempt(|attempt| {
+            attempt.in_flight = true;
+            evicting && !std::mem::replace(&mut attempt.eviction_announced, true)
+        });
+        if starts_eviction {
+            self.notices.push(Notice::EvictionStarted(pod.clone()));
+        }
+    }
+}

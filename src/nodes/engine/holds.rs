@@ -1,0 +1,197 @@
+//! Every reason to keep back a step that takes pods out of service.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::{Mono, Now, brief, rfc3339, token_interval};
+use crate::model::Trouble;
+use crate::nodes::config::settings::Settings;
+
+use super::Engine;
+use super::record::NodeRecord;
+use super::zones::Tally;
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hold {
+    Starting,
+    Paused,
+    Policy,
+    MassSilence,
+    FullDisruption,
+    ZoneBrake,
+    RateLimit,
+}
+
+impl Hold {
+    pub const ALL: [Self; 7] = [
+        Self::Starting,
+        Self::Paused,
+        Self::Policy,
+        Self::MassSilence,
+        Self::FullDisruption,
+        Self::ZoneBrake,
+        Self::RateLimit,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Paused => "paused",
+            Self::Policy => "policy",
+            Self::MassSilence => "mass-silence",
+            Self::FullDisruption => "full-disruption",
+            Self::ZoneBrake => "zone-brake",
+            Self::RateLimit => "rate-limit",
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    MarkPods,
+    Taint(Trouble),
+    /// `None` is for somebody else's taint.
+    Evict(Option<Trouble>),
+}
+
+/// What stands between a node and a harmful step.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    /// The first hold that applies. A gate can be shut without one, while evidence is in doubt.
+    pub hold: Option<Hold>,
+    /// When all that shuts it has ended. `NEVER` means that this takes an event, not time.
+    pub opens: Mono,
+    /// When `hold` ends.
+    pub hold_ends: Mono,
+}
+
+impl Gate {
+    fn shut_until(&mut self, until: Mono, hold: Option<Hold>, now: Mono) {
+        self.opens = self.opens.max(until);
+        if until > now && self.hold.is_none() && hold.is_some() {
+            (self.hold, self.hold_ends) = (hold, until);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MassSilence {
+    No,
+    /// The watch says so, and a stalled watch would say the same.
+    Suspected {
+        since: Mono,
+    },
+    /// A live list of Leases, sent at this moment, agrees.
+    Confirmed {
+        listed: Mono,
+    },
+}
+
+fn while_true(applies: bool) -> Mono {
+    if applies { Mono::NEVER } else { Mono::LONG_AGO }
+}
+
+impl Engine {
+    /// A new process needs half a grace period to learn who is quiet.
+    pub(super) fn started_at(&self) -> Mono {
+        self.caches_filled.map_or(Mono::NEVER, |filled| self.sight.deadline(filled, self.settings.quiet_after()))
+    }
+
+    pub(super) fn paused_until(&self, now: Now) -> Mono {
+        self.pause.map_or(Mono::LONG_AGO, |pause| pause.until.map_or(Mono::NEVER, |until| now.mono_at(until)))
+    }
+
+    /// While stock does the tainting, `release` says that it is not in force, so it must not be.
+    pub(super) fn honours_release(&self, record: &NodeRecord) -> bool {
+        self.settings.lifecycle && record.node.is_released()
+    }
+
+    pub(super) fn gate(&self, record: &NodeRecord, harm: Harm, now: Now) -> Gate {
+        let (marking, trouble) = match harm {
+            Harm::MarkPods => (true, Some(Trouble::Unreachable)),
+            Harm::Taint(trouble) => (false, Some(trouble)),
+            Harm::Evict(trouble) => (false, trouble),
+        };
+        // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
+        let for_silence = trouble == Some(Trouble::Unreachable) || (trouble.is_some() && record.node.is_unknown());
+        let pool = self.pool(record);
+        let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
+        let mut shut = |until: Mono, hold: Option<Hold>| gate.shut_until(until, hold, now.mono);
+
+        let loaded = self.policy_loaded && self.pause_version.is_some() && self.caches_filled.is_some();
+        // A pool may forbid marks, so they wait for the policy too.
+        shut(while_true(if marking { !self.policy_loaded } else { !loaded }), Some(Hold::Starting));
+        if for_silence {
+            shut(self.started_at(), Some(Hold::Starting));
+            shut(while_true(self.sight.blind_since().is_some()), None);
+        }
+        if for_silence && matches!(harm, Harm::Evict(_)) {
+            shut(self.sight.recovered_at(), None);
+        }
+        if marking {
+            shut(while_true(pool.is_some_and(|pool| !pool.mark_pods)), Some(Hold::Policy));
+        } else {
+            shut(self.paused_until(now), Some(Hold::Paused));
+            shut(while_true(trouble.is_some() && pool.is_some_and(|pool| !pool.evict)), Some(Hold::Policy));
+        }
+        if self.honours_release(record) {
+            return gate;
+        }
+        if for_silence {
+            shut(while_true(matches!(self.mass_silence, MassSilence::Confirmed { .. })), Some(Hold::MassSilence));
+            shut(while_true(matches!(self.mass_silence, MassSilence::Suspected { .. })), None);
+            let reprieve = record.reprieved_at.map(|from| self.sight.deadline(from, self.grace(record)));
+            shut(reprieve.unwrap_or(Mono::LONG_AGO), Some(Hold::MassSilence));
+        }
+        shut(while_true(!marking && trouble.is_some() && self.zones.full_disruption), Some(Hold::FullDisruption));
+        if matches!(harm, Harm::Taint(_)) {
+            let stopped = self.zones.by_key.get(&record.zone).is_none_or(|zone| zone.rate() <= 0.0);
+            shut(while_true(stopped), Some(Hold::ZoneBrake));
+        }
+        gate
+    }
+
+    pub(super) fn hold_detail(&self, record: &NodeRecord, hold: Hold) -> String {
+        let zone = self.zones.by_key.get(&record.zone);
+        match hold {
+            Hold::Starting if self.policy_loaded && self.pause_version.is_some() => {
+                "still learning which nodes are quiet".into()
+            }
+            Hold::Starting => "the policy and the pause are not loaded yet".into(),
+            Hold::Paused => match self.pause.and_then(|pause| pause.until) {
+                Some(until) => format!("until {}", rfc3339(until)),
+                None => "until resumed".into(),
+            },
+            Hold::Policy => format!("pool {}", self.pool(record).map_or("", |pool| &pool.name)),
+            Hold::MassSilence if self.mass_silence == MassSilence::No => "just ended; one more grace period".into(),
+            Hold::MassSilence => "most workers in every zone are quiet".into(),
+            Hold::FullDisruption => "no node is Ready".into(),
+            Hold::ZoneBrake => brake_detail(zone.map(|zone| zone.tally).unwrap_or_default(), &self.settings),
+            Hold::RateLimit => rate_detail(zone.map_or(0.0, |zone| zone.rate())),
+        }
+    }
+}
+
+pub fn brake_detail(tally: Tally, settings: &Settings) -> String {
+    let limit = (settings.unhealthy_zone_threshold * 100.0).round();
+    if settings.eviction_rate <= 0.0 {
+        "the eviction rate is 0".into()
+    } else if tally.unhealthy_or_quiet > tally.unhealthy {
+        format!("{} of {} unhealthy or quiet, limit {limit}%", tally.unhealthy_or_quiet, tally.counted)
+    } else {
+        format!("{} of {} unhealthy, limit {limit}%", tally.unhealthy, tally.counted)
+    }
+}
+
+pub fn rate_detail(rate: f64) -> String {
+    format!("one node of the zone every {}", brief(token_interval(rate)))
+}

@@ -1,0 +1,70 @@
+//! Everything that the engine is told.
+
+use std::sync::Arc;
+
+use crate::base::time::Mono;
+use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version};
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::Policy;
+
+use super::action::Order;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Node(Change<Node>),
+    Lease(Change<Lease>),
+    Pod(Change<Pod>),
+    Policy(Arc<Policy>),
+    /// The version is that of the ConfigMap, of its deletion, or of the list that lacked it.
+    Pause {
+        pause: Option<Pause>,
+        version: Version,
+        listed: bool,
+    },
+    Leading(bool),
+    /// A write of the leader lock went through, or failed on the server's side.
+    LockWrite {
+        sent: Mono,
+        worked: bool,
+    },
+    /// Every order gets exactly one.
+    Reply(Box<Order>, Outcome),
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Done(Vec<Fact>),
+    /// A write's precondition failed. The facts are what a live read found instead.
+    Stale(Vec<Fact>),
+    Failed(Failure),
+    /// A dry run's answer to every write.
+    Skipped,
+}
+
+/// Something that a reply showed.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    Node(Node),
+    NodeGone(Name, Uid),
+    Lease(Lease),
+    AllLeases(Vec<Lease>, Unreadable),
+    Pod(Pod),
+    PodGone(Name, Uid),
+    Pause(Pause, Version),
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub blame: Blame,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// A 5xx, a timeout or a broken connection: a write may have landed.
+    Server,
+    /// The server answered, and said no.
+    Refusal,
+    /// The request did not leave in time, and was dropped.
+    Unsent,
+}

@@ -1,0 +1,217 @@
+//! Brings tallies, modes, queues and timers up to date for the nodes that changed.
+
+use std::collections::BTreeSet;
+
+use crate::base::time::{Mono, Now};
+use crate::model::Name;
+
+use super::Engine;
+use super::holds::{Hold, MassSilence};
+use super::notice::Notice;
+use super::record::NodeRecord;
+use super::schedule::Queue;
+use super::steps::{Job, Step};
+use super::zones::Standing;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Half {
+    Reads,
+    Writes,
+}
+
+/// For each job, the nodes whose next step is a read, and those whose next step is a write.
+#[derive(Debug, Default)]
+pub struct Queues([[Queue; 2]; Job::ALL.len()]);
+
+impl Queues {
+    pub fn of(&mut self, job: Job, half: Half) -> &mut Queue {
+        &mut self.0[job as usize][half as usize]
+    }
+
+    pub fn awaiting_lease_read(&self) -> &Queue {
+        &self.0[Job::Verdict as usize][Half::Reads as usize]
+    }
+
+    pub fn forget(&mut self, name: &Name) {
+        self.0.iter_mut().flatten().for_each(|queue| queue.set(name, false));
+    }
+}
+
+impl Engine {
+    /// Takes in the passing of time and all inputs so far. Zones are judged before any node is planned,
+    /// so no step is ever chosen under a brake that is out of date.
+    pub fn settle(&mut self, now: Now) {
+        self.notice_sight(now.mono);
+        // A step of the wall clock can end a timed pause, or bring it back, with no input and no timer.
+        let paused = self.paused_until(now) > now.mono;
+        self.all_dirty |= std::mem::replace(&mut self.planned_as_paused, paused) != paused;
+        while let Some(name) = self.timers.pop_due(now.mono) {
+            self.dirty.insert(name);
+        }
+        if !self.nodes_listed {
+            return;
+        }
+        let mut dirty = self.take_dirty();
+        for name in &dirty {
+            self.recount(name, now.mono);
+        }
+        self.judge_zones(now.mono);
+        dirty.append(&mut self.take_dirty());
+        for name in dirty {
+            self.plan(&name, now);
+        }
+        self.conclude_comparisons(now);
+    }
+
+    fn take_dirty(&mut self) -> BTreeSet<Name> {
+        if std::mem::take(&mut self.all_dirty) {
+            self.dirty.extend(self.nodes.keys().cloned());
+        }
+        std::mem::take(&mut self.dirty)
+    }
+
+    fn notice_sight(&mut self, now: Mono) {
+        self.sight.advance(now);
+        if !self.sight.take_changed() {
+            return;
+        }
+        self.all_dirty = true;
+        match (std::mem::replace(&mut self.announced_blind, self.sight.blind_since()), self.sight.blind_since()) {
+            (None, Some(_)) => self.notices.push(Notice::Blind),
+            (Some(since), None) => self.notices.push(Notice::SightRestored { after: now.since(since) }),
+            _ => {}
+        }
+    }
+
+    fn recount(&mut self, name: &str, now: Mono) {
+        let Some(record) = self.nodes.get_mut(name) else { return };
+        let quiet = now >= record.health.quiet_at(&record.node, self.settings.quiet_after(), &self.sight);
+        if quiet != record.standing.quiet {
+            self.zones.leave(&record.zone, record.standing);
+            record.standing = Standing { quiet, ..record.standing };
+            self.zones.join(&record.zone, record.standing);
+        }
+    }
+
+    fn judge_zones(&mut self, now: Mono) {
+        let was_down = self.zones.full_disruption;
+        let changes = self.zones.judge(&self.settings, now);
+        self.notices.extend(changes.states.into_iter().map(|(key, state, tally)| Notice::Zone { key, state, tally }));
+        if !changes.rates.is_empty() {
+            let braked = self.waiting_for_taint.iter().filter(|(_, zone)| changes.rates.binary_search(zone).is_ok());
+            self.dirty.extend(braked.map(|(name, _)| name.clone()));
+        }
+        if was_down != self.zones.full_disruption {
+            self.notices.push(Notice::FullDisruption(!was_down));
+            self.all_dirty = true;
+            if was_down {
+                self.nodes.values_mut().for_each(|record| record.health.restart_grace(now));
+            }
+        }
+        self.judge_mass_silence(now);
+    }
+
+    fn judge_mass_silence(&mut self, now: Mono) {
+        let next = match self.mass_silence {
+            _ if !self.zones.mostly_quiet => MassSilence::No,
+            MassSilence::No => MassSilence::Suspected { since: now },
+            MassSilence::Suspected { since } if self.leases_read_at < since => self.mass_silence,
+            _ => MassSilence::Confirmed { listed: self.leases_read_at },
+        };
+        match (std::mem::replace(&mut self.mass_silence, next), next) {
+            (old, new) if std::mem::discriminant(&old) == std::mem::discriminant(&new) => return,
+            (_, MassSilence::Confirmed { .. }) => self.notices.push(Notice::MassSilence(true)),
+            (MassSilence::Confirmed { .. }, _) => {
+                self.notices.push(Notice::MassSilence(false));
+                // Kubelets come back one by one, and each renews before it posts its status.
+                for record in self.nodes.values_mut().filter(|record| record.standing.quiet || record.node.is_unknown())
+                {
+                    record.reprieved_at = Some(now);
+                }
+            }
+            _ => {}
+        }
+        self.all_dirty = true;
+    }
+
+    pub(super) fn plan(&mut self, name: &Name, now: Now) {
+        self.track_pod_timers(name);
+        let Some(record) = self.nodes.get(name) else { return };
+        let steps = Job::ALL.map(|job| self.step(job, record, now));
+        let taint_gate = self.taint_gate(record, now);
+        let taint_at = taint_gate.map_or(Mono::NEVER, |gate| gate.opens.max(record.requests.patch.free_at()));
+        let quiet_at = record.health.quiet_at(&record.node, self.settings.quiet_after(), &self.sight);
+        // A pool that only leaves pods unmarked holds no eviction, and must not hide what does.
+        let mark_gate = self.mark_gate(record, now).filter(|_| self.pool(record).is_none_or(|pool| pool.mark_pods));
+        let mut gates: Vec<_> = taint_gate.into_iter().chain(mark_gate).collect();
+        if !record.taints.is_empty() {
+            gates.extend(self.eviction_gates(record, now));
+        }
+        let moments =
+            steps.iter().map(Step::wake).chain([taint_at, quiet_at]).chain(gates.iter().map(|gate| gate.hold_ends));
+        let wake = moments.filter(|at| *at > now.mono).min().unwrap_or(Mono::NEVER);
+
+        for (job, step) in Job::ALL.into_iter().zip(&steps) {
+            self.queues.of(job, Half::Reads).set(name, self.leading && step.is_read());
+            self.queues.of(job, Half::Writes).set(name, self.leading && step.is_write());
+        }
+        // A node whose NoSchedule patch is in flight keeps its place, and so the zone's order is that of failure.
+        let queued = taint_gate.is_some_and(|gate| gate.opens <= now.mono)
+            && !record.node.is_released()
+            && record.requests.patch.backoff.not_before <= now.mono;
+        let mut hold = gates.iter().filter_map(|gate| gate.hold).min();
+        if let Some(zone) = self.zones.by_key.get_mut(&record.zone) {
+            zone.queue.set(name, queued);
+            let is_next = zone.queue.front() == Some(name) && zone.token_at() <= now.mono;
+            if queued && !is_next && !record.requests.patch.in_flight {
+                hold = hold.or(Some(Hold::RateLimit));
+            } else if queued && record.hold == Some(Hold::RateLimit) {
+                hold = hold.or(record.hold);
+            }
+        }
+        if taint_gate.is_some() || record.standing.quiet {
+            self.waiting_for_taint.insert(name.clone(), record.zone.clone());
+        } else {
+            self.waiting_for_taint.remove(name);
+        }
+        let announcements = self.announcements(record, hold);
+        self.notices.extend(announcements);
+        self.changed.insert(name.clone());
+        let Some(record) = self.nodes.get_mut(name) else { return };
+        record.hold = hold;
+        record.registered |= self.leading;
+        self.timers.set(name, &mut record.timer, wake);
+    }
+
+    fn announcements(&self, record: &NodeRecord, hold: Option<Hold>) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        if self.leading && self.settings.lifecycle && !record.registered {
+            notices.push(Notice::Registered((&record.node).into()));
+        }
+        if let Some(hold) = hold.filter(|hold| self.leading && (record.hold != Some(*hold) || !record.registered)) {
+            notices.push(Notice::Held { node: (&record.node).into(), hold, detail: self.hold_detail(record, hold) });
+        }
+        notices
+    }
+
+    /// Notes which pods have a deadline, to tell when one loses it.
+    fn track_pod_timers(&mut self, name: &str) {
+        let Some(record) = self.nodes.get(name).filter(|record| record.has_timed_pods || !record.taints.is_empty())
+        else {
+            return;
+        };
+        let has_deadline = |pod| self.pod_deadline(record, pod) != Mono::NEVER;
+        let timed: Vec<bool> = self.pods.on(name).iter().map(|pod| !pod.is_evicted() && has_deadline(pod)).collect();
+        for (pod, timed) in self.pods.on_mut(name).iter_mut().zip(&timed) {
+            if std::mem::replace(&mut pod.timed, *timed) && !timed {
+                pod.update_attempt(|attempt| attempt.forget_eviction());
+                if self.leading && !pod.pod.terminating {
+                    self.notices.push(Notice::EvictionCancelled(pod.pod.clone()));
+                }
+            }
+        }
+        if let Some(record) = self.nodes.get_mut(name) {
+            record.has_timed_pods = timed.contains(&true);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Takes in what came of each order.
+
+use crate::base::time::{Mono, Now};
+use crate::model::Pod;
+
+use super::Engine;
+use super::action::{Action, Order, PatchReason};
+use super::input::{Blame, Fact, Failure, Outcome};
+use super::notice::Notice;
+use super::observe::Source;
+use super::record::Slot;
+use super::schedule::{Backoff, Pace};
+
+/// An outcome, once its facts have been taken in.
+enum Ending {
+    Done,
+    /// Nothing happened, and nothing is wrong: work it out again.
+    Void,
+    Failed(Failure),
+    Skipped,
+}
+
+impl Ending {
+    fn pace(&self, backoff: &mut Backoff, pace: Pace, now: Mono) {
+        match self {
+            Self::Done => *backoff = Backoff::default(),
+            Self::Void => {}
+            Self::Failed(_) => backoff.fail(pace, now),
+            Self::Skipped => backoff.silence(),
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn on_reply(&mut self, order: &Order, outcome: Outcome, now: Now) {
+        let Order { action, sent, .. } = order;
+        let (ending, facts) = match outcome {
+            Outcome::Done(facts) => (Ending::Done, facts),
+            Outcome::Stale(facts) => (Ending::Void, facts),
+            Outcome::Failed(Failure { blame: Blame::Unsent, .. }) => (Ending::Void, Vec::new()),
+            Outcome::Failed(failure) => (Ending::Failed(failure), Vec::new()),
+            Outcome::Skipped => {
+                self.rehearse(action, now.mono);
+                (Ending::Skipped, Vec::new())
+            }
+        };
+        let paused = facts.iter().any(|fact| matches!(fact, Fact::Pause(pause, _) if pause.holds_at(now.wall)));
+        let node_version =
+            facts.iter().find_map(|fact| if let Fact::Node(node) = fact { Some(node.version) } else { None });
+        for fact in facts {
+            self.take_fact(fact, *sent, now);
+        }
+        let may_have_landed =
+            matches!(ending, Ending::Done | Ending::Skipped | Ending::Failed(Failure { blame: Blame::Server, .. }));
+        match (action, &ending) {
+            (Action::Probe, _) => self.sight.finish_probe(*sent, matches!(ending, Ending::Done), now.mono),
+            (Action::MarkUnknown(_), Ending::Done) => self.sight.writes_work(now.mono),
+            (Action::MarkUnknown(_), Ending::Failed(Failure { blame: Blame::Server, .. })) => {
+                self.sight.write_failed(*sent, now.mono)
+            }
+            (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !may_have_landed => {
+                self.zones.by_key.get_mut(key).into_iter().for_each(|zone| zone.refund(*sent));
+            }
+            _ => {}
+        }
+        if let Some(slot) = self.slot_for(action) {
+            slot.in_flight = false;
+            // A good Lease read must not cancel the backoff of the verdict that keeps failing after it.
+            if !matches!((action, &ending), (Action::ReadLease(_), Ending::Done)) {
+                ending.pace(&mut slot.backoff, Pace::NODE, now.mono);
+            }
+        }
+        if let Some(pod) = action.pod() {
+            return self.finish_pod_write(action, pod, &ending, now.mono);
+        }
+        let Some(node) = action.node() else { return };
+        self.dirty.insert(node.name.clone());
+        let Some(record) = self.nodes.get_mut(&node.name).filter(|record| record.node.uid == node.uid) else { return };
+        let evidence = &mut record.evidence;
+        match (action, ending) {
+            (Action::ReadLease(_), Ending::Done) => evidence.lease = evidence.lease.max(*sent),
+            (Action::ConfirmSilence(_), Ending::Done) => {
+                (evidence.lease, evidence.node) = (evidence.lease.max(*sent), evidence.node.max(*sent));
+            }
+            (Action::ConfirmTaints(_), Ending::Done) if paused => {
+                evidence.taints = Mono::LONG_AGO;
+                record.requests.confirmation.backoff.fail(Pace::NODE, now.mono);
+            }
+            (Action::ConfirmTaints(_), Ending::Done) if node_version == Some(record.node.version) => {
+                evidence.taints = *sent
+            }
+            (Action::MarkUnknown(_) | Action::PatchNode { .. }, Ending::Done) => {
+                evidence.node = evidence.node.max(*sent)
+            }
+            _ => {}
+        }
+    }
+
+    /// Replies only update objects that are known: one may outrun the watch, but must not undo a deletion.
+    fn take_fact(&mut self, fact: Fact, sent: Mono, now: Now) {
+        let source = Source::Request(sent);
+        match fact {
+            Fact::Node(node) if self.nodes.contains_key(&node.name) => self.store_node(node, source, now),
+            Fact::Pod(pod) if self.pods.get_mut(&pod.node, &pod.uid).is_some() => self.store_pod(pod, false, now),
+            Fact::Node(_) | Fact::Pod(_) => {}
+            Fact::NodeGone(name, uid) => self.remove_node(&name, &uid),
+            Fact::PodGone(node, uid) => self.remove_pod(&node, &uid),
+            Fact::Lease(lease) => self.store_lease(lease, source, now.mono),
+            Fact::Pause(pause, version) => self.store_pause(Some(pause), version, false),
+            Fact::AllLeases(leases, unreadable) => {
+                for lease in leases {
+                    self.store_lease(lease, source, now.mono);
+                }
+                for record in self.nodes.values_mut().filter(|record| !unreadable.may_include(&record.node.name)) {
+                    record.evidence.lease = record.evidence.lease.max(sent);
+                }
+                self.leases_read_at = sent;
+                self.dirty.extend(self.queues.awaiting_lease_read().iter().cloned());
+            }
+        }
+    }
+
+    fn finish_pod_write(&mut self, action: &Action, pod: &Pod, ending: &Ending, now: Mono) {
+        self.dirty.insert(pod.node.clone());
+        let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) else { return };
+        if matches!((action, ending), (Action::DeletePod(_), Ending::Done)) {
+            record.pod.terminating = true;
+        }
+        let new_refusal = record.update_attempt(|attempt| {
+            attempt.in_flight = false;
+            match (action, ending) {
+                (Action::MarkPodNotReady(_), _) => ending.pace(&mut attempt.mark, Pace::POD, now),
+                (Action::MarkDisruptionTarget(_), Ending::Done) => {}
+                _ => ending.pace(&mut attempt.evict, Pace::POD, now),
+            }
+            let Ending::Failed(Failure { message, .. }) = ending else { return None };
+            let is_news = !matches!(action, Action::MarkPodNotReady(_)) && attempt.refusal.as_ref() != Some(message);
+            is_news.then(|| attempt.refusal.insert(message.clone()).clone())
+        });
+        self.notices.extend(new_refusal.map(|cause| Notice::EvictionRefused { pod: pod.clone(), cause }));
+    }
+
+    pub(super) fn slot_for(&mut self, action: &Action) -> Option<&mut Slot> {
+        if matches!(action, Action::ListLeases) {
+            return Some(&mut self.lease_list);
+        }
+        let node = action.node()?;
+        let requests = &mut self.nodes.get_mut(&node.name).filter(|record| record.node.uid == node.uid)?.requests;
+        Some(match action {
+            Action::ReadLease(_) | Action::MarkUnknown(_) => &mut requests.verdict,
+            Action::PatchNode { .. } => &mut requests.patch,
+            _ => &mut requests.confirmation,
+        })
+    }
+}

@@ -1,0 +1,238 @@
+//! A model of the API server: versioned objects, a log for watches, and the preconditions that writes carry.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::SubsecRound;
+
+use crate::base::time::{Mono, Wall};
+use crate::model::*;
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::Policy;
+use crate::nodes::engine::action::{Action, NodeRef, Order};
+use crate::nodes::engine::input::{Fact, Input, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Nodes,
+    Leases,
+    Pods,
+    Pause,
+    Policy,
+}
+
+pub const KINDS: [Kind; 5] = [Kind::Nodes, Kind::Leases, Kind::Pods, Kind::Pause, Kind::Policy];
+
+#[derive(Default)]
+pub struct Server {
+    pub now: Option<Mono>,
+    pub version: Version,
+    pub nodes: BTreeMap<Name, Node>,
+    pub leases: BTreeMap<Name, Lease>,
+    pub pods: BTreeMap<Name, Pod>,
+    pub pause: Option<(Pause, Version)>,
+    pub policy: Arc<Policy>,
+    /// By kind.
+    pub log: [Vec<(Mono, Input)>; 5],
+    pub ignores_pod_preconditions: bool,
+    /// The truth, which no replica sees: each node's heartbeats, and when each NoExecute taint really began.
+    pub heartbeats: BTreeMap<Name, Vec<Mono>>,
+    pub taint_starts: BTreeMap<(Name, Name), Mono>,
+    /// When the write was sent that put a NoExecute taint on that node at that moment.
+    pub taints_sent: BTreeMap<(Name, Mono), Mono>,
+    pub bindings: BTreeMap<Uid, Mono>,
+}
+
+/// The two lifecycle taints run on one clock.
+pub fn clock_of(key: &str) -> Name {
+    if Trouble::of_key(key).is_some() { "lifecycle".into() } else { key.into() }
+}
+
+impl Server {
+    fn next_version(&mut self) -> Version {
+        self.version += 1;
+        self.version
+    }
+
+    pub fn new_uid(&mut self) -> Uid {
+        Uid::Uuid(u128::from(self.next_version()).to_be_bytes())
+    }
+
+    fn publish(&mut self, kind: Kind, input: Input) {
+        self.log[kind as usize].push((self.now.unwrap(), input));
+    }
+
+    pub fn put_node(&mut self, mut node: Node) {
+        let (now, name) = (self.now.unwrap(), node.name.clone());
+        node.version = self.next_version();
+        let posted =
+            |node: &Node| node.ready.filter(|ready| ready.status != Status::Unknown).map(|ready| ready.heartbeat);
+        let old = self.nodes.insert(name.clone(), node.clone());
+        if old.is_none_or(|old| posted(&node).is_some_and(|new| Some(new) != old.ready.map(|ready| ready.heartbeat))) {
+            self.heartbeats.entry(name.clone()).or_default().push(now);
+        }
+        let clocks: Vec<Name> = node
+            .taints
+            .iter()
+            .filter(|taint| taint.effect == Effect::NoExecute)
+            .map(|taint| clock_of(&taint.key))
+            .collect();
+        self.taint_starts.retain(|(of, clock), _| *of != name || clocks.contains(clock));
+        for clock in clocks {
+            self.taint_starts.entry((name.clone(), clock)).or_insert(now);
+        }
+        self.publish(Kind::Nodes, Input::Node(Change::Updated(node)));
+    }
+
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
+        let mut node = self.nodes[name].clone();
+        edit(&mut node);
+        self.put_node(node);
+    }
+
+    pub fn delete_node(&mut self, name: &str) {
+        let node = Node { version: self.next_version(), ..self.nodes.remove(name).unwrap() };
+        self.taint_starts.retain(|(of, _), _| **of != *name);
+        self.publish(Kind::Nodes, Input::Node(Change::Deleted(node)));
+    }
+
+    pub fn put_lease(&mut self, name: &Name, renew_time: Option<Wall>) {
+        let lease = Lease { name: name.clone(), version: self.next_version(), renew_time };
+        if self.leases.insert(name.clone(), lease.clone()).is_none_or(|old| old.renew_time != renew_time) {
+            self.heartbeats.entry(name.clone()).or_default().push(self.now.unwrap());
+        }
+        self.publish(Kind::Leases, Input::Lease(Change::Updated(lease)));
+    }
+
+    pub fn delete_lease(&mut self, name: &str) {
+        let lease = Lease { version: self.next_version(), ..self.leases.remove(name).unwrap() };
+        self.publish(Kind::Leases, Input::Lease(Change::Deleted(lease)));
+    }
+
+    pub fn put_pod(&mut self, mut pod: Pod) {
+        pod.version = self.next_version();
+        self.bindings.entry(pod.uid.clone()).or_insert(self.now.unwrap());
+        self.pods.insert((*pod.name).into(), pod.clone());
+        self.publish(Kind::Pods, Input::Pod(Change::Updated(pod)));
+    }
+
+    pub fn edit_pod(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
+        let mut pod = self.pods[name].clone();
+        edit(&mut pod);
+        self.put_pod(pod);
+    }
+
+    pub fn remove_pod(&mut self, name: &str) {
+        let pod = Pod { version: self.next_version(), ..self.pods.remove(name).unwrap() };
+        self.publish(Kind::Pods, Input::Pod(Change::Deleted(pod)));
+    }
+
+    pub fn set_pause(&mut self, pause: Option<Pause>) {
+        let version = self.next_version();
+        self.pause = pause.map(|pause| (pause, version));
+        self.publish(Kind::Pause, Input::Pause { pause, version, listed: false });
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = Arc::new(policy);
+        self.publish(Kind::Policy, Input::Policy(self.policy.clone()));
+    }
+
+    pub fn list(&self, kind: Kind) -> Vec<Input> {
+        fn steps<T: Clone>(server: &Server, objects: &BTreeMap<Name, T>, wrap: fn(Change<T>) -> Input) -> Vec<Input> {
+            let listed = objects.values().map(|object| Change::Listed(object.clone(), server.now.unwrap()));
+            let end = Change::ListFinished(server.version, Unreadable::default());
+            std::iter::once(Change::ListStarted).chain(listed).chain([end]).map(wrap).collect()
+        }
+        match kind {
+            Kind::Nodes => steps(self, &self.nodes, Input::Node),
+            Kind::Leases => steps(self, &self.leases, Input::Lease),
+            Kind::Pods => steps(self, &self.pods, Input::Pod),
+            Kind::Pause => {
+                vec![Input::Pause { pause: self.pause.map(|(pause, _)| pause), version: self.version, listed: true }]
+            }
+            Kind::Policy => vec![Input::Policy(self.policy.clone())],
+        }
+    }
+
+    fn node_fact(&self, node: &NodeRef) -> Fact {
+        self.nodes
+            .get(&node.name)
+            .cloned()
+            .map_or_else(|| Fact::NodeGone(node.name.clone(), node.uid.clone()), Fact::Node)
+    }
+
+    fn write_node(&mut self, node: &NodeRef, edit: impl FnOnce(&mut Node)) -> Outcome {
+        if self.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version) {
+            return Outcome::Stale(vec![self.node_fact(node)]);
+        }
+        self.edit_node(&node.name, edit);
+        Outcome::Done(vec![self.node_fact(node)])
+    }
+
+    fn write_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) -> Outcome {
+        match self.pods.get(&*pod.name) {
+            Some(stored) if stored.version == pod.version || self.ignores_pod_preconditions => {
+                self.edit_pod(&pod.name, edit);
+                Outcome::Done(vec![Fact::Pod(self.pods[&*pod.name].clone())])
+            }
+            Some(stored) if stored.uid == pod.uid => Outcome::Stale(vec![Fact::Pod(stored.clone())]),
+            _ => Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())]),
+        }
+    }
+
+    pub fn execute(&mut self, order: &Order) -> Outcome {
+        let stamp = Some(order.stamp.trunc_subsecs(0));
+        let lease = |node: &NodeRef| self.leases.get(&node.name).cloned().map(Fact::Lease);
+        match &order.action {
+            Action::Probe => Outcome::Done(Vec::new()),
+            Action::ReadLease(node) => Outcome::Done(lease(node).into_iter().collect()),
+            Action::ListLeases => {
+                Outcome::Done(vec![Fact::AllLeases(self.leases.values().cloned().collect(), Unreadable::default())])
+            }
+            Action::ConfirmSilence(node) => {
+                Outcome::Done([self.node_fact(node)].into_iter().chain(lease(node)).collect())
+            }
+            Action::ConfirmTaints(node) => Outcome::Done(
+                [self.node_fact(node)]
+                    .into_iter()
+                    .chain(self.pause.map(|(pause, version)| Fact::Pause(pause, version)))
+                    .collect(),
+            ),
+            Action::MarkUnknown(verdict) => self.write_node(&verdict.node, |node| {
+                for (kind, _) in &verdict.conditions {
+                    match *kind {
+                        "MemoryPressure" => node.memory_pressure = Some(Status::Unknown),
+                        "DiskPressure" => node.disk_pressure = Some(Status::Unknown),
+                        "PIDPressure" => node.pid_pressure = Some(Status::Unknown),
+                        _ => {
+                            let heartbeat = node.ready.map_or(verdict.created, |ready| ready.heartbeat);
+                            node.ready = Some(Ready { status: Status::Unknown, heartbeat, transition: stamp });
+                        }
+                    }
+                }
+            }),
+            Action::PatchNode { node, patch, .. } => self.write_node(node, |node| {
+                for (at, _) in patch.remove.iter().rev() {
+                    node.taints.remove(*at);
+                }
+                node.taints.extend(
+                    patch
+                        .add
+                        .iter()
+                        .map(|taint| Taint { added: taint.added.map(|at| at.trunc_subsecs(0)), ..taint.clone() }),
+                );
+                let kept = node.labels.iter().filter(|(key, _)| patch.labels.iter().all(|(new, _)| new != key));
+                node.labels = kept.chain(patch.labels.iter().map(|(key, value)| (*key, value.as_str()))).collect();
+            }),
+            Action::MarkPodNotReady(pod) => self.write_pod(pod, |pod| pod.ready = false),
+            Action::MarkDisruptionTarget(eviction) => {
+                self.write_pod(&eviction.pod, |pod| (pod.disruption_target, pod.disrupted_by_taint) = (true, true))
+            }
+            Action::DeletePod(eviction) => match self.write_pod(&eviction.pod, |pod| pod.terminating = true) {
+                Outcome::Done(_) => Outcome::Done(Vec::new()),
+                stale => stale,
+            },
+        }
+    }
+}

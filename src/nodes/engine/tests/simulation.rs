@@ -1,0 +1,385 @@
+//! Seeded runs that mix every fault. `SEEDS=N` sets how many, and `SEED=N` replays one and prints its orders.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use chrono::{SubsecRound, TimeDelta};
+use fastrand::Rng;
+
+use crate::base::time::Mono;
+use crate::model::*;
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::{Policy, Pool};
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::action::Action;
+use crate::nodes::engine::input::Blame;
+
+use super::server::KINDS;
+use super::world::*;
+
+const FAULTY_SECONDS: f64 = 120.0;
+
+/// The longest chain: a retry of 30 s, a verdict, a reprieve, the zone's queue and a toleration.
+const CONVERGES_WITHIN: f64 = 110.0;
+
+/// One safeguard switched off, to show that the invariants notice.
+#[derive(Clone, Copy, PartialEq)]
+enum Sabotage {
+    None,
+    /// Reads of Leases are answered without asking the server.
+    LiveRead,
+    /// Every probe is good.
+    BlindTime,
+    /// The server ignores the preconditions of pod writes.
+    UidGuard,
+}
+
+pub struct Run {
+    pub world: World,
+    pub rng: Rng,
+    sabotage: Sabotage,
+}
+
+impl Run {
+    pub fn seeded(seed: u64) -> Self {
+        Self::new(seed, Sabotage::None)
+    }
+
+    fn new(seed: u64, sabotage: Sabotage) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let settings = Settings {
+            monitor_period: secs(2.0),
+            monitor_grace: secs(12.0),
+            eviction_rate: if rng.bool() { 0.5 } else { 20.0 },
+            mass_silence_threshold: (rng.u8(..8) > 0).then_some(0.75),
+            ..Settings::default()
+        };
+        let mut run = Self { world: World::new(settings), rng, sabotage };
+        run.world.renew_interval = secs(3.0);
+        run.world.server.ignores_pod_preconditions = sabotage == Sabotage::UidGuard;
+        for zone in ('a'..).take(run.rng.usize(1..=3)) {
+            for index in 0..run.rng.usize(2..=5) {
+                let name = format!("{zone}{index}");
+                run.add_node(&name);
+                (0..run.rng.usize(0..=2)).for_each(|number| run.add_pod(&format!("{name}-{number}"), &name));
+                run.world.run(run.rng.f64());
+            }
+        }
+        run.start_replicas();
+        run.set_network(0.0);
+        run
+    }
+
+    /// A leader and a standby.
+    pub fn start_replicas(&mut self) {
+        let world = &mut self.world;
+        world.replicas = [true, false].map(|leading| world.replica(world.settings.clone(), leading)).into();
+    }
+
+    fn add_node(&mut self, name: &str) {
+        self.world.add_node(name);
+        let role = ["pool", "node-role.kubernetes.io/control-plane", EXCLUDE_DISRUPTION].get(self.rng.usize(..12));
+        role.into_iter().for_each(|key| self.world.label(name, key, ""));
+        let foreign = Taint { key: "dedicated".into(), value: "gpu".into(), effect: Effect::NoSchedule, added: None };
+        self.world.server.edit_node(name, |node| node.taints.push(foreign));
+    }
+
+    fn tolerations(&mut self) -> Vec<Toleration> {
+        match self.rng.u8(..6) {
+            0 => Vec::new(),
+            1 => vec![tolerates("", None)],
+            2 => vec![tolerates("", Some(self.rng.i64(-1..15)))],
+            _ => for_seconds(self.rng.i64(0..15)).into(),
+        }
+    }
+
+    fn add_pod(&mut self, name: &str, node: &str) {
+        let tolerations = self.tolerations();
+        self.world.add_pod(name, node, &tolerations);
+    }
+
+    /// `Refusal` stands for 429, 403 and a conflict that a read does not explain; `Server` for 5xx.
+    fn set_network(&mut self, failing_share: f64) {
+        let (mut rng, sabotage) = (self.rng.fork(), self.sabotage);
+        self.world.network = Box::new(move |action| match (action, sabotage) {
+            (Action::Probe, Sabotage::BlindTime) | (Action::ReadLease(_) | Action::ListLeases, Sabotage::LiveRead) => {
+                Some(Mishap::FakeAnswer)
+            }
+            _ if rng.f64() >= failing_share => None,
+            _ => Some(match rng.u8(..6) {
+                0 => Mishap::Fail(Blame::Server),
+                1 => Mishap::Fail(Blame::Refusal),
+                2 => Mishap::LoseReply,
+                3 if action.is_write() => Mishap::Fail(Blame::Unsent),
+                _ => Mishap::Delay(secs(rng.f64() * 4.0)),
+            }),
+        });
+    }
+
+    fn upset_a_node(&mut self) {
+        let Self { world, rng, .. } = self;
+        let name = rng.choice(world.server.nodes.keys()).unwrap().clone();
+        match rng.u8(..16) {
+            0..4 => world.stall(&[&name]),
+            4..6 => world.resume(&name, true),
+            6 => world.resume(&name, false),
+            7 => (world.kubelet(&name).renews, world.kubelet(&name).posts) = (true, false),
+            // Steps of whole seconds could repeat a `renewTime` to the microsecond, which is no heartbeat.
+            8 => world.kubelet(&name).skew = TimeDelta::microseconds(rng.i64(-3_600_000_000..3_600_000_000)),
+            9 if world.taints(&name).iter().any(|taint| taint.starts_with("maintenance")) => {
+                world.untaint(&name, "maintenance")
+            }
+            9 => world.taint(&name, "maintenance"),
+            10 => world.untaint(&name, UNREACHABLE),
+            11 => world.server.edit_node(&name, |node| node.unschedulable ^= true),
+            12 => world.release(&name),
+            13 => {
+                world.server.delete_node(&name);
+                self.add_node(&name);
+            }
+            _ => {
+                // A zone, or the whole cluster, goes or comes back.
+                let (whole, back) = (rng.bool(), rng.u8(..3) == 0);
+                let names: Vec<Name> =
+                    world.server.nodes.keys().filter(|other| whole || other[..1] == name[..1]).cloned().collect();
+                names.iter().for_each(|name| if back { world.resume(name, true) } else { world.stall(&[name]) });
+            }
+        }
+    }
+
+    fn upset_a_pod(&mut self) {
+        let node = self.rng.choice(self.world.server.nodes.keys()).unwrap().clone();
+        let existing = self.rng.choice(self.world.server.pods.keys()).cloned();
+        match (existing, self.rng.u8(..4)) {
+            (Some(name), 0) => {
+                let tolerations = self.tolerations();
+                self.world.server.edit_pod(&name, |pod| pod.tolerations = tolerations.into());
+            }
+            (Some(name), 1 | 2) => {
+                self.world.server.remove_pod(&name);
+                self.add_pod(&name, &node);
+            }
+            _ => self.add_pod(&format!("new-{}", self.world.server.version), &node),
+        }
+    }
+
+    fn upset_a_replica(&mut self) {
+        let Self { world, rng, .. } = self;
+        let (which, now) = (rng.usize(..2), world.now);
+        let fresh = world.replica(world.settings.clone(), world.replicas[which].leading);
+        let replica = &mut world.replicas[which];
+        let watch = &mut replica.watches[rng.usize(..KINDS.len())];
+        match rng.u8(..12) {
+            0..4 => watch.stalled_until = now + secs(rng.f64() * 40.0),
+            4 => watch.lag = secs(rng.f64() * 5.0),
+            5 | 6 => (watch.cursor, watch.stalled_until) = (None, now + secs(rng.f64() * 10.0)),
+            7 => replica.frozen_until = now + secs(rng.f64() * 25.0),
+            8 => *replica = fresh,
+            9 => {
+                replica.skew = TimeDelta::milliseconds(rng.i64(-2000..2000));
+                world.clock_slack = world.clock_slack.max(secs(8.0));
+            }
+            _ => world.replicas[..2].iter_mut().enumerate().for_each(|(at, replica)| replica.leading = at == which),
+        }
+    }
+
+    fn steer(&mut self) {
+        let Self { world, rng, .. } = self;
+        let until = rng.bool().then(|| (world.wall() + secs(rng.f64() * 30.0)).trunc_subsecs(0));
+        let pool = Pool {
+            name: "pool".into(),
+            selector: ["pool", "topology.kubernetes.io/zone=a"][rng.usize(..2)].parse().unwrap(),
+            grace_period: rng.bool().then(|| Duration::from_secs(rng.u64(8..20))),
+            mark_pods: rng.u8(..3) > 0,
+            evict: rng.u8(..3) > 0,
+            max_toleration: rng.bool().then(|| Duration::from_secs(rng.u64(..8))),
+        };
+        match rng.u8(..5) {
+            0 => world.server.set_pause(Some(Pause { until })),
+            1 | 2 => world.server.set_pause(None),
+            _ => world.server.set_policy(Policy { pools: vec![pool] }),
+        }
+    }
+
+    pub fn misbehave(&mut self) {
+        while self.world.now < Mono::START + secs(FAULTY_SECONDS) {
+            match self.rng.u8(..20) {
+                0..7 => self.upset_a_node(),
+                7..10 => self.upset_a_pod(),
+                10..16 => self.upset_a_replica(),
+                16 | 17 => self.steer(),
+                18 => {
+                    let share = [0.0, 0.1, 0.4][self.rng.usize(..3)];
+                    self.set_network(share);
+                }
+                _ => self.world.outage(self.rng.f64().powi(2) * 30.0),
+            }
+            self.world.run(self.rng.f64().powi(2) * 6.0);
+        }
+    }
+
+    /// Dead kubelets stay dead, and everything else is mended.
+    pub fn heal(&mut self) {
+        self.set_network(0.0);
+        self.world.server.set_pause(None);
+        let now = self.world.now;
+        self.world.outages.iter_mut().for_each(|outage| outage.end = outage.end.min(now));
+        for (at, replica) in self.world.replicas.iter_mut().enumerate() {
+            (replica.leading, replica.frozen_until) = (at != 1, Mono::LONG_AGO);
+            replica.watches.iter_mut().for_each(|watch| (watch.stalled_until, watch.lag) = (now, Duration::ZERO));
+        }
+        self.world.kubelets.values_mut().for_each(|kubelet| kubelet.posts = kubelet.renews);
+    }
+
+    fn play(&mut self) {
+        self.misbehave();
+        self.heal();
+        self.world.run(CONVERGES_WITHIN);
+        let settled = self.world.now;
+        self.world.run(35.0);
+        let late = self.world.sent.iter().find(|(at, action)| *at >= settled && action.is_write());
+        assert!(late.is_none(), "it still writes: {late:?}");
+        self.world.server.nodes.values().for_each(|node| check_converged(&self.world, node));
+    }
+}
+
+/// The end state, worked out from the kubelets alone.
+fn check_converged(world: &World, node: &Node) {
+    let expected = |node: &Node| match world.kubelets[&node.name] {
+        Kubelet { renews: false, .. } => Status::Unknown,
+        Kubelet { ready, .. } => {
+            if ready {
+                Status::True
+            } else {
+                Status::False
+            }
+        }
+    };
+    let counted: Vec<&Node> = world.server.nodes.values().filter(|node| node.counts_in_zone()).collect();
+    let zone_of =
+        |node: &Node| counted.iter().copied().filter(|other| other.name[..1] == node.name[..1]).collect::<Vec<_>>();
+    let number = |nodes: &[&Node], test: &dyn Fn(&Node) -> bool| nodes.iter().filter(|node| test(node)).count() as f64;
+    let (unhealthy, dead_worker) = (
+        |node: &Node| expected(node) != Status::True,
+        |node: &Node| node.is_worker() && expected(node) == Status::Unknown,
+    );
+    let mass_silence = world.settings.mass_silence_threshold.is_some()
+        && number(&counted, &dead_worker) >= 3.0
+        && counted
+            .iter()
+            .map(|node| zone_of(node))
+            .all(|zone| number(&zone, &dead_worker) >= 0.75 * number(&zone, &Node::is_worker));
+    let full_disruption = !counted.is_empty() && counted.iter().all(|node| unhealthy(node));
+    let (down, size) = (number(&zone_of(node), &unhealthy), zone_of(node).len() as f64);
+    let braked = down >= 3.0 && down >= 0.55 * size && down < size;
+
+    let name = &node.name;
+    assert_eq!(node.status(), Some(expected(node)), "{name}");
+    let pool = world.server.policy.pools.iter().find(|pool| pool.selector.matches(&node.labels));
+    let has = |effect: Effect| {
+        node.taints.iter().find(|taint| taint.effect == effect && Trouble::of_key(&taint.key).is_some())
+    };
+    assert_eq!(has(Effect::NoSchedule).and_then(|taint| Trouble::of_key(&taint.key)), node.trouble(), "{name}");
+    let silenced = mass_silence && node.is_unknown() && !node.is_released();
+    let evicts = node.trouble().is_some()
+        && pool.is_none_or(|pool| pool.evict)
+        && !silenced
+        && (!full_disruption || node.is_released());
+    if node.is_ready() || (full_disruption && !node.is_released()) {
+        assert!(has(Effect::NoExecute).is_none(), "{name} kept its NoExecute taint");
+    } else if evicts && (!braked || node.is_released()) {
+        assert_eq!(has(Effect::NoExecute).and_then(|taint| Trouble::of_key(&taint.key)), node.trouble(), "{name}");
+    }
+    for pod in world.server.pods.values().filter(|pod| pod.node == *name) {
+        let marks = node.is_unknown() && !silenced && pool.is_none_or(|pool| pool.mark_pods);
+        assert!(!marks || !pod.ready, "{} is still Ready", pod.name);
+        let endless = pod.tolerations.first().is_some_and(|toleration| toleration.seconds.is_none());
+        let driven_off = (evicts && has(Effect::NoExecute).is_some())
+            || node.taints.iter().any(|taint| &*taint.key == "maintenance");
+        assert!(!driven_off || endless || pod.terminating, "{} was not evicted", pod.name);
+    }
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+/// The failure's message, if any.
+fn outcome(run: &mut Run) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(|| run.play())).err()?;
+    Some(panic.downcast_ref::<String>().cloned().unwrap_or_default())
+}
+
+#[test]
+fn every_seed_keeps_the_invariants_and_converges() {
+    if let Some(seed) = number_in("SEED") {
+        let mut run = Run::new(seed, Sabotage::None);
+        let failure = outcome(&mut run);
+        run.world
+            .sent
+            .iter()
+            .for_each(|(at, action)| println!("{:9.3}s {action}", at.since(Mono::START).as_secs_f64()));
+        return assert_eq!(failure, None, "at {:?}", run.world.now.since(Mono::START));
+    }
+    let (seeds, threads) = (number_in("SEEDS").unwrap_or(1000), std::thread::available_parallelism().unwrap().get());
+    let failures = AtomicU64::new(0);
+    let share = |first: usize| {
+        (first as u64..seeds).step_by(threads).fold([0; 3], |counts, seed| {
+            let mut run = Run::new(seed, Sabotage::None);
+            if let Some(failure) = outcome(&mut run) {
+                println!("{failure}\nReplay it with: SEED={seed} hack/simulate");
+                assert!(failures.fetch_add(1, Relaxed) < 20, "too many seeds fail to go on");
+            }
+            let landed = [is_verdict, is_mark, is_delete].map(|kind| run.world.times(Mono::START, kind).len() as u64);
+            [0, 1, 2].map(|at| counts[at] + landed[at])
+        })
+    };
+    let shares: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+    });
+    let [verdicts, marks, deletions] = [0, 1, 2].map(|at| shares.iter().map(|counts| counts[at]).sum::<u64>());
+    println!("{seeds} seeds: {verdicts} verdicts, {marks} marks, {deletions} deletions");
+    assert_eq!(failures.into_inner(), 0, "seeds failed");
+    assert!(verdicts.min(marks).min(deletions) >= seeds / 2, "the runs are too tame to show anything");
+}
+
+#[test]
+fn a_taint_that_landed_late_counts_from_its_time_added_after_a_restart() {
+    for seed in [4667, 20058] {
+        assert_eq!(outcome(&mut Run::new(seed, Sabotage::None)), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_orders_every_time() {
+    let orders = || {
+        let mut run = Run::new(7, Sabotage::None);
+        run.play();
+        format!("{:?}", run.world.sent)
+    };
+    assert_eq!(orders(), orders());
+}
+
+fn caught(sabotage: Sabotage, by: &str) {
+    let failures: Vec<String> = (0..200).filter_map(|seed| outcome(&mut Run::new(seed, sabotage))).collect();
+    let caught = failures.iter().filter(|failure| failure.contains(by)).count();
+    println!("{caught} of 200 seeds: {by}");
+    assert!(caught > 0, "{failures:?}");
+}
+
+#[test]
+fn it_fails_without_the_live_read() {
+    caught(Sabotage::LiveRead, "no live read showed a grace period of silence");
+}
+
+#[test]
+fn it_fails_without_blind_time() {
+    caught(Sabotage::BlindTime, "no live read showed a grace period of silence");
+}
+
+#[test]
+fn it_fails_without_the_uid_guard() {
+    caught(Sabotage::UidGuard, "it hit another pod of the same name");
+}

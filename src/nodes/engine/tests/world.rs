@@ -1,0 +1,517 @@
+//! Virtual time: replicas of the real engine, the network between them and the server, and kubelets.
+//! The oracle checks every order in every test.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{SubsecRound, TimeDelta};
+
+use crate::base::time::{Mono, Now, Wall, parse_rfc3339};
+use crate::model::*;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::Engine;
+use crate::nodes::engine::action::{Action, Lane, Order};
+use crate::nodes::engine::holds::Hold;
+use crate::nodes::engine::input::{Blame, Failure, Input, Outcome};
+use crate::nodes::engine::notice::Notice;
+use crate::nodes::report::Report;
+
+use super::golden::Trace;
+use super::oracle::Oracle;
+use super::server::{KINDS, Kind, Server};
+
+pub fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Kubelet {
+    pub renews: bool,
+    pub posts: bool,
+    /// It posts at every tick, not only on a difference.
+    pub chatty: bool,
+    pub ready: bool,
+    pub skew: TimeDelta,
+    pub interval: Duration,
+    pub next_tick: Mono,
+}
+
+/// What the network does to one request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Fail(Blame),
+    LoseReply,
+    /// It never arrives, and times out.
+    Hang,
+    Delay(Duration),
+    /// For sabotage: answered with nothing, without reaching the server.
+    FakeAnswer,
+}
+
+type Network = Box<dyn FnMut(&Action) -> Option<Mishap>>;
+
+struct Flight {
+    lane: Lane,
+    order: Order,
+    at: Mono,
+    /// `None` on the way out.
+    outcome: Option<Outcome>,
+    loses_reply: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Watch {
+    /// `None` until the next list.
+    pub cursor: Option<usize>,
+    pub stalled_until: Mono,
+    pub lag: Duration,
+}
+
+pub struct Replica {
+    pub engine: Engine,
+    pub settings: Settings,
+    pub leading: bool,
+    pub frozen_until: Mono,
+    pub skew: TimeDelta,
+    pub watches: [Watch; 5],
+    flights: Vec<Flight>,
+    wake: Mono,
+    pub oracle: Oracle,
+}
+
+pub struct World {
+    pub settings: Settings,
+    pub now: Mono,
+    pub server: Server,
+    /// Requests hang, and no kubelet gets through, in the last of these.
+    pub outages: Vec<std::ops::Range<Mono>>,
+    pub kubelets: BTreeMap<Name, Kubelet>,
+    pub renew_interval: Duration,
+    pub replicas: Vec<Replica>,
+    pub network: Network,
+    pub sent: Vec<(Mono, Action)>,
+    pub landed: Vec<(Mono, Action)>,
+    pub notices: Vec<Notice>,
+    /// How far the replicas' wall clocks may have misled them.
+    pub clock_slack: Duration,
+    pub trace: Option<Trace>,
+    epoch: Wall,
+}
+
+const LATENCY: Duration = Duration::from_millis(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+fn failure(blame: Blame) -> Outcome {
+    Outcome::Failed(Failure { blame, message: "injected".into() })
+}
+
+impl World {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            now: Mono::START,
+            server: Server { now: Some(Mono::START), ..Server::default() },
+            outages: Vec::new(),
+            kubelets: BTreeMap::new(),
+            renew_interval: secs(10.0),
+            replicas: Vec::new(),
+            network: Box::new(|_| None),
+            sent: Vec::new(),
+            landed: Vec::new(),
+            notices: Vec::new(),
+            clock_slack: Duration::ZERO,
+            trace: None,
+            epoch: parse_rfc3339("2026-03-01T03:00:00.300Z").unwrap(),
+        }
+    }
+
+    /// Zones named `a`, `b` and so on, of nodes `a0`, `a1` and so on, under a leader that has long been running.
+    pub fn running(settings: Settings, zone_sizes: &[usize]) -> Self {
+        let mut world = Self::new(settings);
+        for (zone, size) in ('a'..).zip(zone_sizes) {
+            (0..*size).for_each(|index| world.add_node(&format!("{zone}{index}")));
+        }
+        world.start();
+        world.run(100.5);
+        world
+    }
+
+    pub fn wall(&self) -> Wall {
+        self.epoch + self.now.since(Mono::START)
+    }
+
+    pub fn stamp(&self) -> Option<Wall> {
+        Some(self.wall().trunc_subsecs(0))
+    }
+
+    /// Its zone is the first letter of its name.
+    pub fn bare_node(&mut self, name: &str) -> Node {
+        Node {
+            name: name.into(),
+            uid: self.server.new_uid(),
+            version: 0,
+            created: self.stamp(),
+            labels: [("topology.kubernetes.io/zone", &name[..1])].into_iter().collect(),
+            ready: None,
+            memory_pressure: None,
+            disk_pressure: None,
+            pid_pressure: None,
+            network_unavailable: None,
+            unschedulable: false,
+            taints: Vec::new(),
+            release: None,
+        }
+    }
+
+    pub fn add_node(&mut self, name: &str) {
+        let node = self.bare_node(name);
+        self.server.put_node(node);
+        self.add_kubelet(name);
+        self.tick(&name.into());
+    }
+
+    pub fn add_kubelet(&mut self, name: &str) {
+        let interval = self.renew_interval;
+        let kubelet = Kubelet {
+            renews: true,
+            posts: true,
+            chatty: false,
+            ready: true,
+            skew: TimeDelta::zero(),
+            interval,
+            next_tick: self.now,
+        };
+        self.kubelets.insert(name.into(), kubelet);
+    }
+
+    pub fn add_pod(&mut self, name: &str, node: &str, tolerations: &[Toleration]) {
+        let pod = Pod {
+            namespace: "shop".into(),
+            name: name.into(),
+            node: node.into(),
+            uid: self.server.new_uid(),
+            version: 0,
+            generation: 1,
+            bound: self.stamp(),
+            tolerations: tolerations.into(),
+            ready: true,
+            disruption_target: false,
+            disrupted_by_taint: false,
+            terminating: false,
+        };
+        self.server.put_pod(pod);
+    }
+
+    pub fn replica(&self, settings: Settings, leading: bool) -> Replica {
+        Replica {
+            engine: Engine::new(settings.clone(), self.now),
+            oracle: Oracle::new(settings.clone(), self.now),
+            settings,
+            leading,
+            frozen_until: Mono::LONG_AGO,
+            skew: TimeDelta::zero(),
+            watches: [Watch { cursor: None, stalled_until: Mono::LONG_AGO, lag: Duration::ZERO }; 5],
+            flights: Vec::new(),
+            wake: self.now,
+        }
+    }
+
+    /// Starts the only replica, or kills it and starts it again.
+    pub fn start(&mut self) {
+        self.replicas = vec![self.replica(self.settings.clone(), true)];
+    }
+
+    pub fn kubelet(&mut self, name: &str) -> &mut Kubelet {
+        self.kubelets.get_mut(name).unwrap()
+    }
+
+    /// Each sends a last heartbeat now, so that its deadline is one grace period away.
+    pub fn stall(&mut self, names: &[&str]) {
+        for name in names {
+            self.tick(&(*name).into());
+            (self.kubelet(name).renews, self.kubelet(name).posts) = (false, false);
+        }
+    }
+
+    pub fn stall_first(&mut self, zone: char, how_many: usize) {
+        (0..how_many).for_each(|index| self.stall(&[&format!("{zone}{index}")]));
+    }
+
+    pub fn resume(&mut self, name: &str, ready: bool) {
+        let kubelet = self.kubelet(name);
+        (kubelet.renews, kubelet.posts, kubelet.ready) = (true, true, ready);
+        self.tick(&name.into());
+    }
+
+    pub fn label(&mut self, name: &str, key: &str, value: &str) {
+        self.server.edit_node(name, |node| {
+            node.labels = node.labels.iter().filter(|(old, _)| *old != key).chain([(key, value)]).collect()
+        });
+    }
+
+    pub fn taint(&mut self, name: &str, key: &str) {
+        let taint = Taint { key: key.into(), value: "".into(), effect: Effect::NoExecute, added: self.stamp() };
+        self.server.edit_node(name, |node| node.taints.push(taint));
+    }
+
+    pub fn untaint(&mut self, name: &str, key: &str) {
+        self.server.edit_node(name, |node| node.taints.retain(|taint| *taint.key != *key));
+    }
+
+    pub fn release(&mut self, name: &str) {
+        self.server.edit_node(name, |node| node.release = node.ready.and_then(|ready| ready.transition));
+    }
+
+    pub fn outage(&mut self, seconds: f64) {
+        if self.back_at() <= self.now {
+            self.outages.push(self.now..self.now + secs(seconds));
+        }
+    }
+
+    pub fn watch(&mut self, kind: Kind) -> &mut Watch {
+        &mut self.replicas[0].watches[kind as usize]
+    }
+
+    fn back_at(&self) -> Mono {
+        self.outages.last().map_or(Mono::LONG_AGO, |outage| outage.end)
+    }
+
+    pub fn run(&mut self, seconds: f64) {
+        let end = self.now + secs(seconds);
+        loop {
+            let due: Vec<Name> = self
+                .kubelets
+                .iter()
+                .filter(|(_, kubelet)| kubelet.next_tick <= self.now)
+                .map(|(name, _)| name.clone())
+                .collect();
+            due.iter().for_each(|name| self.tick(name));
+            let mut replicas = std::mem::take(&mut self.replicas);
+            replicas.iter_mut().for_each(|replica| self.turn(replica));
+            let ticks = self.kubelets.values().map(|kubelet| kubelet.next_tick);
+            let next = replicas.iter().map(|replica| self.next_event(replica)).chain(ticks).min().unwrap_or(end);
+            self.replicas = replicas;
+            if self.now == end && next > end {
+                return self.trace_report();
+            }
+            self.now = next.clamp(self.now, end);
+            self.server.now = Some(self.now);
+        }
+    }
+
+    fn trace_report(&mut self) {
+        if let Some(mut trace) = self.trace.take() {
+            trace.line(self.now, &serde_json::to_string(&self.report()).unwrap());
+            self.trace = Some(trace);
+        }
+    }
+
+    fn tick(&mut self, name: &Name) {
+        let kubelet = self.kubelets[name];
+        self.kubelet(name).next_tick = self.now + kubelet.interval;
+        let clock = self.wall() + kubelet.skew;
+        let Some(node) = self.server.nodes.get(name).filter(|_| self.back_at() <= self.now) else { return };
+        let (status, stamp) = (if kubelet.ready { Status::True } else { Status::False }, Some(clock.trunc_subsecs(0)));
+        let unchanged = node.ready.filter(|ready| ready.status == status);
+        if kubelet.renews {
+            self.server.put_lease(name, Some(clock));
+        }
+        if !kubelet.posts {
+            return;
+        }
+        if unchanged.is_none() || kubelet.chatty {
+            self.server.edit_node(name, |node| {
+                node.ready = Some(Ready {
+                    status,
+                    heartbeat: stamp,
+                    transition: unchanged.map_or(stamp, |ready| ready.transition),
+                });
+                [node.memory_pressure, node.disk_pressure, node.pid_pressure] = [Some(Status::False); 3];
+            });
+        }
+        let chores = self.server.pods.iter().filter(|(_, pod)| pod.node == *name && (pod.terminating || !pod.ready));
+        for (pod, terminating) in chores.map(|(name, pod)| (name.clone(), pod.terminating)).collect::<Vec<_>>() {
+            if terminating { self.server.remove_pod(&pod) } else { self.server.edit_pod(&pod, |pod| pod.ready = true) }
+        }
+    }
+
+    fn next_delivery(&self, kind: Kind, watch: Watch) -> Mono {
+        let next = match watch.cursor {
+            None => self.back_at(),
+            Some(cursor) => self.server.log[kind as usize].get(cursor).map_or(Mono::NEVER, |(at, _)| *at + watch.lag),
+        };
+        next.max(watch.stalled_until)
+    }
+
+    fn next_event(&self, replica: &Replica) -> Mono {
+        let deliveries = KINDS.map(|kind| self.next_delivery(kind, replica.watches[kind as usize]));
+        let arrivals = replica.flights.iter().filter(|flight| flight.outcome.is_none()).map(|flight| flight.at);
+        let replies = replica.flights.iter().filter(|flight| flight.outcome.is_some()).map(|flight| flight.at);
+        let own = deliveries.into_iter().chain(replies).fold(replica.wake, Mono::min);
+        arrivals.fold(own.max(replica.frozen_until), Mono::min)
+    }
+
+    fn turn(&mut self, replica: &mut Replica) {
+        // What a frozen process has already sent still arrives.
+        for flight in replica.flights.iter_mut().filter(|flight| flight.outcome.is_none()) {
+            if flight.at <= self.now {
+                self.arrive(flight, &mut replica.oracle);
+            }
+        }
+        if replica.frozen_until > self.now
+            || (self.next_event(replica) > self.now && replica.leading == replica.oracle.leading)
+        {
+            return;
+        }
+        let now = Now { mono: self.now, wall: self.wall() + replica.skew };
+        let mut inputs = vec![Input::Leading(replica.leading)];
+        for (kind, watch) in KINDS.into_iter().zip(&mut replica.watches) {
+            while self.next_delivery(kind, *watch) <= self.now {
+                let log = &self.server.log[kind as usize];
+                inputs
+                    .extend(watch.cursor.map_or_else(|| self.server.list(kind), |cursor| vec![log[cursor].1.clone()]));
+                watch.cursor = Some(watch.cursor.map_or(log.len(), |cursor| cursor + 1));
+            }
+        }
+        let answered = replica.flights.extract_if(.., |flight| flight.at <= now.mono && flight.outcome.is_some());
+        inputs.extend(answered.map(|flight| Input::Reply(Box::new(flight.order), flight.outcome.unwrap())));
+        for input in inputs {
+            replica.oracle.told(&input, now.mono);
+            replica.engine.handle(input, now);
+        }
+        for lane in Lane::BY_URGENCY {
+            while replica.flights.iter().filter(|flight| flight.lane == lane).count() < 8
+                && let Some(order) = replica.engine.poll(lane, now)
+            {
+                replica.oracle.sending(&order, &replica.engine, self, now);
+                if let Some(trace) = &mut self.trace {
+                    trace.order(&order);
+                }
+                replica.flights.push(self.depart(lane, order, replica.settings.dry_run));
+            }
+        }
+        replica.engine.settle(now);
+        let notices = replica.engine.take_notices();
+        replica.wake = replica.engine.next_wake(now.mono);
+        if let Some(trace) = &mut self.trace {
+            notices.iter().for_each(|notice| trace.notice(now.mono, notice));
+            trace.line(now.mono, &format!("wake at {:?}", replica.wake));
+        }
+        self.notices.extend(notices);
+    }
+
+    fn depart(&mut self, lane: Lane, order: Order, dry_run: bool) -> Flight {
+        let mishap = (self.network)(&order.action);
+        if !matches!(order.action, Action::Probe) {
+            self.sent.push((self.now, order.action.clone()));
+        }
+        let (delay, outcome) = match mishap {
+            _ if dry_run && order.action.is_write() => (Duration::ZERO, Some(Outcome::Skipped)),
+            Some(Mishap::Fail(blame)) => (LATENCY, Some(failure(blame))),
+            Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(Blame::Server))),
+            Some(Mishap::FakeAnswer) => (LATENCY, Some(Outcome::Done(Vec::new()))),
+            Some(Mishap::Delay(delay)) => (delay, None),
+            Some(Mishap::LoseReply) | None => (LATENCY, None),
+        };
+        Flight { lane, order, at: self.now + delay, outcome, loses_reply: mishap == Some(Mishap::LoseReply) }
+    }
+
+    fn arrive(&mut self, flight: &mut Flight, oracle: &mut Oracle) {
+        let is_probe = matches!(flight.order.action, Action::Probe);
+        let gives_up = flight.order.sent + if is_probe { self.settings.patience() } else { REQUEST_TIMEOUT };
+        if self.back_at() > self.now {
+            flight.at = self.back_at().min(gives_up).max(self.now);
+            flight.outcome = (gives_up < self.back_at()).then(|| failure(Blame::Server));
+            return;
+        }
+        let outcome = oracle.execute(&flight.order, self);
+        if flight.order.action.is_write() && matches!(outcome, Outcome::Done(_)) {
+            self.landed.push((self.now, flight.order.action.clone()));
+        }
+        (flight.at, flight.outcome) = match flight.loses_reply {
+            true => (gives_up.max(self.now), Some(failure(Blame::Server))),
+            false => (self.now + LATENCY, Some(outcome)),
+        };
+    }
+}
+
+/// What a test looks at.
+impl World {
+    pub fn status(&self, node: &str) -> Option<Status> {
+        self.server.nodes[node].status()
+    }
+
+    /// Sorted, and without the prefix `node.kubernetes.io/`.
+    pub fn taints(&self, node: &str) -> Vec<String> {
+        let mut taints: Vec<_> = self.server.nodes[node]
+            .taints
+            .iter()
+            .map(|taint| taint.to_string().replace("node.kubernetes.io/", ""))
+            .collect();
+        taints.sort();
+        taints
+    }
+
+    pub fn no_execute_nodes(&self) -> usize {
+        self.server.nodes.values().filter(|node| node.lifecycle_no_execute().is_some()).count()
+    }
+
+    pub fn pod_ready(&self, pod: &str) -> bool {
+        self.server.pods[pod].ready
+    }
+
+    pub fn evicted(&self, pod: &str) -> bool {
+        self.server.pods.get(pod).is_none_or(|pod| pod.terminating)
+    }
+
+    /// Seconds from `since` at which such writes landed, to the nearest tenth.
+    pub fn times(&self, since: Mono, is_it: impl Fn(&Action) -> bool) -> Vec<f64> {
+        let matching = self.landed.iter().filter(|(at, action)| *at >= since && is_it(action));
+        matching.map(|(at, _)| (at.since(since).as_secs_f64() * 10.0).round() / 10.0).collect()
+    }
+
+    pub fn noticed(&self, is_it: impl Fn(&Notice) -> bool) -> usize {
+        self.notices.iter().filter(|notice| is_it(notice)).count()
+    }
+
+    pub fn moment(&self) -> Now {
+        Now { mono: self.now, wall: self.wall() }
+    }
+
+    pub fn report(&mut self) -> Report {
+        let now = self.moment();
+        let Replica { engine, settings, .. } = &mut self.replicas[0];
+        engine.changed.extend(engine.nodes.keys().cloned());
+        let views: Vec<_> = engine.take_changed(now).filter_map(|(name, view)| Some((name, view?))).collect();
+        Report::build(settings, &engine.overview(), &views, now)
+    }
+
+    pub fn hold(&mut self, node: &str) -> Option<Hold> {
+        self.report().nodes.iter().find(|entry| entry.name == node).unwrap().hold
+    }
+}
+
+pub fn tolerates(key: &str, seconds: Option<i64>) -> Toleration {
+    Toleration { key: key.into(), operator: Operator::Exists, seconds }
+}
+
+/// Both lifecycle taints, as the API server's default does.
+pub fn for_seconds(seconds: i64) -> [Toleration; 2] {
+    [tolerates(NOT_READY, Some(seconds)), tolerates(UNREACHABLE, Some(seconds))]
+}
+
+pub fn is_no_execute(action: &Action) -> bool {
+    matches!(action, Action::PatchNode { patch, .. } if patch.add.iter().any(|taint| taint.effect == Effect::NoExecute))
+}
+
+pub fn is_delete(action: &Action) -> bool {
+    matches!(action, Action::DeletePod(_))
+}
+
+pub fn is_verdict(action: &Action) -> bool {
+    matches!(action, Action::MarkUnknown(_))
+}
+
+pub fn is_mark(action: &Action) -> bool {
+    matches!(action, Action::MarkPodNotReady(_))
+}

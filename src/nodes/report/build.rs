@@ -1,0 +1,178 @@
+//! Makes a report from the engine's views, and cuts it to size.
+
+use std::collections::BTreeMap;
+
+use chrono::SubsecRound;
+
+use crate::base::text::one_line;
+use crate::base::time::{Mono, Now, Wall, token_interval};
+use crate::model::names::API_VERSION;
+use crate::model::{Name, Status, zone_name};
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::{Concern, Hold, NodeView, Overview, ZoneState, brake_detail};
+
+use super::{NodeReport, Refusal, Report, ReportedPause, TaintReport, Totals, ZoneReport};
+
+const MOST_NODES: usize = 500;
+const MOST_ZONES: usize = 500;
+const MOST_REFUSALS_A_NODE: usize = 20;
+
+/// A ConfigMap holds 1 MiB.
+const LARGEST_JSON: usize = 900 << 10;
+
+fn wall(now: Now, mono: Mono) -> Option<Wall> {
+    now.wall_at(mono).map(|wall| wall.round_subsecs(3))
+}
+
+fn awaits_taint(view: &NodeView) -> bool {
+    matches!(view.ready, Some(Status::False | Status::Unknown))
+        && view.concern.as_ref().is_some_and(|concern| concern.taint_from.is_some())
+}
+
+impl Report {
+    /// `nodes` must include every node of concern. They come out soonest deadline first.
+    pub fn build(settings: &Settings, overview: &Overview, nodes: &[(Name, NodeView)], now: Now) -> Self {
+        let deadlines = || nodes.iter().filter_map(|(_, view)| view.concern.as_ref()).flat_map(|concern| &concern.pods);
+        let due_by = |end: Mono| deadlines().filter(|(deadline, _)| *deadline <= end).count();
+        let pause = overview.pause.filter(|pause| pause.holds_at(now.wall)).map(|pause| ReportedPause {
+            until: pause.until,
+            nodes_awaiting_taint: nodes.iter().filter(|(_, view)| awaits_taint(view)).count(),
+            pods_due_by_end: due_by(pause.until.map_or(Mono::NEVER, |until| now.mono_at(until))),
+        });
+        let zones = overview.zones.iter().map(|zone| ZoneReport {
+            name: zone_name(&zone.key),
+            state: zone.state,
+            nodes: zone.tally.counted,
+            ready: zone.tally.counted - zone.tally.unhealthy,
+            quiet: zone.tally.quiet,
+            rate: zone.rate,
+        });
+        let taint_times = taint_times(overview, nodes, now.mono);
+        let report = |(name, view): &(Name, NodeView)| {
+            node_report(name, view, taint_times.get(name).copied(), settings, overview, now)
+        };
+        let mut reports: Vec<NodeReport> = nodes.iter().map(report).collect();
+        reports.sort_by(NodeReport::by_urgency);
+        Self {
+            api_version: API_VERSION.to_owned(),
+            kind: "Report".to_owned(),
+            generated_at: now.wall.trunc_subsecs(3),
+            dry_run: settings.dry_run,
+            settings: settings.into(),
+            caches_full: overview.caches_full,
+            blind_since: overview.blind_since.and_then(|since| wall(now, since)),
+            mass_silence: overview.mass_silence,
+            full_disruption: overview.full_disruption,
+            pause,
+            totals: Totals {
+                nodes: overview.zones.iter().map(|zone| zone.tally.members as usize).sum(),
+                due_pods: due_by(now.mono),
+                overdue_pods: deadlines().filter(|(_, goes_at)| *goes_at <= now.mono).count(),
+            },
+            zones: zones.collect(),
+            nodes: reports,
+            ..Self::default()
+        }
+    }
+
+    /// Cuts the report until it fits a ConfigMap, and returns its JSON.
+    pub fn cut_to_size(&mut self) -> String {
+        // `release` waits to see its node here.
+        self.nodes.sort_by_key(|node| !node.released);
+        if self.zones.len() > MOST_ZONES {
+            self.zones.sort_by_key(|zone| (zone.state == ZoneState::Normal, zone.quiet == 0));
+        }
+        self.zones_omitted += self.zones.drain(MOST_ZONES.min(self.zones.len())..).count();
+        let mut kept = MOST_NODES.min(self.nodes.len());
+        loop {
+            self.nodes_omitted += self.nodes.drain(kept..).count();
+            let json = serde_json::to_string(self).unwrap_or_default();
+            if json.len() <= LARGEST_JSON || kept == 0 {
+                return json;
+            }
+            kept = kept * 3 / 4;
+        }
+    }
+}
+
+impl NodeReport {
+    /// Soonest deadline first, then the other troubled nodes, then the rest.
+    pub fn by_urgency(&self, other: &Self) -> std::cmp::Ordering {
+        let rank = |node: &Self| (node.next_deadline().is_none(), node.next_deadline(), !node.is_troubled());
+        rank(self).cmp(&rank(other)).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+/// Plays each zone's queue forward at its present rate.
+fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono) -> BTreeMap<&'a Name, Mono> {
+    let waiting = nodes.iter().filter_map(|(name, view)| {
+        let concern = view.concern.as_ref()?;
+        Some((concern.taint_from?.max(now), concern.ticket, name, &view.zone, concern.released))
+    });
+    let mut waiting: Vec<_> = waiting.collect();
+    waiting.sort_unstable();
+    let mut buckets: BTreeMap<_, _> =
+        overview.zones.iter().map(|zone| (&zone.key, (zone.token_at, token_interval(zone.rate)))).collect();
+    let times = waiting.into_iter().map(|(from, _, name, zone, released)| {
+        let Some((token_at, interval)) = buckets.get_mut(zone).filter(|_| !released) else { return (name, from) };
+        let at = from.max(*token_at);
+        *token_at = at + *interval;
+        (name, at)
+    });
+    times.collect()
+}
+
+fn node_report(
+    name: &str,
+    view: &NodeView,
+    taint_at: Option<Mono>,
+    settings: &Settings,
+    overview: &Overview,
+    now: Now,
+) -> NodeReport {
+    let calm = NodeReport {
+        name: name.to_owned(),
+        zone: zone_name(&view.zone),
+        pool: view.pool.and_then(|at| overview.policy.pools.get(at)).map(|pool| pool.name.clone()),
+        ready: view.ready,
+        quiet: view.quiet,
+        grace_seconds: view.grace.as_secs_f64(),
+        heard_at: view.heard.and_then(|heard| wall(now, heard)),
+        probe_timestamp: wall(now, view.probe_timestamp),
+        lease_renew_time: view.lease_renew_time.filter(|time| now.wall_at(now.mono_at(*time)).is_some()),
+        ready_transition_time: wall(now, view.ready_transition_time),
+        unknown_at: wall(now, view.unknown_at),
+        ..NodeReport::default()
+    };
+    let Some(Concern { hold, released, taints, pods, refusals, .. }) = view.concern.as_deref() else { return calm };
+    let taints = taints.iter().map(|(taint, gate)| TaintReport {
+        key: taint.key.to_string(),
+        value: taint.value.to_string(),
+        start: wall(now, taint.start).unwrap_or_default(),
+        hold: gate.hold,
+        not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
+    });
+    let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|(namespace, pod, cause)| Refusal {
+        namespace: namespace.to_string(),
+        pod: pod.to_string(),
+        cause: one_line(cause, 300),
+    });
+    NodeReport {
+        taint_at: taint_at.and_then(|at| wall(now, at)),
+        hold: hold.as_ref().map(|(hold, _)| *hold),
+        // A zone's count moves on without the node being looked at again.
+        hold_detail: hold.as_ref().map(|(hold, detail)| {
+            match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
+                Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),
+                _ => detail.clone(),
+            }
+        }),
+        released: *released,
+        taints: taints.collect(),
+        timed_pods: pods.len(),
+        due_pods: pods.iter().filter(|(deadline, _)| *deadline <= now.mono).count(),
+        next_eviction_at: pods.iter().map(|(_, goes_at)| *goes_at).min().and_then(|at| wall(now, at)),
+        refusals: refusals.collect(),
+        ..calm
+    }
+}

@@ -1,0 +1,3 @@
+//! How many requests may leave, and when.
+
+pub mod throttle;

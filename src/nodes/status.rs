@@ -1,0 +1,200 @@
+//! What `status`, `explain` and the page show: a report joined with the cluster as it is now.
+//! Its JSON is a promise, and fields are only ever added.
+
+mod forecast;
+pub mod gather;
+mod join;
+pub mod page;
+pub mod phrases;
+pub mod terminal;
+mod warnings;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::base::time::{Now, Wall};
+use crate::model::{Labels, Pod};
+
+use super::engine::Hold;
+use super::report::{NodeReport, ReportedDisagreement, ReportedPause, ZoneReport};
+
+use self::forecast::forecast;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum View {
+    Controller,
+    Api,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub generated_at: Wall,
+    pub view: View,
+    pub view_detail: String,
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<ReportedPause>,
+    pub pools: Vec<PoolStatus>,
+    pub zones: Vec<ZoneReport>,
+    /// Soonest deadline first.
+    pub nodes: Vec<NodeStatus>,
+    pub pods: Vec<PodStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disagreements: Vec<ReportedDisagreement>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    pub name: String,
+    pub selector: String,
+    pub nodes: usize,
+    pub settings: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    #[serde(flatten)]
+    pub report: NodeReport,
+    /// Its times come from the API alone, not from the controller.
+    pub estimated: bool,
+    pub next: String,
+    pub kubelet_alive: bool,
+    pub grace_source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Wall>,
+    /// These two are on the API server's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_renewal: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_status_post: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_skew_seconds: Option<i64>,
+    /// Every taint, whatever its effect.
+    pub all_taints: Vec<String>,
+    #[serde(skip)]
+    pub labels: Labels,
+    #[serde(skip)]
+    pub toleration_cap: Option<Duration>,
+    /// The times of evictions are estimates, as the controller that evicts did not report them.
+    #[serde(skip)]
+    pub evictions_estimated: bool,
+}
+
+impl NodeStatus {
+    /// Worth a line in `status`.
+    pub fn is_notable(&self) -> bool {
+        self.report.is_troubled() || self.report.timed_pods > 0
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    pub ready: bool,
+    pub terminating: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taint: Option<String>,
+    /// When its toleration runs out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<Wall>,
+    /// The same, or the end of a hold that is known to outlast it. Under any other hold it is the earliest time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evict_at: Option<Wall>,
+    pub estimated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    pub eviction: String,
+}
+
+impl PodStatus {
+    /// `node` is absent for a pod that is not bound, or whose node is gone.
+    pub fn new(pod: &Pod, node: Option<&NodeStatus>, now: Now) -> Self {
+        let live = node.filter(|_| !pod.terminating);
+        let forecast = live.and_then(|node| forecast(&node.report, pod, node.toleration_cap, now));
+        let mut refusals = live.into_iter().flat_map(|node| &node.report.refusals);
+        let refusal = refusals.find(|refusal| *refusal.namespace == *pod.namespace && *refusal.pod == *pod.name);
+        // A hold on the taint is a hold on the pod, unless the pod would tolerate that taint for ever.
+        let before_taint = live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| node.report.hold);
+        let mut status = Self {
+            namespace: pod.namespace.to_string(),
+            name: pod.name.to_string(),
+            node: pod.node.to_string(),
+            ready: pod.ready,
+            terminating: pod.terminating,
+            taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
+            due_at: forecast.as_ref().map(|forecast| forecast.due_at),
+            evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),
+            estimated: forecast
+                .as_ref()
+                .is_some_and(|forecast| forecast.expected_taint || live.is_some_and(|node| node.evictions_estimated)),
+            hold: forecast
+                .as_ref()
+                .filter(|forecast| !forecast.expected_taint)
+                .map_or(before_taint, |forecast| forecast.hold),
+            refusal: refusal.map(|refusal| refusal.cause.clone()),
+            eviction: String::new(),
+        };
+        status.eviction = phrases::eviction(&status, node, forecast.as_ref(), now.wall);
+        status
+    }
+}
+
+impl Status {
+    pub fn needs_attention(&self) -> bool {
+        !self.warnings.is_empty() || self.pause.is_some() || self.nodes.iter().any(|node| node.report.is_troubled())
+    }
+
+    /// Equal for two looks between which only time and heartbeats have passed.
+    pub fn essence(&self) -> String {
+        let nodes = self.nodes.iter().map(|NodeStatus { report, all_taints, kubelet_alive, .. }| {
+            let pods = (
+                report.timed_pods,
+                report.due_pods,
+                report.next_eviction_at.map(|at| at.timestamp()),
+                &report.refusals,
+            );
+            format!(
+                "{:?}",
+                (
+                    &report.name,
+                    report.ready,
+                    report.quiet,
+                    report.hold,
+                    &report.pool,
+                    report.grace_seconds,
+                    all_taints,
+                    kubelet_alive,
+                    pods
+                )
+            )
+        });
+        let pods = self.pods.iter().map(|pod| {
+            let evict_at = pod.evict_at.filter(|_| !pod.estimated).map(|at| at.timestamp());
+            format!(
+                "{:?}",
+                (&pod.namespace, &pod.name, pod.ready, pod.terminating, &pod.taint, evict_at, pod.hold, &pod.refusal)
+            )
+        });
+        let mut objects: Vec<String> = nodes.chain(pods).collect();
+        objects.sort_unstable();
+        format!(
+            "{:?}",
+            (self.view, &self.warnings, &self.pause, &self.pools, &self.zones, objects, self.disagreements.last())
+        )
+    }
+}

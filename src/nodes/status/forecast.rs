@@ -1,0 +1,60 @@
+//! When a pod will go, from its node's entry in a report. The rules are the engine's own.
+
+use std::time::Duration;
+
+use chrono::SubsecRound;
+
+use crate::base::time::{Mono, Now, Wall};
+use crate::model::{NOT_READY, Pod, Status, UNREACHABLE};
+use crate::nodes::engine::{Hold, RunningTaint, Tolerance};
+use crate::nodes::report::{NodeReport, TaintReport};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forecast {
+    pub taint: String,
+    pub tolerance: Tolerance,
+    /// The taint is not there yet, and comes only if the node does not recover.
+    pub expected_taint: bool,
+    /// What the toleration counts from, and whether that is the pod's binding.
+    pub counts_from: (Wall, bool),
+    pub due_at: Wall,
+    /// The deadline, or the end of a hold that is known to outlast it.
+    pub evict_at: Wall,
+    pub hold: Option<Hold>,
+}
+
+/// `None` if no taint, present or expected, gives the pod a deadline.
+pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -> Option<Forecast> {
+    let expected = node.taint_at.map(|start| {
+        let key = if node.ready == Some(Status::False) { NOT_READY } else { UNREACHABLE };
+        TaintReport { key: key.to_owned(), start, ..TaintReport::default() }
+    });
+    let bound = pod.bound.map_or(now.mono, |bound| now.restore(bound));
+    let taints = node.taints.iter().map(|taint| (taint, false)).chain(expected.iter().map(|taint| (taint, true)));
+    let forecasts = taints.filter_map(|(taint, expected_taint)| {
+        let running = RunningTaint {
+            key: taint.key.as_str().into(),
+            value: taint.value.as_str().into(),
+            added: None,
+            start: now.mono_at(taint.start),
+        };
+        let tolerance = Tolerance::of(&pod.tolerations, &running, cap);
+        let deadline: Mono = tolerance.deadline(&running, bound);
+        let due_at = now.wall_at(deadline)?.round_subsecs(3);
+        Some(Forecast {
+            taint: taint.key.clone(),
+            tolerance,
+            expected_taint,
+            counts_from: (now.wall_at(running.start.max(bound))?, bound > running.start),
+            due_at,
+            evict_at: taint.not_before.map_or(due_at, |not_before| not_before.max(due_at)),
+            hold: taint.hold,
+        })
+    });
+    let held_without_end = |forecast: &Forecast| {
+        node.taints
+            .iter()
+            .any(|taint| taint.key == forecast.taint && taint.hold.is_some() && taint.not_before.is_none())
+    };
+    forecasts.min_by_key(|forecast| (held_without_end(forecast), forecast.evict_at))
+}

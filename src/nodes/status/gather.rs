@@ -1,0 +1,146 @@
+//! Reads what `status` and `explain` need. It sends nothing but GETs.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use chrono::{TimeDelta, Utc};
+
+use crate::api::client::{Api, Call};
+use crate::api::error::ApiError;
+use crate::api::wire::messages::{ManagedFields, MetaManagers, Object};
+use crate::api::wire::{self, Resource, message};
+use crate::api::{informer, paths};
+use crate::base::time::{Mono, Now, Wall};
+use crate::model::{ConfigMap, Lease, Name, Node, Pod, Version};
+use crate::nodes::config::pause::Pause;
+use crate::nodes::report::{self, Report};
+
+const STOCK_MANAGER: &str = "kube-controller-manager";
+
+/// Where the controller's view came from, or why there is none.
+#[derive(Clone, Debug)]
+pub enum Reported {
+    Stored(Box<Report>, Version),
+    Listener(Box<Report>),
+    Missing,
+    Forbidden,
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct SurveyedNode {
+    pub node: Node,
+    /// When the list of taints was last written, by anybody.
+    pub taints_written: Option<Wall>,
+    pub stock_wrote_ready: Option<Wall>,
+    pub stock_wrote_taints: Option<Wall>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SurveyedLease {
+    pub lease: Lease,
+    /// By the API server's clock, which a wrong clock on the node does not affect.
+    pub written: Option<Wall>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub nodes: Vec<SurveyedNode>,
+    pub leases: BTreeMap<Name, SurveyedLease>,
+    pub stored_pause: Option<Pause>,
+}
+
+fn managers(raw: Bytes) -> Result<Vec<ManagedFields>, String> {
+    Ok(message::<MetaManagers>(message::<Object>(raw)?.metadata)?.managed_fields)
+}
+
+fn last_write(managers: &[ManagedFields], by: Option<&str>, field: &str) -> Option<Wall> {
+    let owns =
+        |entry: &&ManagedFields| entry.fields.as_ref().is_some_and(|fields| wire::text(&fields.raw).contains(field));
+    let entries = managers.iter().filter(|entry| by.is_none_or(|manager| entry.manager == manager));
+    entries.filter(owns).filter_map(|entry| wire::time(entry.time)).max()
+}
+
+impl Resource for SurveyedNode {
+    const PLURAL: &'static str = Node::PLURAL;
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let managers = managers(raw.clone())?;
+        Ok(Self {
+            node: Node::decode(raw)?,
+            taints_written: last_write(&managers, None, "\"f:taints\""),
+            stock_wrote_ready: last_write(&managers, Some(STOCK_MANAGER), r#"\"type\":\"Ready\""#),
+            stock_wrote_taints: last_write(&managers, Some(STOCK_MANAGER), "\"f:taints\""),
+        })
+    }
+}
+
+impl Resource for SurveyedLease {
+    const PLURAL: &'static str = Lease::PLURAL;
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        Ok(Self { written: last_write(&managers(raw.clone())?, None, "\"f:renewTime\""), lease: Lease::decode(raw)? })
+    }
+}
+
+/// The server's cache answers this from memory, and has an index of pods by node.
+pub async fn cluster(api: &Api) -> Result<Cluster> {
+    let (nodes, pause) =
+        (paths::from_cache(paths::NODES), Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE)));
+    let (nodes, leases, pause) = tokio::join!(
+        informer::list(api, &nodes),
+        informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
+        api.find::<ConfigMap>(pause)
+    );
+    Ok(Cluster {
+        nodes: nodes.context("cannot list nodes")?,
+        leases: leases
+            .context("cannot list node Leases")?
+            .into_iter()
+            .map(|lease| (lease.lease.name.clone(), lease))
+            .collect(),
+        // It only adds a warning, so a reader without the right to it loses little.
+        stored_pause: pause.ok().flatten().map(|map| Pause::from(&map)),
+    })
+}
+
+pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>> {
+    let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
+    informer::list(api, &path).await.context("cannot list pods")
+}
+
+pub async fn stored_report(api: &Api) -> Reported {
+    match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
+        Ok(None) => Reported::Missing,
+        Ok(Some(map)) => match Report::parse(map.data.get(report::KEY).map_or(&[], Vec::as_slice)) {
+            Ok(report) => Reported::Stored(Box::new(report), map.version),
+            Err(why) => Reported::Unreadable(why),
+        },
+        Err(ApiError::Status { code: 403, .. }) => Reported::Forbidden,
+        Err(error) => Reported::Unreadable(error.to_string()),
+    }
+}
+
+/// The listener has no login, so the cluster's credentials are not sent to it.
+pub async fn listener_report(url: &http::Uri) -> Result<Reported> {
+    let read = async {
+        let json = Api::anonymous(url.clone())?.json(Call::get("/status")).await?;
+        Report::parse(json.to_string().as_bytes()).map_err(|why| anyhow!(why))
+    };
+    Ok(Reported::Listener(Box::new(read.await.with_context(|| format!("cannot read the listener at {url}"))?)))
+}
+
+/// Ages are measured against the server's times, so a laptop whose clock is off goes by the server's too.
+pub async fn now(api: Option<&Api>) -> Now {
+    let server = match api {
+        Some(api) => api.server_time().await,
+        None => None,
+    };
+    let local = Utc::now();
+    let server = server.map(|whole_seconds| whole_seconds + TimeDelta::milliseconds(500));
+    Now {
+        mono: Mono::START,
+        wall: server.filter(|server| (*server - local).abs() > TimeDelta::seconds(3)).unwrap_or(local),
+    }
+}

@@ -1,0 +1,207 @@
+//! The listener's page. It runs no script, and each state has its own sign and word as well as a colour.
+
+use std::collections::BTreeMap;
+
+use crate::base::text::{count, printable};
+use crate::base::time::{Wall, elapsed};
+use crate::model::Status as Ready;
+use crate::nodes::engine::ZoneState;
+use crate::nodes::report::ZoneReport;
+
+use super::phrases::{self, age, clock};
+use super::{NodeStatus, Status};
+
+const REFRESH_SECONDS: u32 = 3;
+const MOST_ROWS: usize = 8;
+const MOST_ZONES: usize = 60;
+
+/// A larger zone is summed up, and only its oldest heartbeats are listed.
+const MOST_NODES_A_ZONE: usize = 12;
+const OLDEST_SHOWN: usize = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Unknown,
+    NotReady,
+    Quiet,
+    Well,
+}
+
+impl State {
+    const ALL: [Self; 4] = [Self::Unknown, Self::NotReady, Self::Quiet, Self::Well];
+
+    fn of(node: &NodeStatus) -> Self {
+        match node.report.ready {
+            Some(Ready::Unknown) => Self::Unknown,
+            Some(Ready::True) if node.report.quiet => Self::Quiet,
+            Some(Ready::True) => Self::Well,
+            _ => Self::NotReady,
+        }
+    }
+
+    /// Its class, sign and word.
+    fn looks(self) -> (&'static str, char, &'static str) {
+        match self {
+            Self::Unknown => ("unknown", '?', "Unknown"),
+            Self::NotReady => ("notready", '✕', "not Ready"),
+            Self::Quiet => ("quiet", '!', "quiet"),
+            Self::Well => ("well", '✓', "Ready"),
+        }
+    }
+}
+
+fn escape(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+pub fn render(status: &Status) -> String {
+    let now = status.generated_at;
+    let troubled = status.nodes.iter().filter(|node| node.report.is_troubled()).count();
+    let headline = match (troubled, status.nodes.len()) {
+        (_, 0) => "No nodes seen".to_owned(),
+        (0, all) => format!("{} Ready, none quiet", count(all, "node")),
+        (some, all) => format!("{some} of {} quiet or not Ready", count(all, "node")),
+    };
+    let warnings =
+        status.warnings.iter().map(|warning| format!("<p class=banner><b>Warning:</b> {}</p>", escape(warning)));
+    let pause = status
+        .pause
+        .iter()
+        .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", phrases::pause(pause, now)));
+    let banners: String = warnings.chain(pause).collect();
+    let legend = State::ALL
+        .map(State::looks)
+        .map(|(class, sign, word)| format!("<b class={class}>{sign}</b> {word}"))
+        .join(" &nbsp; ");
+    format!(
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width,initial-scale=1'>\
+         <meta http-equiv=refresh content={REFRESH_SECONDS}><link rel=icon href='data:,'><title>nodepulse: {headline}</title>\
+         <style>{style}</style><p class=faint>nodepulse · {source} · {time}</p><h1>{headline}</h1>{banners}{holds}{coming}{disagreements}\
+         <h2>Zones, and nodes by heartbeat age</h2>{zones}<footer class=faint>{legend} &nbsp; A node's bar fills over its grace period. \
+         Every node is in <a href=status>/status</a>.</footer></html>",
+        style = include_str!("page.css"),
+        source = escape(&status.view_detail),
+        time = clock(now, now),
+        holds = holds(status),
+        coming = coming(status),
+        disagreements = disagreements(status),
+        zones = zones(status),
+    )
+}
+
+/// Cells are text. An empty table is left out.
+fn table(title: &str, headings: &[&str], rows: &[Vec<String>]) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let head: String = headings.iter().map(|heading| format!("<th>{heading}")).collect();
+    let cells = |row: &Vec<String>| row.iter().map(|cell| format!("<td>{}", escape(cell))).collect::<String>();
+    let body: String = rows.iter().take(MOST_ROWS).map(|row| format!("<tr>{}", cells(row))).collect();
+    let more = match rows.len().saturating_sub(MOST_ROWS) {
+        0 => String::new(),
+        more => format!("<tr><td class=faint colspan={}>and {more} more", headings.len()),
+    };
+    format!("<h2>{title}</h2><table><tr>{head}{body}{more}</table>")
+}
+
+fn holds(status: &Status) -> String {
+    let mut held = BTreeMap::<_, Vec<&str>>::new();
+    for NodeStatus { report, .. } in &status.nodes {
+        if let Some(hold) = report.hold {
+            held.entry((hold, report.hold_detail.as_deref().unwrap_or_default())).or_default().push(&report.name);
+        }
+    }
+    let rows = held.into_iter().map(|((hold, detail), names)| {
+        let listed = match names.split_at_checked(3) {
+            Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+            _ => names.join(", "),
+        };
+        vec![hold.to_string(), detail.to_owned(), listed]
+    });
+    table("Holds", &["Hold", "Why", "Nodes"], &rows.collect::<Vec<_>>())
+}
+
+fn coming(status: &Status) -> String {
+    let due = status.nodes.iter().filter(|node| node.is_notable() && node.report.next_deadline().is_some());
+    let rows = due.map(|node| {
+        vec![
+            node.report.name.clone(),
+            phrases::zone(&node.report.zone).into(),
+            State::of(node).looks().2.into(),
+            node.next.clone(),
+        ]
+    });
+    table("Coming verdicts and evictions", &["Node", "Zone", "State", "Next"], &rows.collect::<Vec<_>>())
+}
+
+fn disagreements(status: &Status) -> String {
+    let newest_first = status.disagreements.iter().rev();
+    let rows = newest_first.map(|it| {
+        vec![
+            clock(it.at, status.generated_at),
+            format!("{} {}", it.action, it.object),
+            it.only.clone(),
+            it.detail.clone(),
+        ]
+    });
+    table("Disagreements", &["When", "Action", "Only", "Detail"], &rows.collect::<Vec<_>>())
+}
+
+fn zones(status: &Status) -> String {
+    let mut members = BTreeMap::<&str, Vec<&NodeStatus>>::new();
+    status.nodes.iter().for_each(|node| members.entry(&node.report.zone).or_default().push(node));
+    let mut zones: Vec<&ZoneReport> = status.zones.iter().collect();
+    if zones.len() > MOST_ROWS {
+        zones.sort_by_key(|zone| (zone.ready == zone.nodes, zone.quiet == 0));
+    }
+    let card = |zone: &&ZoneReport| {
+        zone_card(zone, members.remove(zone.name.as_str()).unwrap_or_default(), status.generated_at)
+    };
+    let cards: String = zones.iter().take(MOST_ZONES).map(card).collect();
+    let more = zones
+        .len()
+        .checked_sub(MOST_ZONES)
+        .filter(|more| *more > 0)
+        .map(|more| format!("<p class=faint>and {}</p>", count(more, "more zone")));
+    format!("<div class=zones>{cards}</div>{}", more.unwrap_or_default())
+}
+
+fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> String {
+    let silent_since = |node: &NodeStatus| node.report.heard_at.or(node.report.probe_timestamp).unwrap_or(now);
+    nodes.sort_by_key(|node| (State::of(node) == State::Well, silent_since(node)));
+    let mut rows = String::new();
+    if nodes.len() > MOST_NODES_A_ZONE {
+        for state in State::ALL {
+            let number = nodes.iter().filter(|node| State::of(node) == state).count();
+            if number > 0 {
+                rows += &row(state, state.looks().2, number as f64 / nodes.len() as f64, &number.to_string());
+            }
+        }
+        rows += "<p class=faint>Longest silent</p>";
+        nodes.truncate(OLDEST_SHOWN);
+    }
+    for node in nodes {
+        let since = silent_since(node);
+        let heard = format!("{}{}", if node.report.heard_at.is_some() { "" } else { "≥" }, age(since, now));
+        rows += &row(
+            State::of(node),
+            &node.report.name,
+            elapsed(since, now).as_secs_f64() / node.report.grace_seconds,
+            &heard,
+        );
+    }
+    let class = if matches!(zone.state, ZoneState::Normal | ZoneState::Initial) { "faint" } else { "unknown" };
+    let name = escape(phrases::zone(&zone.name));
+    format!(
+        "<section class=zone><h3>{name}<span class={class}>{}/{} Ready · {:?}</span></h3>{rows}</section>",
+        zone.ready, zone.nodes, zone.state
+    )
+}
+
+fn row(state: State, name: &str, share: f64, figure: &str) -> String {
+    let ((class, sign, word), name, percent) = (state.looks(), escape(name), (share * 100.0).min(100.0));
+    format!(
+        "<div class='row {class}' title=\"{name}: {word}\"><b role=img aria-label='{word}'>{sign}</b><span class=name>{name}</span>\
+         <div class=track><div class=bar style='width:{percent:.0}%'></div></div><span>{figure}</span></div>"
+    )
+}

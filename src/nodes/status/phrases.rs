@@ -1,0 +1,202 @@
+//! States and forecasts in a few words. Estimates carry `~`.
+
+use std::time::Duration;
+
+use crate::base::text::count;
+use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
+use crate::model::{Pod, Status, Trouble};
+use crate::nodes::engine::{RunningTaint, Tolerance};
+use crate::nodes::report::ReportedPause;
+
+use super::forecast::Forecast;
+use super::{NodeStatus, PodStatus};
+
+/// What the API server gives a pod that sets no toleration of its own.
+const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
+
+/// The time of day, if that is unambiguous.
+pub fn clock(at: Wall, now: Wall) -> String {
+    if (at - now).abs().num_hours() < 12 { at.format("%H:%M:%SZ").to_string() } else { rfc3339(at) }
+}
+
+pub fn age(since: Wall, now: Wall) -> String {
+    brief(Duration::from_secs(elapsed(since, now).as_secs()))
+}
+
+pub fn ago(since: Wall, now: Wall) -> String {
+    format!("{} ({} ago)", clock(since, now), age(since, now))
+}
+
+fn tilde(estimated: bool) -> &'static str {
+    if estimated { "~" } else { "" }
+}
+
+/// `in 18s`, `now`, or `due 4m ago`.
+fn when(at: Wall, estimated: bool, now: Wall) -> String {
+    match (elapsed(now, at).as_secs_f64().round() as u64, elapsed(at, now).as_secs()) {
+        (0, 0..5) => "now".to_owned(),
+        (0, past) => format!("due {}{} ago", tilde(estimated), brief(Duration::from_secs(past))),
+        (ahead, _) => format!("in {}{}", tilde(estimated), brief(Duration::from_secs(ahead))),
+    }
+}
+
+pub fn ready(status: Option<Status>) -> String {
+    status.map_or("none".to_owned(), |status| format!("{status:?}"))
+}
+
+pub fn zone(name: &str) -> &str {
+    if name.is_empty() { "<none>" } else { name }
+}
+
+/// `1 pod falls` or `2 pods fall`.
+pub fn subject(number: usize, noun: &str, [one, many]: [&str; 2]) -> String {
+    format!("{} {}", count(number, noun), if number == 1 { one } else { many })
+}
+
+pub fn pause_end(pause: &ReportedPause, now: Wall) -> String {
+    pause.until.map_or("until resumed".to_owned(), |until| format!("until {}", clock(until, now)))
+}
+
+/// A further sentence, if the pause keeps nodes from being tainted: their pods are in no count yet.
+pub fn awaiting_taint(pause: &ReportedPause) -> String {
+    match pause.nodes_awaiting_taint {
+        0 => String::new(),
+        nodes => format!(
+            " {} for a NoExecute taint, which starts more deadlines.",
+            subject(nodes, "node", ["waits", "wait"])
+        ),
+    }
+}
+
+/// Whole sentences on what the pause holds back.
+pub fn pause_backlog(pause: &ReportedPause) -> String {
+    let pods = match pause.until {
+        Some(_) => format!("{} due by then.", subject(pause.pods_due_by_end, "pod", ["falls", "fall"])),
+        None => format!("{} a deadline.", subject(pause.pods_due_by_end, "pod", ["has", "have"])),
+    };
+    pods + &awaiting_taint(pause)
+}
+
+pub fn pause(pause: &ReportedPause, now: Wall) -> String {
+    format!("{}. {}", pause_end(pause, now), pause_backlog(pause))
+}
+
+fn held(node: &NodeStatus) -> Option<String> {
+    let hold = node.report.hold.or_else(|| {
+        node.report.taints.iter().filter_map(|taint| taint.hold).min().filter(|_| node.evictions_estimated)
+    })?;
+    Some(
+        node.report
+            .hold_detail
+            .as_ref()
+            .map_or_else(|| format!("held: {hold}"), |detail| format!("held: {hold} ({detail})")),
+    )
+}
+
+pub fn next_step(node: &NodeStatus, now: Wall) -> String {
+    let NodeStatus { report, estimated, .. } = node;
+    let unknown = report.ready == Some(Status::Unknown);
+    let verdict = (!unknown && (report.quiet || report.ready.is_none())).then(|| match report.unknown_at {
+        Some(at) => format!("Unknown {}", when(at, *estimated, now)),
+        None => "no verdict while the controller is blind".to_owned(),
+    });
+    let failed = matches!(report.ready, Some(Status::False | Status::Unknown));
+    let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
+    let eviction =
+        match (report.next_eviction_at, report.taints.iter().find(|taint| Trouble::of_key(&taint.key).is_some())) {
+            _ if !report.refusals.is_empty() => {
+                Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")))
+            }
+            (Some(at), _) if report.timed_pods == 1 => Some(format!("evict 1 pod {}", when(at, false, now))),
+            (Some(at), _) => Some(format!("evict {} pods, the first {}", report.timed_pods, when(at, false, now))),
+            (None, _) if report.due_pods > 0 => Some(format!("{} due", count(report.due_pods, "pod"))),
+            (None, Some(taint)) if node.evictions_estimated && taint.hold.is_none() => {
+                let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
+                Some(
+                    match taint
+                        .start
+                        .checked_add_signed(chrono::TimeDelta::seconds(toleration.as_secs() as i64))
+                        .filter(|ends| *ends > now)
+                    {
+                        Some(ends) => format!("evict pods with the default toleration {}", when(ends, true, now)),
+                        None => format!("tainted {} ago; the default toleration has run out", age(taint.start, now)),
+                    },
+                )
+            }
+            _ => None,
+        };
+    let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
+    let steps: Vec<String> = [verdict, held(node), taint, eviction, recovery].into_iter().flatten().collect();
+    match steps.is_empty() {
+        true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
+            "nothing until the API server confirms the silence".to_owned()
+        }
+        true if failed && !report.taints.is_empty() => "no pod to evict".to_owned(),
+        true => "nothing".to_owned(),
+        false => steps.join("; "),
+    }
+}
+
+/// Whether the taint that the node's state calls for would give the pod a deadline.
+pub fn would_evict(node: &NodeStatus, pod: &Pod) -> bool {
+    let trouble = if node.report.ready == Some(Status::False) { Trouble::NotReady } else { Trouble::Unreachable };
+    let taint = RunningTaint { key: trouble.key().into(), value: "".into(), added: None, start: Mono::START };
+    node.report.is_troubled() && Tolerance::of(&pod.tolerations, &taint, None) != Tolerance::Endless
+}
+
+pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Forecast>, now: Wall) -> String {
+    let Some(node) = node else {
+        return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
+            .to_owned();
+    };
+    let hold = pod
+        .hold
+        .map(|hold| held(node).filter(|_| node.report.hold == Some(hold)).unwrap_or_else(|| format!("held: {hold}")));
+    match (forecast, &pod.refusal) {
+        _ if pod.terminating && node.report.quiet => {
+            "deleted, but stuck until the kubelet returns or the node is deleted".to_owned()
+        }
+        _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),
+        (_, Some(refusal)) => format!("refused, and tried again: {refusal}"),
+        (Some(forecast), _) => {
+            let at = format!(
+                "{}{}, {}",
+                tilde(pod.estimated),
+                clock(forecast.evict_at, now),
+                when(forecast.evict_at, false, now)
+            );
+            let postponed = forecast.evict_at > forecast.due_at;
+            let due = if postponed { format!("due {}: ", clock(forecast.due_at, now)) } else { String::new() };
+            [Some(format!("{at} ({due}{})", basis(forecast, now))), hold]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("; ")
+        }
+        (None, _) => hold.unwrap_or_else(|| match node.report.taints.is_empty() && !node.report.is_troubled() {
+            true => "none: its node has no NoExecute taint".to_owned(),
+            false if would_be_timed(node) => "none yet: its node has no NoExecute taint".to_owned(),
+            false => "none: it tolerates its node's taints for ever".to_owned(),
+        }),
+    }
+}
+
+fn would_be_timed(node: &NodeStatus) -> bool {
+    node.report.taints.is_empty() && node.report.taint_at.is_none()
+}
+
+fn basis(forecast: &Forecast, now: Wall) -> String {
+    let (from, is_binding) = forecast.counts_from;
+    let start = match (is_binding, forecast.expected_taint) {
+        (true, _) => format!("bound {}", clock(from, now)),
+        (false, true) => format!("unless the node recovers: tainted ~{}", clock(from, now)),
+        (false, false) => format!("tainted {}", clock(from, now)),
+    };
+    let foreign =
+        if Trouble::of_key(&forecast.taint).is_some() { String::new() } else { format!(" of {}", forecast.taint) };
+    match forecast.tolerance {
+        Tolerance::Timed(span) => format!("{start} + {}s toleration{foreign}", span.as_secs()),
+        Tolerance::Capped(span) => format!("{start} + {}s, the pool's cap", span.as_secs()),
+        Tolerance::None | Tolerance::Endless => format!("{start}, no toleration of {}", forecast.taint),
+    }
+}
