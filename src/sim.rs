@@ -167,12 +167,13 @@ impl Sim {
     fn start_watching(&mut self) {
         let ((nodes, mut node_changes), (pods, mut pod_changes)) = (mpsc::channel(256), mpsc::channel(256));
         let (api, clock) = (&self.shared.api, Clock::start());
-        let (path, feed) = (paths::NODES.to_owned(), Arc::default());
+        let (path, progress) = (paths::NODES.to_owned(), Arc::default());
+        self.tasks.spawn(
+            Informer::<SeenNode, _> { api: api.clone(), path, progress, clock, output: nodes, wrap: Some }.run(),
+        );
+        let (path, progress) = (paths::PODS.to_owned(), Arc::default());
         self.tasks
-            .spawn(Informer::<SeenNode, _> { api: api.clone(), path, feed, clock, output: nodes, wrap: Some }.run());
-        let (path, feed) = (paths::PODS.to_owned(), Arc::default());
-        self.tasks
-            .spawn(Informer::<SeenPod, _> { api: api.clone(), path, feed, clock, output: pods, wrap: Some }.run());
+            .spawn(Informer::<SeenPod, _> { api: api.clone(), path, progress, clock, output: pods, wrap: Some }.run());
         let kubelets = self.kubelets.clone();
         self.tasks.spawn(async move {
             let mut unlisted = BTreeMap::new();

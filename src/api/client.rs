@@ -145,7 +145,7 @@ impl Api {
 
     pub async fn object<T: Resource>(&self, call: Call) -> Result<T, ApiError> {
         let body = self.whole(call, PROTOBUF).await?;
-        let raw = wire::unwrap(body.clone()).map_err(|_| ApiError::from_body(200, None, &body))?;
+        let raw = wire::payload(body.clone()).map_err(|_| ApiError::from_body(200, None, &body))?;
         T::decode(raw).map_err(ApiError::Unreadable)
     }
 
@@ -161,7 +161,7 @@ impl Api {
     /// For a write whose reply is of no interest, beyond its being the API server's.
     pub async fn call(&self, call: Call) -> Result<(), ApiError> {
         let body = self.whole(call, PROTOBUF).await?;
-        wire::unwrap(body.clone()).map(drop).map_err(|_| ApiError::from_body(200, None, &body))
+        wire::payload(body.clone()).map(drop).map_err(|_| ApiError::from_body(200, None, &body))
     }
 
     async fn whole(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::base::text::printable;
 use crate::model::{Change, Unreadable, Version};
 use crate::runtime::clock::Clock;
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
 use super::client::{Api, Call, within};
 use super::error::ApiError;
@@ -34,7 +34,7 @@ const LAST_RETRY: Duration = Duration::from_secs(3);
 
 /// What an informer shares with the rest of the process.
 #[derive(Debug, Default)]
-pub struct Feed {
+pub struct WatchProgress {
     expected: AtomicU64,
     expectation: Notify,
     pub unreadable: AtomicU64,
@@ -42,9 +42,9 @@ pub struct Feed {
     pub lists: AtomicU64,
 }
 
-impl Feed {
+impl WatchProgress {
     /// A reply showed this version. A watch that does not get there is stalled, and is restarted.
-    pub fn expect(&self, version: Version) {
+    pub fn must_reach(&self, version: Version) {
         if self.expected.fetch_max(version, Ordering::Relaxed) < version {
             self.expectation.notify_one();
         }
@@ -68,7 +68,7 @@ impl Feed {
 pub struct Listing<'a, T> {
     api: &'a Api,
     path: String,
-    feed: &'a Feed,
+    progress: &'a WatchProgress,
     page: Option<(ListReader, Instant)>,
     /// `None` once the last page has begun.
     next_page: Option<String>,
@@ -78,12 +78,12 @@ pub struct Listing<'a, T> {
 }
 
 impl<'a, T: Resource> Listing<'a, T> {
-    pub fn new(api: &'a Api, path: &str, feed: &'a Feed) -> Self {
+    pub fn new(api: &'a Api, path: &str, progress: &'a WatchProgress) -> Self {
         let (path, next_page) = (with_query(path, "limit", PAGE_SIZE), Some(String::new()));
         Self {
             api,
             path,
-            feed,
+            progress,
             page: None,
             next_page,
             version: None,
@@ -115,7 +115,7 @@ impl<'a, T: Resource> Listing<'a, T> {
                 }
                 Some(ListPart::Item(raw)) => match T::decode(raw.clone()) {
                     Ok(object) => return Ok(Some(object)),
-                    Err(why) => self.feed.skip(T::PLURAL, raw, &why, &mut self.unreadable),
+                    Err(why) => self.progress.skip(T::PLURAL, raw, &why, &mut self.unreadable),
                 },
             }
         }
@@ -138,14 +138,14 @@ impl<'a, T: Resource> Listing<'a, T> {
 }
 
 pub async fn list<T: Resource>(api: &Api, path: &str) -> Result<Vec<T>, ApiError> {
-    Ok(Listing::new(api, path, &Feed::default()).collect().await?.0)
+    Ok(Listing::new(api, path, &WatchProgress::default()).collect().await?.0)
 }
 
 pub struct Informer<T, M> {
     pub api: Api,
     /// A collection, with any selectors.
     pub path: String,
-    pub feed: Arc<Feed>,
+    pub progress: Arc<WatchProgress>,
     pub clock: Clock,
     pub output: mpsc::Sender<M>,
     /// `None` drops the change.
@@ -154,7 +154,7 @@ pub struct Informer<T, M> {
 
 impl<T: Resource, M: Send> Informer<T, M> {
     pub async fn run(self) {
-        let (mut version, mut retry, mut repeats) = (None, FIRST_RETRY, Repeats::default());
+        let (mut version, mut retry, mut limiter) = (None, FIRST_RETRY, LogLimiter::default());
         while !self.output.is_closed() {
             let began = Instant::now();
             let (verb, result) = match &mut version {
@@ -172,7 +172,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
                     if cannot_resume(&error) {
                         version = None;
                     }
-                    if repeats.is_news(&error.to_string()) {
+                    if limiter.allow(&error.to_string()) {
                         tracing::warn!("cannot {verb} {}, and will keep trying: {error}", T::PLURAL);
                     }
                     wait = wait.max(error.retry_after().unwrap_or_default());
@@ -192,13 +192,13 @@ impl<T: Resource, M: Send> Informer<T, M> {
 
     async fn list(&self) -> Result<Version, ApiError> {
         self.emit(Change::ListStarted).await;
-        let (sent, mut listing) = (self.clock.mono(), Listing::new(&self.api, &self.path, &self.feed));
+        let (sent, mut listing) = (self.clock.mono(), Listing::new(&self.api, &self.path, &self.progress));
         while let Some(object) = listing.next().await? {
             self.emit(Change::Listed(object, sent)).await;
         }
         let (version, unreadable) = listing.finish()?;
-        self.feed.expected.store(0, Ordering::Relaxed);
-        self.feed.lists.fetch_add(1, Ordering::Relaxed);
+        self.progress.expected.store(0, Ordering::Relaxed);
+        self.progress.lists.fetch_add(1, Ordering::Relaxed);
         self.emit(Change::ListFinished(version, unreadable)).await;
         Ok(version)
     }
@@ -220,12 +220,12 @@ impl<T: Resource, M: Send> Informer<T, M> {
         let stalled = async {
             let mut deadline = Instant::now() + LONGEST_SILENCE;
             loop {
-                if self.feed.expected.load(Ordering::Relaxed) > version {
+                if self.progress.expected.load(Ordering::Relaxed) > version {
                     deadline = deadline.min(Instant::now() + CATCH_UP);
                 }
                 tokio::select! {
                     () = sleep_until(deadline) => break,
-                    () = self.feed.expectation.notified() => {}
+                    () = self.progress.expectation.notified() => {}
                 }
             }
         };
@@ -233,9 +233,9 @@ impl<T: Resource, M: Send> Informer<T, M> {
             biased;
             result = work => Some(result),
             () = stalled => {
-                self.feed.restarts.fetch_add(1, Ordering::Relaxed);
+                self.progress.restarts.fetch_add(1, Ordering::Relaxed);
                 // One restart for each sign of a stall, or a watch that stays mute would be reopened without end.
-                if self.feed.expected.swap(0, Ordering::Relaxed) > version {
+                if self.progress.expected.swap(0, Ordering::Relaxed) > version {
                     tracing::warn!("restarting the watch of {}: it missed a change that a live request showed", T::PLURAL);
                 }
                 None
@@ -252,7 +252,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
             b"ERROR" => return Err(ApiError::from_body(200, None, &body)),
             _ => return Err(ApiError::Unreadable("a watch event of no known type".into())),
         };
-        let raw = wire::unwrap(body).unwrap_or_default();
+        let raw = wire::payload(body).unwrap_or_default();
         *version = wire::identify(raw.clone()).1.unwrap_or(*version);
         if event.kind == "BOOKMARK" {
             return Ok(());
@@ -260,7 +260,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
         match T::decode(raw.clone()) {
             Ok(object) => self.emit(change(object)).await,
             Err(why) => {
-                self.feed.skip(T::PLURAL, raw, &why, &mut Unreadable::default());
+                self.progress.skip(T::PLURAL, raw, &why, &mut Unreadable::default());
                 // Only a list can now tell which object went.
                 if event.kind == "DELETED" {
                     return Err(ApiError::Unreadable(why));

@@ -9,8 +9,8 @@ use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConfigMap, Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, Status, TAINT_EVICTION_REASON, Taint,
-    Toleration, Version,
+    ConditionStatus, ConfigMap, Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON,
+    Taint, Toleration, Version,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
@@ -60,7 +60,7 @@ fn envelope(body: Bytes) -> Result<messages::Envelope, String> {
 }
 
 /// The object inside a reply or a watch event.
-pub fn unwrap(body: Bytes) -> Result<Bytes, String> {
+pub fn payload(body: Bytes) -> Result<Bytes, String> {
     envelope(body).map(|envelope| envelope.raw)
 }
 
@@ -92,7 +92,7 @@ fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Conditio
     conditions.iter().find(|condition| condition.kind == kind)
 }
 
-fn condition_status(conditions: &[Condition], kind: &str) -> Option<Status> {
+fn condition_status(conditions: &[Condition], kind: &str) -> Option<ConditionStatus> {
     condition(conditions, kind).map(|condition| text(&condition.status).as_ref().into())
 }
 
@@ -175,7 +175,7 @@ impl Resource for Pod {
             generation: meta.generation,
             bound: scheduled.or(time(meta.created)),
             tolerations: tolerations.collect(),
-            ready: condition_status(&conditions, "Ready").is_some_and(|status| status != Status::False),
+            ready: condition_status(&conditions, "Ready").is_some_and(|status| status != ConditionStatus::False),
             disruption_target: disruption.is_some(),
             disrupted_by_taint: disruption.is_some_and(|disruption| disruption.reason == TAINT_EVICTION_REASON),
             terminating: meta.deleted.is_some(),

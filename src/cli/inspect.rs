@@ -122,8 +122,8 @@ impl Source {
             let began = Instant::now();
             match look(wants_colour(&stdout)).await {
                 Ok((status, text)) => {
-                    let essence = Some(status.essence());
-                    if redraws || shown != essence {
+                    let fingerprint = Some(status.fingerprint());
+                    if redraws || shown != fingerprint {
                         print(&match output {
                             Some(Output::Json) if watch => serde_json::to_string(&status)? + "\n",
                             Some(Output::Json) => serde_json::to_string_pretty(&status)? + "\n",
@@ -137,7 +137,7 @@ impl Source {
                     if !watch {
                         return Ok(status);
                     }
-                    shown = essence;
+                    shown = fingerprint;
                 }
                 // An outage is when the watch is wanted most.
                 Err(error) if shown.is_some() && !error.is::<NotFound>() => super::complain(&causes(error.as_ref())),

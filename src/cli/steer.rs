@@ -132,7 +132,10 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
 async fn releasable(api: &Api, name: &str) -> Result<(Node, Wall)> {
     let node = api.find::<Node>(Call::get(paths::node(name))).await.context("cannot get the node")?;
     let node = node.with_context(|| format!("node {name} not found"))?;
-    ensure!(node.trouble().is_some(), "node {name} is neither Unknown nor NotReady, so there is nothing to release");
+    ensure!(
+        node.lifecycle_taint().is_some(),
+        "node {name} is neither Unknown nor NotReady, so there is nothing to release"
+    );
     let transition = node.ready.and_then(|ready| ready.transition);
     Ok((
         node,

@@ -1,8 +1,8 @@
 //! `nodepulse etcd run`: refresh, plan, confirm with a live read, take one step, and look again.
 
-mod board;
 pub mod cache;
 pub mod conditions;
+mod published;
 mod reporter;
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::base::time::Mono;
 use crate::leader::driver::{self, Driver, Election};
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Listener;
-use crate::runtime::logging::{self, Repeats};
+use crate::runtime::logging::{self, LogLimiter};
 
 use super::io::client::Client;
 use super::io::inventory::{Freshness, Kubernetes};
@@ -31,7 +31,7 @@ use super::plan::planner::{Authority, Plan, Planner, Situation};
 use super::plan::settings::{NAME, Settings};
 use super::plan::size::show;
 
-use self::board::Board;
+use self::published::Published;
 use self::reporter::{Note, Reporter};
 
 /// More than all the reads of one step can take before their deadlines end them.
@@ -62,12 +62,14 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         }
         None => (None, always.1.clone(), always.1.clone()),
     };
-    let board = Arc::new(Board::new(clock, settings.thresholds, term));
-    let routes = board.clone();
+    let published = Arc::new(Published::new(clock, settings.thresholds, term));
+    let routes = published.clone();
     listener.serve(move |path| routes.route(path))?;
     let (notes, backlog) = mpsc::channel(reporter::BACKLOG);
     if dry_run.is_none() {
-        tokio::spawn(Reporter::new(kubernetes.api.clone(), kubernetes.namespace.clone(), board.clone(), backlog).run());
+        tokio::spawn(
+            Reporter::new(kubernetes.api.clone(), kubernetes.namespace.clone(), published.clone(), backlog).run(),
+        );
     }
 
     let mut planner = Planner::new(settings, clock.mono());
@@ -75,7 +77,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         planner.stand_by();
     }
     let (said, failures) = Default::default();
-    let mut care = Care { client, kubernetes, settings, planner, board, named, notes, dry_run, said, failures };
+    let mut care = Care { client, kubernetes, settings, planner, published, named, notes, dry_run, said, failures };
     shutdown.run_until_cancelled(care.keep_stepping()).await;
     resign.cancel();
     if let Some(elections) = elections {
@@ -89,12 +91,12 @@ struct Care {
     kubernetes: Kubernetes,
     settings: Settings,
     planner: Planner,
-    board: Arc<Board>,
+    published: Arc<Published>,
     named: watch::Receiver<Mono>,
     notes: mpsc::Sender<Note>,
     dry_run: Option<PlanPrinter>,
     said: Said,
-    failures: Repeats,
+    failures: LogLimiter,
 }
 
 /// What the last step found. It is said again only after it has ended and come back.
@@ -109,16 +111,16 @@ struct Said {
 
 impl Care {
     async fn keep_stepping(&mut self) {
-        let clock = self.board.clock;
+        let clock = self.published.clock;
         loop {
             let (began, authority) = (clock.mono(), self.authority());
             let busy = READING_TIME + self.client.connection.defrag_timeout;
-            *self.board.alive_until.lock() = began + self.settings.refresh_interval + busy;
+            *self.published.alive_until.lock() = began + self.settings.refresh_interval + busy;
             if self.step().await {
                 continue;
             }
             let wake = self.planner.next_wake(began).min(began + self.settings.refresh_interval);
-            let mut term = self.board.term.clone();
+            let mut term = self.published.term.clone();
             tokio::select! {
                 () = sleep_until(clock.instant(wake)) => {}
                 Ok(_) = term.wait_for(|ends| *ends > clock.mono()), if authority != Authority::Leader => {}
@@ -130,8 +132,8 @@ impl Care {
     async fn step(&mut self) -> bool {
         let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
         if let Some(print) = &self.dry_run {
-            let plan = PlanView::from(forecast(self.planner.clone(), situation, self.board.clock.mono()));
-            if self.said.plan.replace(plan.gist()) != self.said.plan {
+            let plan = PlanView::from(forecast(self.planner.clone(), situation, self.published.clock.mono()));
+            if self.said.plan.replace(plan.fingerprint()) != self.said.plan {
                 print(&plan);
             }
             return false;
@@ -145,8 +147,8 @@ impl Care {
     }
 
     fn authority(&self) -> Authority {
-        match self.board.clock.mono() {
-            now if now < *self.board.term.borrow() => Authority::Leader,
+        match self.published.clock.mono() {
+            now if now < *self.published.term.borrow() => Authority::Leader,
             now if now < *self.named.borrow() => Authority::StillNamed,
             _ => Authority::Standby,
         }
@@ -158,28 +160,28 @@ impl Care {
         let (inventory, steering) = tokio::join!(self.kubernetes.inventory(freshness), self.kubernetes.steering());
         let seen = self.refresh().await.map(|snapshot| {
             let situation = Situation { snapshot, inventory, steering, authority: self.authority() };
-            let plan = self.planner.plan(&situation, self.board.clock.mono());
+            let plan = self.planner.plan(&situation, self.published.clock.mono());
             self.log(&situation, &plan);
             (situation, plan)
         });
-        let (cache, failing) = (self.board.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
+        let (cache, failing) = (self.published.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
         let blocked = self.said.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
-        self.board.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.board.clock.now()));
+        self.published.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.published.clock.now()));
         seen
     }
 
     async fn refresh(&mut self) -> Option<Arc<Snapshot>> {
-        let last = self.board.cache.lock().last().cloned();
-        match survey(&mut self.client, last.as_deref(), self.board.clock.mono()).await.map(Arc::new) {
+        let last = self.published.cache.lock().last().cloned();
+        match survey(&mut self.client, last.as_deref(), self.published.clock.mono()).await.map(Arc::new) {
             Ok(snapshot) => {
-                self.board.cache.lock().refreshed(snapshot.clone()).inspect(|change| tracing::info!("{change}"));
+                self.published.cache.lock().refreshed(snapshot.clone()).inspect(|change| tracing::info!("{change}"));
                 Some(snapshot)
             }
             Err(error) => {
-                if self.failures.is_news(&error) {
+                if self.failures.allow(&error) {
                     tracing::warn!("cannot refresh the members: {error}");
                 }
-                self.board.cache.lock().failed(error);
+                self.published.cache.lock().failed(error);
                 self.planner.lose_sight();
                 None
             }
@@ -223,7 +225,7 @@ impl Care {
 
     async fn take(&mut self, step: &Step, live: &Situation) {
         let Step { action, object, reason } = step;
-        let (clock, node) = (self.board.clock, node_of(action, live));
+        let (clock, node) = (self.published.clock, node_of(action, live));
         let notes = self.notes.clone();
         let note = |severity: Severity, reason: &'static str, message: String| {
             // A full backlog means that the API server has long been down, and the log has the same.
@@ -233,7 +235,7 @@ impl Care {
         if matches!(action, Action::Defragment(_)) {
             note(Severity::Normal, "EtcdDefragStarted", format!("Defragmenting {object}: {reason}"));
         }
-        let (began, term_ends) = (clock.mono(), clock.instant(*self.board.term.borrow()));
+        let (began, term_ends) = (clock.mono(), clock.instant(*self.published.term.borrow()));
         let result = match action {
             Action::Hook(host) => self.kubernetes.set_hook(host, true, term_ends).await,
             Action::Release(host) => self.kubernetes.set_hook(host, false, term_ends).await,
@@ -241,7 +243,7 @@ impl Care {
         };
         let took = clock.mono().since(began);
         self.planner.record(step, result.is_ok(), &live.snapshot, clock.mono());
-        self.board.count(action, result.is_ok(), took);
+        self.published.count(action, result.is_ok(), took);
         let (event, message) = match (result, action) {
             (Err(error), _) => {
                 let message = format!("{} {object} failed: {error}", action.name());

@@ -189,7 +189,7 @@ impl From<Forecast> for PlanView {
 
 impl PlanView {
     /// Times and sizes drift while a plan stays the same.
-    pub fn gist(&self) -> Vec<String> {
+    pub fn fingerprint(&self) -> Vec<String> {
         self.steps.iter().map(|step| format!("{} {}", step.action, step.object)).chain(self.waits.clone()).collect()
     }
 }

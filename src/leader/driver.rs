@@ -14,7 +14,7 @@ use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Mono, rfc3339_micros};
 use crate::runtime::clock::Clock;
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
 use super::elector::{Elector, Lock, Timings};
 
@@ -92,11 +92,11 @@ impl Driver {
     }
 
     async fn compete(&mut self) {
-        let mut repeats = Repeats::default();
+        let mut limiter = LogLimiter::default();
         loop {
             let regular = self.clock.mono() + self.election.timings.retry_period;
             let next = self.attempt().await.unwrap_or_else(|error| {
-                if repeats.is_news(&error.to_string()) {
+                if limiter.allow(&error.to_string()) {
                     tracing::warn!(
                         "cannot get, create or update the lock {}/{}: {error}",
                         self.election.namespace,

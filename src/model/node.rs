@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::time::Wall;
 
-use super::{Effect, Labels, Name, Taint, Trouble, Uid, Version};
+use super::{Effect, Labels, LifecycleTaint, Name, Taint, Uid, Version};
 
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
@@ -19,7 +19,7 @@ pub enum Status {
     Other,
 }
 
-impl From<&str> for Status {
+impl From<&str> for ConditionStatus {
     fn from(text: &str) -> Self {
         match text {
             "True" => Self::True,
@@ -32,7 +32,7 @@ impl From<&str> for Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ready {
-    pub status: Status,
+    pub status: ConditionStatus,
     pub heartbeat: Option<Wall>,
     pub transition: Option<Wall>,
 }
@@ -45,10 +45,10 @@ pub struct Node {
     pub created: Option<Wall>,
     pub labels: Labels,
     pub ready: Option<Ready>,
-    pub memory_pressure: Option<Status>,
-    pub disk_pressure: Option<Status>,
-    pub pid_pressure: Option<Status>,
-    pub network_unavailable: Option<Status>,
+    pub memory_pressure: Option<ConditionStatus>,
+    pub disk_pressure: Option<ConditionStatus>,
+    pub pid_pressure: Option<ConditionStatus>,
+    pub network_unavailable: Option<ConditionStatus>,
     pub unschedulable: bool,
     /// All of them, in the server's order: patches remove by position.
     pub taints: Vec<Taint>,
@@ -57,34 +57,37 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn status(&self) -> Option<Status> {
+    pub fn status(&self) -> Option<ConditionStatus> {
         self.ready.map(|ready| ready.status)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.status() == Some(Status::True)
+        self.status() == Some(ConditionStatus::True)
     }
 
     pub fn is_unknown(&self) -> bool {
-        self.status() == Some(Status::Unknown)
+        self.status() == Some(ConditionStatus::Unknown)
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
+    /// The taint that its Ready condition calls for.
+    pub fn lifecycle_taint(&self) -> Option<LifecycleTaint> {
         match self.status()? {
-            Status::False => Some(Trouble::NotReady),
-            Status::Unknown => Some(Trouble::Unreachable),
-            Status::True | Status::Other => None,
+            ConditionStatus::False => Some(LifecycleTaint::NotReady),
+            ConditionStatus::Unknown => Some(LifecycleTaint::Unreachable),
+            ConditionStatus::True | ConditionStatus::Other => None,
         }
     }
 
     /// Its `not-ready` or `unreachable` NoExecute taint.
     pub fn lifecycle_no_execute(&self) -> Option<&Taint> {
-        self.taints.iter().find(|taint| taint.effect == Effect::NoExecute && Trouble::of_key(&taint.key).is_some())
+        self.taints
+            .iter()
+            .find(|taint| taint.effect == Effect::NoExecute && LifecycleTaint::of_key(&taint.key).is_some())
     }
 
     /// A release names the Ready transition that it was given for, so it lapses with the next one.
     pub fn is_released(&self) -> bool {
-        self.trouble().is_some()
+        self.lifecycle_taint().is_some()
             && self.release.is_some()
             && self.release == self.ready.and_then(|ready| ready.transition)
     }

@@ -43,12 +43,12 @@ impl fmt::Display for Taint {
 
 /// The two ways in which a node is not Ready, each with its own taint key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum LifecycleTaint {
     NotReady,
     Unreachable,
 }
 
-impl Trouble {
+impl LifecycleTaint {
     pub fn of_key(key: &str) -> Option<Self> {
         match key {
             NOT_READY => Some(Self::NotReady),

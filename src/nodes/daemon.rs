@@ -1,10 +1,10 @@
 //! `nodepulse run`: starts the informers, the election and the listener around the main loop.
 
-mod board;
 mod execute;
-mod journal;
 mod main_loop;
 mod metrics;
+mod published;
+mod recorder;
 mod reporter;
 mod routes;
 mod steering;
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::client::Api;
-use crate::api::informer::{Feed, Informer};
+use crate::api::informer::{Informer, WatchProgress};
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::api::wire::Resource;
@@ -31,9 +31,9 @@ use super::config::settings::Settings;
 use super::engine::Input;
 use super::scheduler::throttle::RateLimit;
 
-use self::board::Board;
 use self::execute::Executor;
 use self::main_loop::{MainLoop, Sources};
+use self::published::Published;
 
 const INPUT_BACKLOG: usize = 512;
 
@@ -49,29 +49,30 @@ pub struct Options {
 pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let Options { target, settings, election, rate_limit, listener } = options;
     let (urgent, bulk) = (Api::connect(&target).await?, Api::connect(&target).await?);
-    let board = Arc::new(Board::new(Clock::start(), driver::identity(), settings.clone()));
+    let published = Arc::new(Published::new(Clock::start(), driver::identity(), settings.clone()));
     let mode = if settings.dry_run { ", as a dry run that writes nothing" } else { "" };
     tracing::info!("nodepulse {} is starting with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());
-    listener.serve(routes::router(board.clone()))?;
+    listener.serve(routes::router(published.clone()))?;
 
     let (mut background, resign) = (JoinSet::new(), CancellationToken::new());
-    let inputs = start_informers(&mut background, &urgent, &bulk, &board);
+    let inputs = start_informers(&mut background, &urgent, &bulk, &published);
     let (elections, term, lock_writes) = match election {
         Some(election) => {
             let (driver, term, lock_writes) =
-                Driver::new(urgent.clone(), election, board.identity.clone(), board.clock);
+                Driver::new(urgent.clone(), election, published.identity.clone(), published.clock);
             (Some(tokio::spawn(driver.run(resign.clone()))), term, lock_writes)
         }
         None => (None, watch::channel(Mono::NEVER).1, mpsc::channel(1).1),
     };
     if !settings.dry_run {
-        background.spawn(reporter::keep_reporting(bulk.clone(), board.clone(), term.clone()));
+        background.spawn(reporter::keep_reporting(bulk.clone(), published.clone(), term.clone()));
     }
 
-    let executor = Executor { urgent, bulk, feeds: board.feeds.clone(), probe_timeout: settings.patience() };
-    let main_loop = MainLoop::new(executor, board, rate_limit).run(Sources { inputs, lock_writes, term }, shutdown);
-    let journal = tokio::select! {
-        journal = main_loop => journal,
+    let executor =
+        Executor { urgent, bulk, watches: published.watches.clone(), probe_timeout: settings.probe_timeout() };
+    let main_loop = MainLoop::new(executor, published, rate_limit).run(Sources { inputs, lock_writes, term }, shutdown);
+    let recorder = tokio::select! {
+        recorder = main_loop => recorder,
         // Without one of its informers the controller would look healthy and be wrong.
         Some(ended) = background.join_next() => anyhow::bail!("a background task ended: {ended:?}"),
     };
@@ -81,32 +82,45 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         elections.await?;
     }
     if settings.dry_run {
-        tracing::info!("{}", journal.dry_run_totals());
+        tracing::info!("{}", recorder.dry_run_totals());
     }
     Ok(())
 }
 
-fn start_informers(tasks: &mut JoinSet<()>, urgent: &Api, bulk: &Api, board: &Arc<Board>) -> mpsc::Receiver<Input> {
+fn start_informers(
+    tasks: &mut JoinSet<()>,
+    urgent: &Api,
+    bulk: &Api,
+    published: &Arc<Published>,
+) -> mpsc::Receiver<Input> {
     fn informer<T: Resource, M>(
-        (api, board): (&Api, &Board),
+        (api, published): (&Api, &Published),
         path: &str,
-        feed: &Arc<Feed>,
+        progress: &Arc<WatchProgress>,
         output: mpsc::Sender<M>,
         wrap: fn(Change<T>) -> Option<M>,
     ) -> Informer<T, M> {
-        Informer { api: api.clone(), path: path.to_owned(), feed: feed.clone(), clock: board.clock, output, wrap }
+        Informer {
+            api: api.clone(),
+            path: path.to_owned(),
+            progress: progress.clone(),
+            clock: published.clock,
+            output,
+            wrap,
+        }
     }
     let (inputs, received) = mpsc::channel(INPUT_BACKLOG);
     let ((policy, policy_changes), (pause, pause_changes)) = (mpsc::channel(4), mpsc::channel(4));
-    let (feeds, quick) = (&board.feeds, (urgent, &**board));
-    tasks.spawn(informer(quick, paths::NODES, &feeds.nodes, inputs.clone(), |change| Some(Input::Node(change))).run());
+    let (watches, quick) = (&published.watches, (urgent, &**published));
+    tasks
+        .spawn(informer(quick, paths::NODES, &watches.nodes, inputs.clone(), |change| Some(Input::Node(change))).run());
     tasks.spawn(
-        informer(quick, paths::NODE_LEASES, &feeds.leases, inputs.clone(), |change| Some(Input::Lease(change))).run(),
+        informer(quick, paths::NODE_LEASES, &watches.leases, inputs.clone(), |change| Some(Input::Lease(change))).run(),
     );
-    tasks.spawn(informer((bulk, board), paths::PODS, &feeds.pods, inputs.clone(), bound_pod).run());
-    tasks.spawn(informer(quick, &paths::only_config_map(paths::POLICY), &feeds.policy, policy, Some).run());
-    tasks.spawn(informer(quick, &paths::only_config_map(paths::PAUSE), &feeds.pause, pause, Some).run());
-    tasks.spawn(steering::follow_policy(policy_changes, inputs.clone(), urgent.clone(), board.clone()));
+    tasks.spawn(informer((bulk, published), paths::PODS, &watches.pods, inputs.clone(), bound_pod).run());
+    tasks.spawn(informer(quick, &paths::only_config_map(paths::POLICY), &watches.policy, policy, Some).run());
+    tasks.spawn(informer(quick, &paths::only_config_map(paths::PAUSE), &watches.pause, pause, Some).run());
+    tasks.spawn(steering::follow_policy(policy_changes, inputs.clone(), urgent.clone(), published.clone()));
     tasks.spawn(steering::follow_pause(pause_changes, inputs));
     received
 }

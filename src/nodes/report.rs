@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::duration;
 use crate::base::time::Wall;
-use crate::model::Status;
+use crate::model::ConditionStatus;
 use crate::model::names::API_VERSION;
 
 use super::config::settings::Settings;
@@ -176,7 +176,7 @@ pub struct NodeReport {
     pub zone: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    pub ready: Option<Status>,
+    pub ready: Option<ConditionStatus>,
     pub quiet: bool,
     pub grace_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -216,7 +216,7 @@ pub struct NodeReport {
 
 impl NodeReport {
     pub fn is_troubled(&self) -> bool {
-        self.quiet || self.ready != Some(Status::True)
+        self.quiet || self.ready != Some(ConditionStatus::True)
     }
 
     /// The next moment at which something happens to it or to its pods, unless it recovers.

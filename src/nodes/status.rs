@@ -160,7 +160,7 @@ impl Status {
     }
 
     /// Equal for two looks between which only time and heartbeats have passed.
-    pub fn essence(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         let nodes = self.nodes.iter().map(|NodeStatus { report, all_taints, kubelet_alive, .. }| {
             let pods = (
                 report.timed_pods,

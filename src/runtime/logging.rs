@@ -54,12 +54,12 @@ pub fn decision(action: &str, object: &str, reason: &str) {
 
 /// Keeps a failure that goes on from filling the log.
 #[derive(Debug, Default)]
-pub struct Repeats {
+pub struct LogLimiter {
     last: Option<(String, Instant)>,
 }
 
-impl Repeats {
-    pub fn is_news(&mut self, message: &str) -> bool {
+impl LogLimiter {
+    pub fn allow(&mut self, message: &str) -> bool {
         let repeated = self.last.as_ref().is_some_and(|(last, at)| last == message && at.elapsed() < REPEAT_AFTER);
         if !repeated {
             self.last = Some((message.to_owned(), Instant::now()));

@@ -18,7 +18,7 @@ use crate::api::error::ApiError;
 use crate::api::paths;
 use crate::base::time::{Wall, rfc3339_micros};
 use crate::model::{Name, Uid, Version};
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
 use super::inventory::delete_now;
 use super::seen::{Chore, SeenNode, SeenPod};
@@ -51,7 +51,7 @@ struct Memory {
     lease: Option<Value>,
     last_heartbeat: Wall,
     next_status_report: Instant,
-    errors: Repeats,
+    errors: LogLimiter,
 }
 
 impl Kubelet {
@@ -60,7 +60,7 @@ impl Kubelet {
             lease: None,
             last_heartbeat: Utc::now(),
             next_status_report: after_change(),
-            errors: Repeats::default(),
+            errors: LogLimiter::default(),
         };
         Self {
             name: node.node.name.clone(),
@@ -314,7 +314,7 @@ impl Kubelet {
     fn succeeded(&self, doing: &str, result: Result<(), ApiError>) -> bool {
         let Err(error) = result else { return true };
         let message = format!("cannot {doing}: {error}");
-        if self.memory.lock().errors.is_news(&message) {
+        if self.memory.lock().errors.allow(&message) {
             (self.shared.tell)(Event::Error { node: self.name.clone(), message });
         }
         false

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::time::{Wall, rfc3339};
-use crate::model::{Node, Pod, Status, Uid};
+use crate::model::{ConditionStatus, Node, Pod, Uid};
 
 use super::seen::Container;
 use super::{LABEL, Options};
@@ -59,31 +59,31 @@ pub fn node(options: &Options, index: u32, now: Wall) -> Value {
 fn computed_status(
     node: Option<&Node>,
     ready: bool,
-) -> [(&'static str, Option<Status>, Status, &'static str, &'static str); 4] {
-    let seen = |condition: fn(&Node) -> Option<Status>| node.and_then(condition);
+) -> [(&'static str, Option<ConditionStatus>, ConditionStatus, &'static str, &'static str); 4] {
+    let seen = |condition: fn(&Node) -> Option<ConditionStatus>| node.and_then(condition);
     let (status, reason, message) = match ready {
-        true => (Status::True, "KubeletReady", "kubelet is posting ready status"),
-        false => (Status::False, "KubeletNotReady", "the simulated fault not-ready is set"),
+        true => (ConditionStatus::True, "KubeletReady", "kubelet is posting ready status"),
+        false => (ConditionStatus::False, "KubeletNotReady", "the simulated fault not-ready is set"),
     };
     [
         (
             "MemoryPressure",
             seen(|node| node.memory_pressure),
-            Status::False,
+            ConditionStatus::False,
             "KubeletHasSufficientMemory",
             "memory is sufficient",
         ),
         (
             "DiskPressure",
             seen(|node| node.disk_pressure),
-            Status::False,
+            ConditionStatus::False,
             "KubeletHasNoDiskPressure",
             "disk space is sufficient",
         ),
         (
             "PIDPressure",
             seen(|node| node.pid_pressure),
-            Status::False,
+            ConditionStatus::False,
             "KubeletHasSufficientPID",
             "process IDs are sufficient",
         ),

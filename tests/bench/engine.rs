@@ -54,7 +54,7 @@ fn node(index: usize) -> Node {
         uid: random_uid(),
         version: 1,
         created: None,
-        ready: Some(Ready { status: Status::True, heartbeat: None, transition: None }),
+        ready: Some(Ready { status: ConditionStatus::True, heartbeat: None, transition: None }),
         memory_pressure: None,
         disk_pressure: None,
         pid_pressure: None,
@@ -121,7 +121,9 @@ impl Bench {
         };
         let node = &mut self.nodes[target.name["worker-".len()..].parse::<usize>().unwrap()];
         match &order.action {
-            Action::MarkUnknown(_) => node.ready = node.ready.map(|ready| Ready { status: Status::Unknown, ..ready }),
+            Action::MarkUnknown(_) => {
+                node.ready = node.ready.map(|ready| Ready { status: ConditionStatus::Unknown, ..ready })
+            }
             Action::PatchNode { patch, .. } => node.taints.extend(patch.add.iter().cloned()),
             _ => return Some(Fact::Node(node.clone())),
         }

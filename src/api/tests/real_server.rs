@@ -199,7 +199,7 @@ impl Both {
             let watch = Call::get(format!("{}?watch=true&resourceVersion={}", paths::NODES, version.as_str().unwrap()));
             let event: WatchEvent =
                 message(self.api.stream(watch).await.unwrap().watch_frame().await.unwrap().unwrap()).unwrap();
-            let node = Node::decode(wire::unwrap(event.object.unwrap().raw).unwrap()).unwrap();
+            let node = Node::decode(wire::payload(event.object.unwrap().raw).unwrap()).unwrap();
             same(&event.kind, &json!("MODIFIED"));
             same(node.version.to_string().as_bytes(), &changed["metadata"]["resourceVersion"]);
 

@@ -13,10 +13,10 @@ use crate::api::events::{Event, Severity, Subject};
 use crate::base::time::Wall;
 use crate::etcd::plan::settings::NAME;
 use crate::model::{ConfigMap, Uid};
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
-use super::board::Board;
 use super::conditions::{self, Conditions};
+use super::published::Published;
 
 pub const BACKLOG: usize = 256;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -34,7 +34,7 @@ pub struct Note {
 pub struct Reporter {
     api: Api,
     namespace: String,
-    board: Arc<Board>,
+    published: Arc<Published>,
     notes: mpsc::Receiver<Note>,
     written: Option<Conditions>,
     config_map: Uid,
@@ -43,20 +43,20 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(api: Api, namespace: String, board: Arc<Board>, notes: mpsc::Receiver<Note>) -> Self {
-        Self { api, namespace, board, notes, written: None, config_map: "".into(), unsent: None }
+    pub fn new(api: Api, namespace: String, published: Arc<Published>, notes: mpsc::Receiver<Note>) -> Self {
+        Self { api, namespace, published, notes, written: None, config_map: "".into(), unsent: None }
     }
 
     pub async fn run(mut self) {
-        let mut repeats = [Repeats::default(), Repeats::default()];
+        let mut limiter = [LogLimiter::default(), LogLimiter::default()];
         loop {
             let results =
                 [("patch the conditions' ConfigMap", self.conditions().await), ("create events", self.events().await)];
             let mut pause = LOOK_EVERY;
-            for ((what, result), repeats) in results.into_iter().zip(&mut repeats) {
+            for ((what, result), limiter) in results.into_iter().zip(&mut limiter) {
                 let Err(error) = result else { continue };
                 pause = error.retry_after().unwrap_or_default().max(RETRY_AFTER);
-                if repeats.is_news(&error.to_string()) {
+                if limiter.allow(&error.to_string()) {
                     tracing::warn!("cannot {what}: {error}");
                 }
             }
@@ -65,8 +65,8 @@ impl Reporter {
     }
 
     async fn conditions(&mut self) -> Result<(), ApiError> {
-        let (current, term_ends) = (self.board.conditions.borrow().clone(), *self.board.term.borrow());
-        if self.board.clock.mono() >= term_ends {
+        let (current, term_ends) = (self.published.conditions.borrow().clone(), *self.published.term.borrow());
+        if self.published.clock.mono() >= term_ends {
             // Another leader will write its own.
             self.written = None;
         } else if !current.conditions.is_empty() && self.written.as_ref() != Some(&current) {
@@ -75,7 +75,7 @@ impl Reporter {
             // A write whose reply is lost may have landed.
             self.written = None;
             self.config_map =
-                self.api.object::<ConfigMap>(call.send_by(self.board.clock.instant(term_ends))).await?.uid;
+                self.api.object::<ConfigMap>(call.send_by(self.published.clock.instant(term_ends))).await?.uid;
             self.written = Some(current);
         }
         Ok(())

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::api::client::{Api, Call, Patch, optional};
 use crate::api::error::ApiError;
-use crate::api::informer::{Feed, Listing};
+use crate::api::informer::{Listing, WatchProgress};
 use crate::api::paths;
 use crate::api::wire::{self, Resource, messages};
 use crate::base::time::{Wall, parse_rfc3339};
@@ -101,7 +101,8 @@ impl Kubernetes {
 
     async fn nodes(&self, freshness: Freshness) -> Result<Vec<Host>, ApiError> {
         let path = if freshness == Freshness::Live { paths::NODES.to_owned() } else { paths::from_cache(paths::NODES) };
-        let (nodes, unreadable) = Listing::<NodeHost>::new(&self.api, &path, &Feed::default()).collect().await?;
+        let (nodes, unreadable) =
+            Listing::<NodeHost>::new(&self.api, &path, &WatchProgress::default()).collect().await?;
         // Its member would look like an orphan.
         if unreadable.nameless || !unreadable.names.is_empty() {
             return Err(ApiError::Unreadable("a Node cannot be decoded".into()));

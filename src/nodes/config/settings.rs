@@ -40,9 +40,14 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// How long a probe may take, and how long a live read justifies a verdict or a pod mark.
-    pub fn patience(&self) -> Duration {
+    /// How long a probe of the API server may take.
+    pub fn probe_timeout(&self) -> Duration {
         self.monitor_period.max(Duration::from_secs(2))
+    }
+
+    /// How long a live read justifies a verdict or a pod mark, and how long any other write may wait to leave.
+    pub fn read_validity(&self) -> Duration {
+        self.probe_timeout()
     }
 
     /// The silence after which a node can count as quiet.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::api::client::{Api, Call, Patch, optional};
 use crate::api::error::ApiError;
-use crate::api::informer::{Feed, Listing};
+use crate::api::informer::{Listing, WatchProgress};
 use crate::api::paths;
 use crate::base::time::{Wall, rfc3339};
 use crate::model::{ConfigMap, Lease, Node, Pod, TAINT_EVICTION_REASON};
@@ -24,19 +24,19 @@ const PROBE_LEASE: &str = "nodepulse-probe";
 const POD_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
-pub struct Feeds {
-    pub nodes: Arc<Feed>,
-    pub leases: Arc<Feed>,
-    pub pods: Arc<Feed>,
-    pub policy: Arc<Feed>,
-    pub pause: Arc<Feed>,
+pub struct Watches {
+    pub nodes: Arc<WatchProgress>,
+    pub leases: Arc<WatchProgress>,
+    pub pods: Arc<WatchProgress>,
+    pub policy: Arc<WatchProgress>,
+    pub pause: Arc<WatchProgress>,
 }
 
 pub struct Executor {
     pub urgent: Api,
     /// Pods and events have their own connection, so they never share flow control with the lock.
     pub bulk: Api,
-    pub feeds: Arc<Feeds>,
+    pub watches: Arc<Watches>,
     pub probe_timeout: Duration,
 }
 
@@ -50,9 +50,9 @@ impl Executor {
             }
             Action::ReadLease(node) => done(&[self.read_lease(node).await?]),
             Action::ListLeases => {
-                let listing = Listing::<Lease>::new(&self.urgent, paths::NODE_LEASES, &self.feeds.leases);
+                let listing = Listing::<Lease>::new(&self.urgent, paths::NODE_LEASES, &self.watches.leases);
                 let (leases, unreadable) = listing.collect().await?;
-                self.feeds.leases.expect(leases.iter().map(|lease| lease.version).max().unwrap_or(0));
+                self.watches.leases.must_reach(leases.iter().map(|lease| lease.version).max().unwrap_or(0));
                 Ok(Outcome::Done(vec![Fact::AllLeases(leases, unreadable)]))
             }
             Action::ConfirmSilence(node) => {
@@ -93,12 +93,12 @@ impl Executor {
 
     async fn read_lease(&self, node: &NodeRef) -> Result<Option<Fact>, ApiError> {
         let lease = self.urgent.find::<Lease>(Call::get(paths::node_lease(&node.name))).await?;
-        Ok(lease.inspect(|lease| self.feeds.leases.expect(lease.version)).map(Fact::Lease))
+        Ok(lease.inspect(|lease| self.watches.leases.must_reach(lease.version)).map(Fact::Lease))
     }
 
     async fn read_node(&self, node: &NodeRef) -> Result<Fact, ApiError> {
         let found = self.urgent.find::<Node>(Call::get(paths::node(&node.name))).await?;
-        let found = found.inspect(|node| self.feeds.nodes.expect(node.version));
+        let found = found.inspect(|node| self.watches.nodes.must_reach(node.version));
         Ok(found.map_or_else(|| Fact::NodeGone(node.name.clone(), node.uid.clone()), Fact::Node))
     }
 
@@ -106,7 +106,7 @@ impl Executor {
         let map =
             self.urgent.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE))).await?;
         Ok(map
-            .inspect(|map| self.feeds.pause.expect(map.version))
+            .inspect(|map| self.watches.pause.must_reach(map.version))
             .map(|map| Fact::Pause(Pause::from(&map), map.version)))
     }
 
@@ -114,7 +114,7 @@ impl Executor {
         match self.urgent.object::<Node>(call).await {
             Ok(written) if written.version == node.version => Err(had_no_effect()),
             Ok(written) => {
-                self.feeds.nodes.expect(written.version);
+                self.watches.nodes.must_reach(written.version);
                 Ok(Outcome::Done(vec![Fact::Node(written)]))
             }
             Err(error) if error.may_be_stale() || error.is_not_found() => match self.read_node(node).await? {
@@ -133,7 +133,7 @@ impl Executor {
         match self.bulk.object::<Pod>(call.within(POD_WRITE_TIMEOUT).send_by(send_by)).await {
             Ok(written) if written.version == pod.version => Err(had_no_effect()),
             Ok(written) => {
-                self.feeds.pods.expect(written.version);
+                self.watches.pods.must_reach(written.version);
                 Ok(Outcome::Done(vec![Fact::Pod(written)]))
             }
             Err(error) => self.explain_pod_failure(pod, error).await,
@@ -157,7 +157,7 @@ impl Executor {
         }
         let current = self.bulk.find::<Pod>(Call::get(paths::pod(&pod.namespace, &pod.name))).await?;
         match current
-            .inspect(|current| self.feeds.pods.expect(current.version))
+            .inspect(|current| self.watches.pods.must_reach(current.version))
             .filter(|current| current.uid == pod.uid)
         {
             None => Ok(Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())])),

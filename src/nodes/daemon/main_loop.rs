@@ -1,4 +1,4 @@
-//! Feeds the engine, and sends what it asks for whenever a lane has room.
+//! Watches the engine, and sends what it asks for whenever a lane has room.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use tokio_util::sync::CancellationToken;
 use crate::api::error::ApiError;
 use crate::base::time::{Mono, Now};
 use crate::leader::driver::LockWrite;
-use crate::nodes::engine::{Blame, Engine, Failure, Input, Lane, Order, Outcome};
+use crate::nodes::engine::{Engine, Failure, FailureKind, Input, Lane, Order, Outcome};
 use crate::nodes::scheduler::throttle::{RateLimit, Signal, Window};
 
-use super::board::Board;
 use super::execute::Executor;
-use super::journal::Journal;
+use super::published::Published;
+use super::recorder::Recorder;
 
 /// Inputs taken in one turn, so that a long list cannot keep a deadline waiting.
 const BATCH: usize = 256;
@@ -61,8 +61,8 @@ pub struct Sources {
 pub struct MainLoop {
     engine: Engine,
     executor: Arc<Executor>,
-    board: Arc<Board>,
-    journal: Journal,
+    published: Arc<Published>,
+    recorder: Recorder,
     leading: bool,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
     /// By lane.
@@ -70,33 +70,33 @@ pub struct MainLoop {
     event_window: Window,
     last_event: Mono,
     rate_limit: Option<RateLimit>,
-    published: Mono,
+    published_at: Mono,
     period_began: Mono,
     busy_in_period: Duration,
 }
 
 impl MainLoop {
-    pub fn new(executor: Executor, board: Arc<Board>, rate_limit: Option<RateLimit>) -> Self {
-        let now = board.clock.mono();
+    pub fn new(executor: Executor, published: Arc<Published>, rate_limit: Option<RateLimit>) -> Self {
+        let now = published.clock.mono();
         Self {
-            engine: Engine::new(board.settings.clone(), now),
+            engine: Engine::new(published.settings.clone(), now),
             executor: Arc::new(executor),
-            journal: Journal::new(board.clone()),
-            board,
+            recorder: Recorder::new(published.clone()),
+            published,
             leading: false,
             in_flight: FuturesUnordered::new(),
             windows: Lane::BY_URGENCY.map(|lane| Window::new(widest(lane))),
             event_window: Window::new(1),
             last_event: Mono::LONG_AGO,
             rate_limit,
-            published: Mono::LONG_AGO,
+            published_at: Mono::LONG_AGO,
             period_began: now,
             busy_in_period: Duration::ZERO,
         }
     }
 
-    pub async fn run(mut self, mut sources: Sources, shutdown: CancellationToken) -> Journal {
-        let clock = self.board.clock;
+    pub async fn run(mut self, mut sources: Sources, shutdown: CancellationToken) -> Recorder {
+        let clock = self.published.clock;
         let (mut alarm, mut alarm_at) = (pin!(sleep_until(clock.instant(Mono::START))), Mono::START);
         let (mut shutdown, mut batch, mut woke) = (pin!(shutdown.cancelled()), Vec::with_capacity(BATCH), clock.mono());
         let mut trickling = false;
@@ -131,12 +131,12 @@ impl MainLoop {
         };
         // Whatever is still in flight is dropped; its precondition keeps it harmless.
         let _ = timeout(DRAIN, drained).await;
-        self.journal
+        self.recorder
     }
 
     /// Returns when to turn again at the latest.
     fn turn(&mut self, term_ends: Mono, woke: Mono) -> Mono {
-        let now = self.board.clock.now();
+        let now = self.published.clock.now();
         self.follow_term(now.mono < term_ends, now);
         self.engine.settle(now);
         for lane in Lane::BY_URGENCY {
@@ -148,7 +148,7 @@ impl MainLoop {
         }
         self.engine.settle(now);
         for notice in self.engine.take_notices() {
-            self.journal.notice(notice, now);
+            self.recorder.notice(notice, now);
         }
         let next_event = self.send_event(term_ends, now.mono);
         let next_publication = self.publish(now);
@@ -165,12 +165,12 @@ impl MainLoop {
             return;
         }
         self.engine.handle(Input::Leading(leading), now);
-        self.board.summary.lock().leading_since = leading.then_some(now.wall);
+        self.published.summary.lock().leading_since = leading.then_some(now.wall);
         if !leading {
-            self.journal.drop_events();
+            self.recorder.drop_events();
             tracing::warn!("no longer leading: standing by");
-        } else if !self.board.settings.dry_run {
-            tracing::info!("leading as {}", self.board.identity);
+        } else if !self.published.settings.dry_run {
+            tracing::info!("leading as {}", self.published.identity);
         }
     }
 
@@ -191,13 +191,13 @@ impl MainLoop {
     fn send(&mut self, lane: Lane, order: Order, term_ends: Mono, now: Mono) {
         let order = Box::new(order);
         self.windows[lane as usize].enter();
-        if order.action.is_write() && self.board.settings.dry_run {
+        if order.action.is_write() && self.published.settings.dry_run {
             return self.finish(Finished::Order(lane, order, Ok(Outcome::Skipped)));
         }
         if let Some(limit) = self.rate_limit.as_mut().filter(|_| order.action.is_write()) {
             limit.spend(now);
         }
-        let (executor, send_by) = (self.executor.clone(), self.board.clock.instant(order.send_by.min(term_ends)));
+        let (executor, send_by) = (self.executor.clone(), self.published.clock.instant(order.send_by.min(term_ends)));
         let request = async move {
             let result = executor.execute(&order, send_by).await;
             Finished::Order(lane, order, result)
@@ -208,7 +208,7 @@ impl MainLoop {
     /// Returns when an event may go next, if it is only waiting for its turn.
     fn send_event(&mut self, term_ends: Mono, now: Mono) -> Mono {
         if !self.leading
-            || self.journal.events.len() == 0
+            || self.recorder.events.len() == 0
             || !self.event_window.has_room(now)
             || self.rate_limit_frees_at() > now
         {
@@ -220,27 +220,28 @@ impl MainLoop {
         if others_busy && now < self.last_event + EVENT_TRICKLE {
             return self.last_event + EVENT_TRICKLE;
         }
-        let Some((event, at)) = self.journal.events.pop() else { return Mono::NEVER };
+        let Some((event, at)) = self.recorder.events.pop() else { return Mono::NEVER };
         self.event_window.enter();
         self.last_event = now;
         self.rate_limit.iter_mut().for_each(|limit| limit.spend(now));
-        let (api, call) = (self.executor.bulk.clone(), event.create(at).send_by(self.board.clock.instant(term_ends)));
+        let (api, call) =
+            (self.executor.bulk.clone(), event.create(at).send_by(self.published.clock.instant(term_ends)));
         self.in_flight.push(async move { Finished::Event(api.call(call).await) }.boxed_local());
         Mono::NEVER
     }
 
     fn finish(&mut self, finished: Finished) {
-        let now = self.board.clock.now();
+        let now = self.published.clock.now();
         match finished {
             Finished::Event(result) => {
                 self.event_window.leave(signal(result.as_ref().map(|()| true)), now.mono);
-                result.unwrap_or_else(|error| self.journal.event_failed(&error));
+                result.unwrap_or_else(|error| self.recorder.event_failed(&error));
             }
             Finished::Order(lane, order, result) => {
                 self.windows[lane as usize].leave(signal(result.as_ref().map(|_| order.action.is_write())), now.mono);
-                self.journal.reply(&order, &result, now);
+                self.recorder.reply(&order, &result, now);
                 let outcome = result.unwrap_or_else(|error| {
-                    Outcome::Failed(Failure { blame: blame(&error), message: error.to_string() })
+                    Outcome::Failed(Failure { kind: failure_kind(&error), message: error.to_string() })
                 });
                 self.engine.handle(Input::Reply(order, outcome), now);
             }
@@ -249,31 +250,31 @@ impl MainLoop {
 
     /// Returns when to publish next.
     fn publish(&mut self, now: Now) -> Mono {
-        if now.mono < self.published + PUBLISH_EVERY {
-            return self.published + PUBLISH_EVERY;
+        if now.mono < self.published_at + PUBLISH_EVERY {
+            return self.published_at + PUBLISH_EVERY;
         }
-        self.published = now.mono;
+        self.published_at = now.mono;
         for (name, view) in self.engine.take_changed(now) {
             match view {
-                Some(view) => drop(self.board.nodes.insert(name, view)),
-                None => drop(self.board.nodes.remove(&name)),
+                Some(view) => drop(self.published.nodes.insert(name, view)),
+                None => drop(self.published.nodes.remove(&name)),
             }
         }
         let overview = self.engine.overview();
         let policy_error = {
-            let mut summary = self.board.summary.lock();
+            let mut summary = self.published.summary.lock();
             (summary.overview, summary.published) = (overview, Some(now.mono));
             summary.policy.as_ref().and_then(|policy| policy.error.clone()).zip(summary.policy_uid.clone())
         };
-        self.journal.policy_error(policy_error.filter(|_| self.leading), now);
+        self.recorder.policy_error(policy_error.filter(|_| self.leading), now);
         now.mono + TURN_EVERY
     }
 
     fn time_turn(&mut self, woke: Mono) {
-        let (metrics, now) = (&self.board.metrics, self.board.clock.mono());
+        let (metrics, now) = (&self.published.metrics, self.published.clock.mono());
         metrics.node_health_duration.observe(now.since(woke).as_secs_f64());
         self.busy_in_period += now.since(woke);
-        if now >= self.period_began + self.board.settings.monitor_period {
+        if now >= self.period_began + self.published.settings.monitor_period {
             metrics.all_nodes_health_duration.observe(std::mem::take(&mut self.busy_in_period).as_secs_f64());
             self.period_began = now;
         }
@@ -290,10 +291,10 @@ fn signal(result: Result<bool, &ApiError>) -> Signal {
     }
 }
 
-fn blame(error: &ApiError) -> Blame {
+fn failure_kind(error: &ApiError) -> FailureKind {
     match error {
-        ApiError::Unsent => Blame::Unsent,
-        error if error.is_server_fault() => Blame::Server,
-        _ => Blame::Refusal,
+        ApiError::Unsent => FailureKind::Unsent,
+        error if error.is_server_fault() => FailureKind::Server,
+        _ => FailureKind::Refusal,
     }
 }

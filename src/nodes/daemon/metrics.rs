@@ -14,7 +14,7 @@ use crate::model::Name;
 use crate::nodes::engine::Hold;
 use crate::runtime::metrics::{Labelled, add, encode, label};
 
-use super::board::{Board, Nodes};
+use super::published::{Nodes, Published};
 
 const DISAGREEMENT_ACTIONS: [&str; 6] = ["mark-unknown", "taint", "untaint", "label", "mark-not-ready", "evict"];
 
@@ -144,9 +144,9 @@ impl Metrics {
         metrics
     }
 
-    pub fn scrape(&self, board: &Board) -> String {
+    pub fn scrape(&self, published: &Published) -> String {
         let Self { gauges, .. } = self;
-        let (summary, now) = (board.summary.lock().clone(), board.clock.now());
+        let (summary, now) = (published.summary.lock().clone(), published.clock.now());
         let overview = &summary.overview;
         let mut zones_seen = self.zones_seen.lock();
         zones_seen.extend(overview.zones.iter().map(|zone| zone.key.clone()));
@@ -165,27 +165,28 @@ impl Metrics {
             gauges.zone_quiet.get_or_create(&zone).set(tally.quiet.into());
             self.evictions.get_or_create(&zone).inc_by(0);
         }
-        let concerns: Vec<_> = board.views(Nodes::OfConcern).into_iter().filter_map(|(_, view)| view.concern).collect();
+        let details: Vec<_> =
+            published.views(Nodes::WithDetail).into_iter().filter_map(|(_, view)| view.detail).collect();
         for hold in Hold::ALL {
-            let held = concerns.iter().filter(|concern| {
-                concern.hold.as_ref().is_some_and(|(its, _)| *its == hold)
-                    || (hold == Hold::MassSilence && concern.in_mass_silence)
+            let held = details.iter().filter(|detail| {
+                detail.hold.as_ref().is_some_and(|(its, _)| *its == hold)
+                    || (hold == Hold::MassSilence && detail.in_mass_silence)
             });
             gauges.held_nodes.get_or_create(&vec![label("hold", hold.name())]).set(held.count() as i64);
         }
-        let overdue = concerns.iter().flat_map(|concern| &concern.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
+        let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
         // A dry run deletes nothing, so nothing is overdue with it.
-        gauges.overdue_pods.set(if board.settings.dry_run { 0 } else { overdue.count() as i64 });
-        gauges.leader.set((overview.leading && !board.settings.dry_run).into());
+        gauges.overdue_pods.set(if published.settings.dry_run { 0 } else { overdue.count() as i64 });
+        gauges.leader.set((overview.leading && !published.settings.dry_run).into());
         gauges.paused.set(overview.pause.is_some_and(|pause| pause.holds_at(now.wall)).into());
         gauges.policy_valid.set(summary.policy.is_none_or(|policy| policy.error.is_none()).into());
         gauges.blind.set(overview.blind_since.is_some().into());
-        let feeds = &board.feeds;
-        for (resource, feed) in [("nodes", &feeds.nodes), ("leases", &feeds.leases), ("pods", &feeds.pods)] {
+        let watches = &published.watches;
+        for (resource, progress) in [("nodes", &watches.nodes), ("leases", &watches.leases), ("pods", &watches.pods)] {
             for (family, total) in [
-                (&gauges.unreadable, &feed.unreadable),
-                (&gauges.watch_restarts, &feed.restarts),
-                (&gauges.lists, &feed.lists),
+                (&gauges.unreadable, &progress.unreadable),
+                (&gauges.watch_restarts, &progress.restarts),
+                (&gauges.lists, &progress.lists),
             ] {
                 family
                     .get_or_create(&vec![label("resource", resource)])

@@ -11,26 +11,26 @@ use crate::api::config_map::apply_config_map;
 use crate::api::paths;
 use crate::base::time::Mono;
 use crate::nodes::report::{self, Report};
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
-use super::board::{Board, Nodes};
+use super::published::{Nodes, Published};
 
 /// Readers take a report of over 30 s for a dead leader's.
 const AT_LEAST_EVERY: Duration = Duration::from_secs(9);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-pub async fn keep_reporting(api: Api, board: Arc<Board>, term: watch::Receiver<Mono>) {
-    let (mut written, mut written_at, mut repeats) = (Report::default(), Mono::LONG_AGO, Repeats::default());
-    let at_most_every = board.settings.monitor_period.min(AT_LEAST_EVERY);
+pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Receiver<Mono>) {
+    let (mut written, mut written_at, mut limiter) = (Report::default(), Mono::LONG_AGO, LogLimiter::default());
+    let at_most_every = published.settings.monitor_period.min(AT_LEAST_EVERY);
     loop {
         sleep(LOOK_EVERY.min(at_most_every)).await;
-        let (now, term_ends) = (board.clock.mono(), *term.borrow());
+        let (now, term_ends) = (published.clock.mono(), *term.borrow());
         // Before the policy is loaded, a report would wipe the last good copy of it.
-        let ready = board.summary.lock().policy.is_some();
+        let ready = published.summary.lock().policy.is_some();
         if !ready || now >= term_ends || now < written_at + at_most_every {
             continue;
         }
-        let mut report = board.report(Nodes::OfConcern);
+        let mut report = published.report(Nodes::WithDetail);
         let json = report.cut_to_size();
         written.generated_at = report.generated_at;
         if report.leading_since.is_none() || (report == written && now < written_at + AT_LEAST_EVERY) {
@@ -38,10 +38,10 @@ pub async fn keep_reporting(api: Api, board: Arc<Board>, term: watch::Receiver<M
         }
         written_at = now;
         let call = apply_config_map(paths::SYSTEM_NAMESPACE, paths::REPORT, report::KEY, &json);
-        match api.call(call.send_by(board.clock.instant(term_ends))).await {
+        match api.call(call.send_by(published.clock.instant(term_ends))).await {
             Ok(()) => written = report,
             Err(error) => {
-                if repeats.is_news(&error.to_string()) {
+                if limiter.allow(&error.to_string()) {
                     tracing::warn!("cannot create or patch the report, configmaps/{}: {error}", paths::REPORT);
                 }
                 sleep(error.retry_after().unwrap_or_default()).await;

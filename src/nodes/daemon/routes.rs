@@ -6,21 +6,21 @@ use crate::nodes::status::gather::Reported;
 use crate::nodes::status::{Status, page};
 use crate::runtime::listener::Page;
 
-use super::board::{Board, Nodes};
+use super::published::{Nodes, Published};
 
-pub fn router(board: Arc<Board>) -> impl Fn(&str) -> Option<Page> + Send + Sync {
+pub fn router(published: Arc<Published>) -> impl Fn(&str) -> Option<Page> + Send + Sync {
     move |path| {
         Some(match path {
-            "/healthz" => Page::probe(board.liveness()),
-            "/readyz" => Page::probe(board.readiness()),
-            "/metrics" => Page::metrics(board.metrics.scrape(&board)),
-            "/status" => Page::json(&board.report(Nodes::All)),
+            "/healthz" => Page::probe(published.liveness()),
+            "/readyz" => Page::probe(published.readiness()),
+            "/metrics" => Page::metrics(published.metrics.scrape(&published)),
+            "/status" => Page::json(&published.report(Nodes::All)),
             "/" => {
                 let status = Status::join(
-                    &Reported::Listener(Box::new(board.report(Nodes::All))),
+                    &Reported::Listener(Box::new(published.report(Nodes::All))),
                     None,
                     None,
-                    board.clock.now(),
+                    published.clock.now(),
                 );
                 Page::new("text/html; charset=utf-8", page::render(&status))
             }

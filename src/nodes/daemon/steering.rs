@@ -15,9 +15,9 @@ use crate::nodes::config::policy::file::Fault;
 use crate::nodes::config::policy::{self, Policy};
 use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
-use crate::runtime::logging::Repeats;
+use crate::runtime::logging::LogLimiter;
 
-use super::board::Board;
+use super::published::Published;
 
 /// The state of one ConfigMap, from a list-and-watch of its name.
 pub struct Followed {
@@ -60,7 +60,7 @@ pub async fn follow_policy(
     mut changes: mpsc::Receiver<Change<ConfigMap>>,
     inputs: mpsc::Sender<Input>,
     api: Api,
-    board: Arc<Board>,
+    published: Arc<Published>,
 ) {
     let mut last: Option<ReportedPolicy> = None;
     while let Some(Followed { map, .. }) = next_state(&mut changes).await {
@@ -74,14 +74,14 @@ pub async fn follow_policy(
                 ReportedPolicy { text, error: Some(fault.to_string()) }
             }
         };
-        board.summary.lock().policy_uid = map.map(|map| map.uid);
+        published.summary.lock().policy_uid = map.map(|map| map.uid);
         if last.as_ref() == Some(&state) {
             continue;
         }
         let policy = state.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default();
         log_policy(&state, &policy);
         last = Some(state);
-        board.summary.lock().policy.clone_from(&last);
+        published.summary.lock().policy.clone_from(&last);
         if inputs.send(Input::Policy(Arc::new(policy))).await.is_err() {
             return;
         }
@@ -109,11 +109,11 @@ fn checked_text(map: &ConfigMap) -> Result<String, Fault> {
 
 /// The policy stays unloaded until the server answers, which holds NoExecute taints and deletions.
 async fn copy_in_report(api: &Api) -> Option<String> {
-    let mut repeats = Repeats::default();
+    let mut limiter = LogLimiter::default();
     loop {
         match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
             Ok(map) => return Report::parse(map?.data.get(report::KEY)?).ok()?.policy.text,
-            Err(error) if repeats.is_news(&error.to_string()) => {
+            Err(error) if limiter.allow(&error.to_string()) => {
                 tracing::warn!("cannot get the last good policy from configmaps/{}: {error}", paths::REPORT);
             }
             Err(_) => {}

@@ -7,7 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall, brief};
-use crate::model::{Name, Node, Pod, Status, Uid, Version};
+use crate::model::{ConditionStatus, Name, Node, Pod, Uid, Version};
 
 use super::eviction::Tolerance;
 use super::taints::NodePatch;
@@ -73,7 +73,7 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub node: NodeRef,
-    pub was: Option<Status>,
+    pub was: Option<ConditionStatus>,
     pub created: Option<Wall>,
     /// The conditions to turn Unknown, each with whether the kubelet ever posted it.
     pub conditions: Vec<(&'static str, bool)>,
@@ -83,7 +83,7 @@ pub struct Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PatchReason {
-    Conditions(Option<Status>),
+    Conditions(Option<ConditionStatus>),
     /// It spends a token of this zone.
     ZoneQueue(Name),
     Released,
@@ -124,7 +124,7 @@ impl Action {
     }
 
     /// Like [`Self::verb`], but an eviction's two halves have one name.
-    pub fn deed(&self) -> &'static str {
+    pub fn decision(&self) -> &'static str {
         if matches!(self, Self::MarkDisruptionTarget(_)) { "evict" } else { self.verb() }
     }
 

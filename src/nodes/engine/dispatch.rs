@@ -57,7 +57,7 @@ impl Engine {
             return match self.step(job, self.nodes.get(&name)?, now) {
                 Step::Write(_, Some((read, _))) if self.sight.casts_doubt_on(read) => None,
                 Step::Write(action, Some((read, lasts))) => Some((action, read + lasts)),
-                Step::Write(action, None) => Some((action, now.mono + self.settings.patience())),
+                Step::Write(action, None) => Some((action, now.mono + self.settings.read_validity())),
                 Step::Read(action) => Some((action, Mono::NEVER)),
                 Step::Wait(_) => None,
             };
@@ -99,7 +99,7 @@ impl Engine {
             zone.spend(now.mono);
             let patch = taints::patch_for(node, NoExecute::Add, now.wall);
             let action = Action::PatchNode { node: node.into(), patch, why: PatchReason::ZoneQueue(key.clone()) };
-            Some((action, now.mono + self.settings.patience()))
+            Some((action, now.mono + self.settings.read_validity()))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Effect, Name, Node, Operator, Toleration, Trouble};
+use crate::model::{Effect, LifecycleTaint, Name, Node, Operator, Toleration};
 
 /// A NoExecute taint with the moment that its tolerations count from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ pub struct RunningTaint {
 }
 
 impl RunningTaint {
-    pub fn trouble(&self) -> Option<Trouble> {
-        Trouble::of_key(&self.key)
+    pub fn lifecycle(&self) -> Option<LifecycleTaint> {
+        LifecycleTaint::of_key(&self.key)
     }
 }
 
@@ -34,11 +34,11 @@ pub enum Arrival {
 pub fn running_taints(node: &Node, before: &[RunningTaint], arrival: Arrival, now: Now) -> Vec<RunningTaint> {
     let no_execute = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
     let running = no_execute.map(|taint| {
-        let lifecycle = Trouble::of_key(&taint.key).is_some();
+        let lifecycle = LifecycleTaint::of_key(&taint.key).is_some();
         // A different `timeAdded` can mean that the taint went and came back unseen.
         let unbroken = |old: &&RunningTaint| old.added == taint.added || arrival == Arrival::InOrder;
         let same = before.iter().find(|old| old.key == taint.key && old.value == taint.value);
-        let swapped = || before.iter().find(|old| lifecycle && old.trouble().is_some());
+        let swapped = || before.iter().find(|old| lifecycle && old.lifecycle().is_some());
         let start = match (same.or_else(swapped).filter(unbroken), taint.added) {
             (Some(old), _) => old.start,
             // Anybody can write any `timeAdded`, and a copied manifest carries an old one.
@@ -77,7 +77,7 @@ impl Tolerance {
         };
         let span = Duration::from_secs(u64::try_from(seconds).unwrap_or(0));
         match cap {
-            Some(cap) if cap < span && taint.trouble().is_some() => Self::Capped(cap),
+            Some(cap) if cap < span && taint.lifecycle().is_some() => Self::Capped(cap),
             _ => Self::Timed(span),
         }
     }

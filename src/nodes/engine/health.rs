@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Node, Status};
+use crate::model::{ConditionStatus, Node};
 
 use super::sight::Sight;
 
@@ -66,7 +66,7 @@ impl Health {
         match (old.ready, new.ready) {
             (Some(old), Some(new)) if old.heartbeat != new.heartbeat => self.hear(sight, now),
             // A Ready condition that appears as Unknown is a verdict, not a post.
-            (None, Some(new)) if new.status != Status::Unknown => self.hear(sight, now),
+            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(sight, now),
             (Some(_), None) => self.probe_timestamp = now,
             _ => {}
         }

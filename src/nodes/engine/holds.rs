@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::{Mono, Now, brief, rfc3339, token_interval};
-use crate::model::Trouble;
+use crate::model::LifecycleTaint;
 use crate::nodes::config::settings::Settings;
 
 use super::Engine;
@@ -58,9 +58,9 @@ impl fmt::Display for Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
     MarkPods,
-    Taint(Trouble),
+    Taint(LifecycleTaint),
     /// `None` is for somebody else's taint.
-    Evict(Option<Trouble>),
+    Evict(Option<LifecycleTaint>),
 }
 
 /// What stands between a node and a harmful step.
@@ -117,12 +117,13 @@ impl Engine {
 
     pub(super) fn gate(&self, record: &NodeRecord, harm: Harm, now: Now) -> Gate {
         let (marking, trouble) = match harm {
-            Harm::MarkPods => (true, Some(Trouble::Unreachable)),
+            Harm::MarkPods => (true, Some(LifecycleTaint::Unreachable)),
             Harm::Taint(trouble) => (false, Some(trouble)),
             Harm::Evict(trouble) => (false, trouble),
         };
         // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
-        let for_silence = trouble == Some(Trouble::Unreachable) || (trouble.is_some() && record.node.is_unknown());
+        let for_silence =
+            trouble == Some(LifecycleTaint::Unreachable) || (trouble.is_some() && record.node.is_unknown());
         let pool = self.pool(record);
         let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
         let mut shut = |until: Mono, hold: Option<Hold>| gate.shut_until(until, hold, now.mono);

@@ -55,12 +55,12 @@ pub enum Fact {
 
 #[derive(Clone, Debug)]
 pub struct Failure {
-    pub blame: Blame,
+    pub kind: FailureKind,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub enum FailureKind {
     /// A 5xx, a timeout or a broken connection: a write may have landed.
     Server,
     /// The server answered, and said no.

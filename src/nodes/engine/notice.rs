@@ -34,13 +34,13 @@ pub enum Notice {
     MassSilence(bool),
     Blind,
     /// In a dry run: stock went first with something that we were about to do.
-    Forestalled {
+    StockWasFirst {
         action: &'static str,
         object: String,
         reason: String,
     },
     Disagreement(Disagreement),
-    SightRestored {
+    ServedAgain {
         after: Duration,
     },
 }

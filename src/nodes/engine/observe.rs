@@ -108,7 +108,7 @@ impl Engine {
         }
         record.health.observe_status(&record.node, &node, &self.sight, now.mono);
         let arrival = if source == Source::Watch { Arrival::InOrder } else { Arrival::AfterGap };
-        let was_tainted = record.taints.iter().any(|taint| taint.trouble().is_some());
+        let was_tainted = record.taints.iter().any(|taint| taint.lifecycle().is_some());
         record.taints = running_taints(&node, &record.taints, arrival, now);
         record.evidence.taints = Mono::LONG_AGO;
         record.requests.verdict.backoff.object_changed();
@@ -168,7 +168,7 @@ impl Engine {
 
     fn note_foreign_taint(&mut self, name: &str) {
         let Some(record) = self.nodes.get(name) else { return };
-        let taint = record.taints.iter().find(|taint| taint.trouble().is_some());
+        let taint = record.taints.iter().find(|taint| taint.lifecycle().is_some());
         if let (Some(taint), Some(zone)) = (taint, self.zones.by_key.get_mut(&record.zone)) {
             zone.note_foreign_taint(taint.start);
         }

@@ -78,7 +78,7 @@ impl Engine {
         self.all_dirty = true;
         match (std::mem::replace(&mut self.announced_blind, self.sight.blind_since()), self.sight.blind_since()) {
             (None, Some(_)) => self.notices.push(Notice::Blind),
-            (Some(since), None) => self.notices.push(Notice::SightRestored { after: now.since(since) }),
+            (Some(since), None) => self.notices.push(Notice::ServedAgain { after: now.since(since) }),
             _ => {}
         }
     }

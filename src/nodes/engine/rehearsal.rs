@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::base::time::{Mono, Now, brief, signed};
-use crate::model::{Name, Node, Pod, Trouble, Uid, zone_name};
+use crate::model::{LifecycleTaint, Name, Node, Pod, Uid, zone_name};
 
 use super::Engine;
 use super::action::{Action, PatchReason};
@@ -113,7 +113,7 @@ impl Engine {
             _ => return,
         };
         let disagreement = Disagreement {
-            action: action.deed(),
+            action: action.decision(),
             object: action.object(),
             only: Side::Nodepulse,
             detail: action.reason(),
@@ -132,7 +132,7 @@ impl Engine {
         let verdict = (new.is_unknown() && !record.node.is_unknown()).then(|| self.unknown_at(record));
         let gave_ours = record.requests.verdict.backoff.is_silenced();
         let taint = new
-            .trouble()
+            .lifecycle_taint()
             .filter(|_| record.node.lifecycle_no_execute().is_none() && new.lifecycle_no_execute().is_some());
         let taint = taint
             .map(|trouble| self.gate(record, Harm::Taint(trouble), now))
@@ -161,7 +161,7 @@ impl Engine {
             ours if ours <= last_chance => {
                 zone.spend(ours.max(now.mono));
                 let (object, reason) = (format!("node/{}", new.name), PatchReason::ZoneQueue(key).to_string());
-                self.notices.push(Notice::Forestalled { action: "taint", object, reason });
+                self.notices.push(Notice::StockWasFirst { action: "taint", object, reason });
             }
             _ => {
                 let detail = format!(
@@ -205,7 +205,7 @@ impl Engine {
         if evicted && would_have_evicted {
             rehearsal.close(&evict);
         } else if evicted && goes_at <= last_chance {
-            self.notices.push(Notice::Forestalled {
+            self.notices.push(Notice::StockWasFirst {
                 action: "evict",
                 object: pod_object(new),
                 reason: "it is due".to_owned(),
@@ -286,11 +286,11 @@ impl Engine {
             }
             _ => return None,
         };
-        Some(Notice::Forestalled { action, object, reason })
+        Some(Notice::StockWasFirst { action, object, reason })
     }
 
     fn marks_at(&self, record: &NodeRecord, now: Now) -> Mono {
-        let silent_at = if record.node.trouble() == Some(Trouble::Unreachable) {
+        let silent_at = if record.node.lifecycle_taint() == Some(LifecycleTaint::Unreachable) {
             self.silent_at(record)
         } else {
             self.unknown_at(record)

@@ -5,7 +5,7 @@ use crate::model::Pod;
 
 use super::Engine;
 use super::action::{Action, Order, PatchReason};
-use super::input::{Blame, Fact, Failure, Outcome};
+use super::input::{Fact, Failure, FailureKind, Outcome};
 use super::notice::Notice;
 use super::observe::Source;
 use super::record::Slot;
@@ -37,7 +37,7 @@ impl Engine {
         let (ending, facts) = match outcome {
             Outcome::Done(facts) => (Ending::Done, facts),
             Outcome::Stale(facts) => (Ending::Void, facts),
-            Outcome::Failed(Failure { blame: Blame::Unsent, .. }) => (Ending::Void, Vec::new()),
+            Outcome::Failed(Failure { kind: FailureKind::Unsent, .. }) => (Ending::Void, Vec::new()),
             Outcome::Failed(failure) => (Ending::Failed(failure), Vec::new()),
             Outcome::Skipped => {
                 self.rehearse(action, now.mono);
@@ -50,12 +50,14 @@ impl Engine {
         for fact in facts {
             self.take_fact(fact, *sent, now);
         }
-        let may_have_landed =
-            matches!(ending, Ending::Done | Ending::Skipped | Ending::Failed(Failure { blame: Blame::Server, .. }));
+        let may_have_landed = matches!(
+            ending,
+            Ending::Done | Ending::Skipped | Ending::Failed(Failure { kind: FailureKind::Server, .. })
+        );
         match (action, &ending) {
             (Action::Probe, _) => self.sight.finish_probe(*sent, matches!(ending, Ending::Done), now.mono),
             (Action::MarkUnknown(_), Ending::Done) => self.sight.writes_work(now.mono),
-            (Action::MarkUnknown(_), Ending::Failed(Failure { blame: Blame::Server, .. })) => {
+            (Action::MarkUnknown(_), Ending::Failed(Failure { kind: FailureKind::Server, .. })) => {
                 self.sight.write_failed(*sent, now.mono)
             }
             (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !may_have_landed => {

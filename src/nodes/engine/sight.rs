@@ -15,7 +15,7 @@ const WRITE_FAILURE_REACH: Duration = Duration::from_secs(15);
 #[derive(Debug)]
 pub struct Sight {
     period: Duration,
-    patience: Duration,
+    probe_timeout: Duration,
     grace: Duration,
     /// Finished blind spans: in order, and apart from each other.
     spans: Vec<Range<Mono>>,
@@ -33,7 +33,7 @@ impl Sight {
     pub fn new(settings: &Settings, now: Mono) -> Self {
         Self {
             period: settings.monitor_period,
-            patience: settings.patience(),
+            probe_timeout: settings.probe_timeout(),
             grace: settings.monitor_grace,
             spans: Vec::new(),
             blind_since: None,
@@ -93,7 +93,7 @@ impl Sight {
     /// A probe that is overdue is bad, whether the server sits on it or this process was frozen and never sent it.
     pub fn advance(&mut self, now: Mono) {
         let waiting_since = self.unanswered_probe.unwrap_or(self.probe_due);
-        if now > waiting_since + self.patience {
+        if now > waiting_since + self.probe_timeout {
             self.go_blind(waiting_since);
         }
     }
@@ -101,7 +101,7 @@ impl Sight {
     pub fn next_wake(&self) -> Mono {
         match self.unanswered_probe {
             None => self.probe_due,
-            Some(sent) if self.blind_since.is_none() => sent + self.patience + Duration::from_micros(1),
+            Some(sent) if self.blind_since.is_none() => sent + self.probe_timeout + Duration::from_micros(1),
             Some(_) => Mono::NEVER,
         }
     }
@@ -117,7 +117,7 @@ impl Sight {
     pub fn finish_probe(&mut self, sent: Mono, answered: bool, now: Mono) {
         self.unanswered_probe = None;
         self.probe_due = (sent + self.period).max(now);
-        if !answered || now > sent + self.patience {
+        if !answered || now > sent + self.probe_timeout {
             return self.go_blind(sent);
         }
         self.answered_once = true;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now};
-use crate::model::{Node, Status};
+use crate::model::{ConditionStatus, Node};
 
 use super::Engine;
 use super::action::{Action, Eviction, PatchReason, Verdict};
@@ -95,7 +95,7 @@ impl Engine {
         if now.mono < due {
             return Step::Wait(due);
         }
-        let (read, lasts) = (record.evidence.lease, self.settings.patience());
+        let (read, lasts) = (record.evidence.lease, self.settings.read_validity());
         if !is_fresh(read, deadline, lasts, now) {
             return Step::Read(Action::ReadLease(node.into()));
         }
@@ -106,7 +106,7 @@ impl Engine {
             ("PIDPressure", node.pid_pressure),
             ("Ready", node.status()),
         ];
-        let changing = conditions.into_iter().filter(|(_, status)| *status != Some(Status::Unknown));
+        let changing = conditions.into_iter().filter(|(_, status)| *status != Some(ConditionStatus::Unknown));
         let verdict = Verdict {
             node: node.into(),
             was: node.status(),
@@ -120,7 +120,8 @@ impl Engine {
 
     /// `None` unless the node lacks a NoExecute taint that its Ready condition calls for.
     pub(super) fn taint_gate(&self, record: &NodeRecord, now: Now) -> Option<Gate> {
-        let trouble = record.node.trouble().filter(|_| self.settings.lifecycle && !record.tainted_in_rehearsal)?;
+        let trouble =
+            record.node.lifecycle_taint().filter(|_| self.settings.lifecycle && !record.tainted_in_rehearsal)?;
         record.node.lifecycle_no_execute().is_none().then(|| self.gate(record, Harm::Taint(trouble), now))
     }
 
@@ -179,7 +180,7 @@ impl Engine {
         if now.mono < allowed.max(free_at) {
             return Step::Wait(allowed.max(free_at));
         }
-        let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.settings.patience());
+        let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.settings.read_validity());
         if is_fresh(read, allowed.max(record.evidence.ready_pod_seen), lasts, now) {
             Step::Write(Action::MarkPodNotReady(pod.pod.clone()), Some((read, lasts)))
         } else {
@@ -193,7 +194,7 @@ impl Engine {
         record: &'a NodeRecord,
     ) -> impl Iterator<Item = &'a RunningTaint> + use<'a> {
         let (enabled, recovered) = (self.settings.eviction, self.settings.lifecycle && record.node.is_ready());
-        record.taints.iter().filter(move |taint| enabled && !(recovered && taint.trouble().is_some()))
+        record.taints.iter().filter(move |taint| enabled && !(recovered && taint.lifecycle().is_some()))
     }
 
     pub(super) fn tolerance(&self, record: &NodeRecord, pod: &PodRecord, taint: &RunningTaint) -> Tolerance {
@@ -210,7 +211,7 @@ impl Engine {
     /// When a pod may go, once holds are counted.
     pub(super) fn pod_goes_at(&self, record: &NodeRecord, pod: &PodRecord, now: Now) -> Mono {
         let moments = self.evicting_taints(record).map(|taint| {
-            let opens = self.gate(record, Harm::Evict(taint.trouble()), now).opens;
+            let opens = self.gate(record, Harm::Evict(taint.lifecycle()), now).opens;
             self.tolerance(record, pod, taint).deadline(taint, pod.bound).max(opens)
         });
         moments.min().unwrap_or(Mono::NEVER)
@@ -218,7 +219,7 @@ impl Engine {
 
     fn eviction_step(&self, record: &NodeRecord, retry: bool, now: Now) -> Step {
         let candidates = self.evicting_taints(record).flat_map(|taint| {
-            let opens = self.gate(record, Harm::Evict(taint.trouble()), now).opens;
+            let opens = self.gate(record, Harm::Evict(taint.lifecycle()), now).opens;
             let pods = self.pods.on(&record.node.name).iter();
             pods.filter(move |pod| !pod.is_evicted() && pod.has_failed(|attempt| attempt.evict) == retry).map(
                 move |pod| {
@@ -253,7 +254,7 @@ impl Engine {
         };
         self.evicting_taints(record)
             .filter(threatens)
-            .map(|taint| self.gate(record, Harm::Evict(taint.trouble()), now))
+            .map(|taint| self.gate(record, Harm::Evict(taint.lifecycle()), now))
             .collect()
     }
 }

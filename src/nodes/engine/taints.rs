@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::base::time::Wall;
-use crate::model::{Effect, NOT_READY, Node, Status, Taint, Trouble, UNREACHABLE};
+use crate::model::{ConditionStatus, Effect, LifecycleTaint, NOT_READY, Node, Taint, UNREACHABLE};
 
 const MIRRORED_LABELS: [(&str, &str); 2] =
     [("kubernetes.io/os", "beta.kubernetes.io/os"), ("kubernetes.io/arch", "beta.kubernetes.io/arch")];
@@ -46,10 +46,10 @@ impl fmt::Display for NodePatch {
 
 /// Each NoSchedule key that the controller owns, and whether its cause is present.
 pub fn no_schedule_causes(node: &Node) -> [(&'static str, bool); 7] {
-    let is_true = |condition: Option<Status>| condition == Some(Status::True);
+    let is_true = |condition: Option<ConditionStatus>| condition == Some(ConditionStatus::True);
     [
-        (NOT_READY, node.trouble() == Some(Trouble::NotReady)),
-        (UNREACHABLE, node.trouble() == Some(Trouble::Unreachable)),
+        (NOT_READY, node.lifecycle_taint() == Some(LifecycleTaint::NotReady)),
+        (UNREACHABLE, node.lifecycle_taint() == Some(LifecycleTaint::Unreachable)),
         ("node.kubernetes.io/memory-pressure", is_true(node.memory_pressure)),
         ("node.kubernetes.io/disk-pressure", is_true(node.disk_pressure)),
         ("node.kubernetes.io/pid-pressure", is_true(node.pid_pressure)),
@@ -72,13 +72,13 @@ pub fn patch_for(node: &Node, no_execute: NoExecute, now: Wall) -> NodePatch {
     for (key, wanted) in no_schedule_causes(node) {
         ensure(key, Effect::NoSchedule, wanted, now);
     }
-    if no_execute == NoExecute::Lift || node.is_ready() || node.trouble().is_some() {
+    if no_execute == NoExecute::Lift || node.is_ready() || node.lifecycle_taint().is_some() {
         let existing = node.lifecycle_no_execute();
         let tainted = no_execute == NoExecute::Add || (no_execute == NoExecute::Maintain && existing.is_some());
         // A swap keeps the time, and with it every pod's deadline.
         let added = existing.and_then(|taint| taint.added).unwrap_or(now);
-        for trouble in [Trouble::NotReady, Trouble::Unreachable] {
-            ensure(trouble.key(), Effect::NoExecute, tainted && node.trouble() == Some(trouble), added);
+        for trouble in [LifecycleTaint::NotReady, LifecycleTaint::Unreachable] {
+            ensure(trouble.key(), Effect::NoExecute, tainted && node.lifecycle_taint() == Some(trouble), added);
         }
     }
     patch.remove.sort_by_key(|(position, _)| *position);

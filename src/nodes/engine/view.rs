@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Name, Status, Trouble};
+use crate::model::{ConditionStatus, LifecycleTaint, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
@@ -17,7 +17,7 @@ use super::zones::{Tally, ZoneState};
 #[derive(Clone, Debug)]
 pub struct NodeView {
     pub zone: Name,
-    pub ready: Option<Status>,
+    pub ready: Option<ConditionStatus>,
     pub probe_timestamp: Mono,
     pub lease_renew_time: Option<Wall>,
     pub ready_transition_time: Mono,
@@ -29,11 +29,11 @@ pub struct NodeView {
     /// `NEVER` for a node that is Unknown, and while the controller is blind.
     pub unknown_at: Mono,
     /// Absent for a node that is Ready, not quiet and free of NoExecute taints.
-    pub concern: Option<Box<Concern>>,
+    pub detail: Option<Box<NodeDetail>>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Concern {
+pub struct NodeDetail {
     pub hold: Option<(Hold, String)>,
     /// Whatever its first hold is: a pause must not silence the alert.
     pub in_mass_silence: bool,
@@ -121,13 +121,13 @@ impl Engine {
             grace: self.grace(record),
             pool: record.pool,
             unknown_at: if node.is_unknown() { Mono::NEVER } else { self.unknown_at(record) },
-            concern: of_concern.then(|| Box::new(self.concern(record, now))),
+            detail: of_concern.then(|| Box::new(self.detail(record, now))),
         }
     }
 
-    fn concern(&self, record: &NodeRecord, now: Now) -> Concern {
+    fn detail(&self, record: &NodeRecord, now: Now) -> NodeDetail {
         let name = &record.node.name;
-        let with_gate = |taint: &RunningTaint| (taint.clone(), self.gate(record, Harm::Evict(taint.trouble()), now));
+        let with_gate = |taint: &RunningTaint| (taint.clone(), self.gate(record, Harm::Evict(taint.lifecycle()), now));
         let taints: Vec<_> = self.evicting_taints(record).map(with_gate).collect();
         let timed = || self.pods.on(name).iter().filter(|pod| pod.timed);
         let pods = timed().map(|pod| (self.pod_deadline(record, pod), self.pod_goes_at(record, pod, now)));
@@ -140,11 +140,12 @@ impl Engine {
             && matches!(self.mass_silence, MassSilence::Confirmed { .. });
         let hold = record.hold.or(in_mass_silence.then_some(Hold::MassSilence));
         let after_verdict = || {
-            let expected = self.settings.lifecycle && record.standing.quiet && record.node.trouble().is_none();
-            expected
-                .then(|| self.gate(record, Harm::Taint(Trouble::Unreachable), now).opens.max(self.unknown_at(record)))
+            let expected = self.settings.lifecycle && record.standing.quiet && record.node.lifecycle_taint().is_none();
+            expected.then(|| {
+                self.gate(record, Harm::Taint(LifecycleTaint::Unreachable), now).opens.max(self.unknown_at(record))
+            })
         };
-        Concern {
+        NodeDetail {
             hold: hold.map(|hold| (hold, self.hold_detail(record, hold))),
             in_mass_silence,
             released: record.node.is_released(),

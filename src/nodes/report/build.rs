@@ -7,9 +7,9 @@ use chrono::SubsecRound;
 use crate::base::text::one_line;
 use crate::base::time::{Mono, Now, Wall, token_interval};
 use crate::model::names::API_VERSION;
-use crate::model::{Name, Status, zone_name};
+use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Concern, Hold, NodeView, Overview, ZoneState, brake_detail};
+use crate::nodes::engine::{Hold, NodeDetail, NodeView, Overview, ZoneState, brake_detail};
 
 use super::{NodeReport, Refusal, Report, ReportedPause, TaintReport, Totals, ZoneReport};
 
@@ -25,14 +25,14 @@ fn wall(now: Now, mono: Mono) -> Option<Wall> {
 }
 
 fn awaits_taint(view: &NodeView) -> bool {
-    matches!(view.ready, Some(Status::False | Status::Unknown))
-        && view.concern.as_ref().is_some_and(|concern| concern.taint_from.is_some())
+    matches!(view.ready, Some(ConditionStatus::False | ConditionStatus::Unknown))
+        && view.detail.as_ref().is_some_and(|detail| detail.taint_from.is_some())
 }
 
 impl Report {
-    /// `nodes` must include every node of concern. They come out soonest deadline first.
+    /// `nodes` must include every node that has a `NodeDetail`. They come out soonest deadline first.
     pub fn build(settings: &Settings, overview: &Overview, nodes: &[(Name, NodeView)], now: Now) -> Self {
-        let deadlines = || nodes.iter().filter_map(|(_, view)| view.concern.as_ref()).flat_map(|concern| &concern.pods);
+        let deadlines = || nodes.iter().filter_map(|(_, view)| view.detail.as_ref()).flat_map(|detail| &detail.pods);
         let due_by = |end: Mono| deadlines().filter(|(deadline, _)| *deadline <= end).count();
         let pause = overview.pause.filter(|pause| pause.holds_at(now.wall)).map(|pause| ReportedPause {
             until: pause.until,
@@ -106,8 +106,8 @@ impl NodeReport {
 /// Plays each zone's queue forward at its present rate.
 fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono) -> BTreeMap<&'a Name, Mono> {
     let waiting = nodes.iter().filter_map(|(name, view)| {
-        let concern = view.concern.as_ref()?;
-        Some((concern.taint_from?.max(now), concern.ticket, name, &view.zone, concern.released))
+        let detail = view.detail.as_ref()?;
+        Some((detail.taint_from?.max(now), detail.ticket, name, &view.zone, detail.released))
     });
     let mut waiting: Vec<_> = waiting.collect();
     waiting.sort_unstable();
@@ -144,7 +144,7 @@ fn node_report(
         unknown_at: wall(now, view.unknown_at),
         ..NodeReport::default()
     };
-    let Some(Concern { hold, released, taints, pods, refusals, .. }) = view.concern.as_deref() else { return calm };
+    let Some(NodeDetail { hold, released, taints, pods, refusals, .. }) = view.detail.as_deref() else { return calm };
     let taints = taints.iter().map(|(taint, gate)| TaintReport {
         key: taint.key.to_string(),
         value: taint.value.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::SubsecRound;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{NOT_READY, Pod, Status, UNREACHABLE};
+use crate::model::{ConditionStatus, NOT_READY, Pod, UNREACHABLE};
 use crate::nodes::engine::{Hold, RunningTaint, Tolerance};
 use crate::nodes::report::{NodeReport, TaintReport};
 
@@ -26,7 +26,7 @@ pub struct Forecast {
 /// `None` if no taint, present or expected, gives the pod a deadline.
 pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -> Option<Forecast> {
     let expected = node.taint_at.map(|start| {
-        let key = if node.ready == Some(Status::False) { NOT_READY } else { UNREACHABLE };
+        let key = if node.ready == Some(ConditionStatus::False) { NOT_READY } else { UNREACHABLE };
         TaintReport { key: key.to_owned(), start, ..TaintReport::default() }
     });
     let bound = pod.bound.map_or(now.mono, |bound| now.restore(bound));

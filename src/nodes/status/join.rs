@@ -9,7 +9,7 @@ use chrono::{SubsecRound, TimeDelta};
 use crate::base::duration;
 use crate::base::time::{Now, Wall, brief, elapsed};
 use crate::model::names::API_VERSION;
-use crate::model::{EXCLUDE_DISRUPTION, Trouble};
+use crate::model::{EXCLUDE_DISRUPTION, LifecycleTaint};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
@@ -267,7 +267,7 @@ fn is_current(entry: &NodeReport, estimate: &NodeReport) -> bool {
 /// Improves an estimate with what the controller knows better.
 fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, settings: &Settings) -> NodeReport {
     for taint in &mut estimate.taints {
-        let is_ours = |key: &str| Trouble::of_key(key).is_some();
+        let is_ours = |key: &str| LifecycleTaint::of_key(key).is_some();
         let mut known = entry.into_iter().flat_map(|entry| &entry.taints);
         // Ours carry their own time, which also shows if one went and came back.
         if let Some(known) = known.find(|known| known.key == taint.key && !is_ours(&known.key)) {
@@ -282,7 +282,7 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
         && report.nodes_omitted == 0
         && report.caches_full
         && overlooked
-        && estimate.ready == Some(crate::model::Status::True)
+        && estimate.ready == Some(crate::model::ConditionStatus::True)
     {
         (estimate.quiet, estimate.taint_at, estimate.hold, estimate.hold_detail) = (false, None, None, None);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::text::{count, printable};
 use crate::base::time::{Wall, elapsed};
-use crate::model::Status as Ready;
+use crate::model::ConditionStatus;
 use crate::nodes::engine::ZoneState;
 use crate::nodes::report::ZoneReport;
 
@@ -32,9 +32,9 @@ impl State {
 
     fn of(node: &NodeStatus) -> Self {
         match node.report.ready {
-            Some(Ready::Unknown) => Self::Unknown,
-            Some(Ready::True) if node.report.quiet => Self::Quiet,
-            Some(Ready::True) => Self::Well,
+            Some(ConditionStatus::Unknown) => Self::Unknown,
+            Some(ConditionStatus::True) if node.report.quiet => Self::Quiet,
+            Some(ConditionStatus::True) => Self::Well,
             _ => Self::NotReady,
         }
     }

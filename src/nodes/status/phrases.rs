@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::text::count;
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
-use crate::model::{Pod, Status, Trouble};
+use crate::model::{ConditionStatus, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::ReportedPause;
 
@@ -40,7 +40,7 @@ fn when(at: Wall, estimated: bool, now: Wall) -> String {
     }
 }
 
-pub fn ready(status: Option<Status>) -> String {
+pub fn ready(status: Option<ConditionStatus>) -> String {
     status.map_or("none".to_owned(), |status| format!("{status:?}"))
 }
 
@@ -95,36 +95,38 @@ fn held(node: &NodeStatus) -> Option<String> {
 
 pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     let NodeStatus { report, estimated, .. } = node;
-    let unknown = report.ready == Some(Status::Unknown);
+    let unknown = report.ready == Some(ConditionStatus::Unknown);
     let verdict = (!unknown && (report.quiet || report.ready.is_none())).then(|| match report.unknown_at {
         Some(at) => format!("Unknown {}", when(at, *estimated, now)),
         None => "no verdict while the controller is blind".to_owned(),
     });
-    let failed = matches!(report.ready, Some(Status::False | Status::Unknown));
+    let failed = matches!(report.ready, Some(ConditionStatus::False | ConditionStatus::Unknown));
     let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
-    let eviction =
-        match (report.next_eviction_at, report.taints.iter().find(|taint| Trouble::of_key(&taint.key).is_some())) {
-            _ if !report.refusals.is_empty() => {
-                Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")))
-            }
-            (Some(at), _) if report.timed_pods == 1 => Some(format!("evict 1 pod {}", when(at, false, now))),
-            (Some(at), _) => Some(format!("evict {} pods, the first {}", report.timed_pods, when(at, false, now))),
-            (None, _) if report.due_pods > 0 => Some(format!("{} due", count(report.due_pods, "pod"))),
-            (None, Some(taint)) if node.evictions_estimated && taint.hold.is_none() => {
-                let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
-                Some(
-                    match taint
-                        .start
-                        .checked_add_signed(chrono::TimeDelta::seconds(toleration.as_secs() as i64))
-                        .filter(|ends| *ends > now)
-                    {
-                        Some(ends) => format!("evict pods with the default toleration {}", when(ends, true, now)),
-                        None => format!("tainted {} ago; the default toleration has run out", age(taint.start, now)),
-                    },
-                )
-            }
-            _ => None,
-        };
+    let eviction = match (
+        report.next_eviction_at,
+        report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some()),
+    ) {
+        _ if !report.refusals.is_empty() => {
+            Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")))
+        }
+        (Some(at), _) if report.timed_pods == 1 => Some(format!("evict 1 pod {}", when(at, false, now))),
+        (Some(at), _) => Some(format!("evict {} pods, the first {}", report.timed_pods, when(at, false, now))),
+        (None, _) if report.due_pods > 0 => Some(format!("{} due", count(report.due_pods, "pod"))),
+        (None, Some(taint)) if node.evictions_estimated && taint.hold.is_none() => {
+            let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
+            Some(
+                match taint
+                    .start
+                    .checked_add_signed(chrono::TimeDelta::seconds(toleration.as_secs() as i64))
+                    .filter(|ends| *ends > now)
+                {
+                    Some(ends) => format!("evict pods with the default toleration {}", when(ends, true, now)),
+                    None => format!("tainted {} ago; the default toleration has run out", age(taint.start, now)),
+                },
+            )
+        }
+        _ => None,
+    };
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
     let steps: Vec<String> = [verdict, held(node), taint, eviction, recovery].into_iter().flatten().collect();
     match steps.is_empty() {
@@ -139,7 +141,11 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
 
 /// Whether the taint that the node's state calls for would give the pod a deadline.
 pub fn would_evict(node: &NodeStatus, pod: &Pod) -> bool {
-    let trouble = if node.report.ready == Some(Status::False) { Trouble::NotReady } else { Trouble::Unreachable };
+    let trouble = if node.report.ready == Some(ConditionStatus::False) {
+        LifecycleTaint::NotReady
+    } else {
+        LifecycleTaint::Unreachable
+    };
     let taint = RunningTaint { key: trouble.key().into(), value: "".into(), added: None, start: Mono::START };
     node.report.is_troubled() && Tolerance::of(&pod.tolerations, &taint, None) != Tolerance::Endless
 }
@@ -192,8 +198,11 @@ fn basis(forecast: &Forecast, now: Wall) -> String {
         (false, true) => format!("unless the node recovers: tainted ~{}", clock(from, now)),
         (false, false) => format!("tainted {}", clock(from, now)),
     };
-    let foreign =
-        if Trouble::of_key(&forecast.taint).is_some() { String::new() } else { format!(" of {}", forecast.taint) };
+    let foreign = if LifecycleTaint::of_key(&forecast.taint).is_some() {
+        String::new()
+    } else {
+        format!(" of {}", forecast.taint)
+    };
     match forecast.tolerance {
         Tolerance::Timed(span) => format!("{start} + {}s toleration{foreign}", span.as_secs()),
         Tolerance::Capped(span) => format!("{start} + {}s, the pool's cap", span.as_secs()),

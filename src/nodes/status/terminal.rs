@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use crate::base::screen::{Screen, Tone};
 use crate::base::text::count;
 use crate::base::time::{Wall, signed};
-use crate::model::Status as Ready;
+use crate::model::ConditionStatus;
 use crate::nodes::engine::ZoneState;
 
 use super::phrases::{self, age, ago, clock};
@@ -32,8 +32,8 @@ impl Screen {
 
 fn tone(node: &NodeStatus) -> Tone {
     match node.report.ready {
-        Some(Ready::True) if node.report.quiet => Tone::Caution,
-        Some(Ready::True) => Tone::Plain,
+        Some(ConditionStatus::True) if node.report.quiet => Tone::Caution,
+        Some(ConditionStatus::True) => Tone::Plain,
         _ => Tone::Alarm,
     }
 }

@@ -169,12 +169,12 @@ fn an_empty_pool_and_a_setting_without_its_controller_are_warnings() {
 #[test]
 fn heartbeats_alone_are_no_change_for_a_watch() {
     let mut w = World::running(Settings::default(), &[3]);
-    let before = look(&w, &Reported::Missing).essence();
+    let before = look(&w, &Reported::Missing).fingerprint();
     w.stall(&["a0"]);
     w.run(20.0);
-    assert_eq!(look(&w, &Reported::Missing).essence(), before);
+    assert_eq!(look(&w, &Reported::Missing).fingerprint(), before);
     w.run(10.0);
-    assert_ne!(look(&w, &Reported::Missing).essence(), before);
+    assert_ne!(look(&w, &Reported::Missing).fingerprint(), before);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn an_ordinary_outage_gives_no_disagreement_whoever_is_quicker() {
         assert!(w.evicted("web-2"));
         (0..3).for_each(|index| w.resume(&format!("a{index}"), true));
         w.run(100.0);
-        let forestalled = w.noticed(|notice| matches!(notice, Notice::Forestalled { action: "mark-unknown", .. }));
+        let forestalled = w.noticed(|notice| matches!(notice, Notice::StockWasFirst { action: "mark-unknown", .. }));
         assert!(their_grace >= 50.0 || forestalled == 3, "what stock did first is still told");
         assert_eq!(disagreements(&w), [""; 0], "their grace {their_grace}, our lag {our_lag}");
     }
@@ -55,7 +55,7 @@ fn a_verdict_on_a_node_whose_clock_stepped_back_is_only_stocks() {
     let mut w = beside(None);
     w.kubelet("a0").skew = TimeDelta::hours(-1);
     w.run(50.0);
-    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = Status::Unknown);
+    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Unknown);
     w.server.edit_pod("web-0", |pod| pod.ready = false);
     w.run(30.0);
     assert_eq!(disagreements(&w)[0], "mark-unknown node/a0: only Stock; Lease renewed 5s ago, clock -1h");

@@ -44,8 +44,8 @@ impl Trace {
             Notice::FullDisruption(began) => format!("full disruption {began}"),
             Notice::MassSilence(began) => format!("mass silence {began}"),
             Notice::Blind => "blind".to_owned(),
-            Notice::SightRestored { after } => format!("served again after {after:?}"),
-            Notice::Forestalled { action, object, reason } => format!("stock was first: {action} {object}: {reason}"),
+            Notice::ServedAgain { after } => format!("served again after {after:?}"),
+            Notice::StockWasFirst { action, object, reason } => format!("stock was first: {action} {object}: {reason}"),
             Notice::Disagreement(it) => format!("only {:?}: {} {}: {}", it.only, it.action, it.object, it.detail),
         };
         self.line(at, &line);

@@ -7,7 +7,7 @@ use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::action::Action;
 use crate::nodes::engine::holds::Hold;
-use crate::nodes::engine::input::{Blame, Input};
+use crate::nodes::engine::input::{FailureKind, Input};
 use crate::nodes::engine::notice::Notice;
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
@@ -120,7 +120,7 @@ fn v4_a_server_that_only_reads_condemns_nobody() {
     for has_lock in [true, false] {
         let mut w = cluster(&[4]);
         w.stall_first('a', 4);
-        w.network = Box::new(|action| action.is_write().then_some(Mishap::Fail(Blame::Server)));
+        w.network = Box::new(|action| action.is_write().then_some(Mishap::Fail(FailureKind::Server)));
         for _ in 0..60 {
             let now = w.moment();
             if has_lock {
@@ -454,7 +454,7 @@ fn e5_a_pod_of_the_same_name_and_a_toleration_edited_unseen_are_safe() {
 fn e6_a_refused_eviction_is_retried_for_ever_with_backoff_and_told_once() {
     let mut w = cluster(&[3]);
     w.add_pod("web", "a0", &[]);
-    w.network = Box::new(|action| is_delete(action).then_some(Mishap::Fail(Blame::Refusal)));
+    w.network = Box::new(|action| is_delete(action).then_some(Mishap::Fail(FailureKind::Refusal)));
     w.taint("a0", "x");
     w.run(100.0);
     let tries: Vec<Mono> = w.sent.iter().filter(|(_, action)| is_delete(action)).map(|(at, _)| *at).collect();
@@ -508,7 +508,7 @@ fn c5_an_odd_ready_status_times_out_and_an_unknown_operator_evicts_nobody() {
     w.add_pod("web", "a0", &[Toleration { key: "".into(), operator: Operator::Other, seconds: Some(1) }]);
     w.add_pod("patient", "a0", &for_seconds(i64::MAX));
     w.stall(&["a0"]);
-    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = Status::Other);
+    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Other);
     w.run(100.0);
     assert_eq!(w.taints("a0"), UNREACHABLE_BOTH);
     assert!(!w.evicted("web") && !w.evicted("patient"));

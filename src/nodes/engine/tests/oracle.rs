@@ -115,7 +115,7 @@ impl Oracle {
     fn check_silence(&self, node: &Node, grace: Duration, world: &World, action: &Action) {
         let beats = &world.server.heartbeats[&node.name];
         // Probes can miss the start of an outage, and all of a short one.
-        let unnoticed = self.settings.monitor_period + self.settings.patience() * 2;
+        let unnoticed = self.settings.monitor_period + self.settings.probe_timeout() * 2;
         let proves_silence = |read: &Mono| {
             let last_beat = beats.iter().rev().find(|beat| *beat <= read).unwrap();
             let overlaps = world.outages.iter().map(|outage| outage.end.min(*read).since(outage.start.max(*last_beat)));
@@ -127,7 +127,7 @@ impl Oracle {
             .get(&node.name)
             .into_iter()
             .flatten()
-            .filter(|read| world.now <= **read + self.settings.patience());
+            .filter(|read| world.now <= **read + self.settings.read_validity());
         // A write about an older version of the Node fails its precondition.
         let cannot_land = world.server.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version);
         assert!(recent.any(proves_silence) || cannot_land, "no live read showed a grace period of silence: {action}");
@@ -140,7 +140,7 @@ impl Oracle {
             "paused: {action}"
         );
         assert!(
-            Trouble::of_key(taint).is_none() || self.pool(node).is_none_or(|pool| pool.evict),
+            LifecycleTaint::of_key(taint).is_none() || self.pool(node).is_none_or(|pool| pool.evict),
             "its pool forbids it: {action}"
         );
     }
@@ -166,8 +166,10 @@ impl Oracle {
             let Some(seconds) = toleration.map_or(Some(0), |toleration| toleration.seconds).filter(|_| shown) else {
                 return false;
             };
-            let cap =
-                self.pool(&read.node).and_then(|pool| pool.max_toleration).filter(|_| Trouble::of_key(taint).is_some());
+            let cap = self
+                .pool(&read.node)
+                .and_then(|pool| pool.max_toleration)
+                .filter(|_| LifecycleTaint::of_key(taint).is_some());
             let from = read.starts[&clock_of(taint)].max(world.server.bindings[&pod.uid]);
             let deadline = from + secs(seconds.max(0) as f64).min(cap.unwrap_or(Duration::MAX));
             now.mono + world.clock_slack >= deadline && read.pause.is_none_or(|pause| !pause.holds_at(now.wall))
@@ -235,7 +237,7 @@ fn check_node_write(before: &Node, after: &Node, action: &Action) {
     };
     assert_eq!(foreign(before), foreign(after), "a foreign taint was lost: {action}");
     let has = |effect: Effect| {
-        after.taints.iter().any(|taint| taint.effect == effect && Trouble::of_key(&taint.key).is_some())
+        after.taints.iter().any(|taint| taint.effect == effect && LifecycleTaint::of_key(&taint.key).is_some())
     };
     let is_taint_write = matches!(action, Action::PatchNode { .. }) && after.ready.is_some();
     assert!(

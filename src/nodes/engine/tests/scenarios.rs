@@ -3,7 +3,7 @@
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::action::Action;
-use crate::nodes::engine::input::Blame;
+use crate::nodes::engine::input::FailureKind;
 use crate::nodes::engine::notice::Notice;
 use crate::nodes::engine::zones::ZoneState;
 
@@ -91,9 +91,9 @@ fn a_silent_node_turns_unknown_is_tainted_and_has_its_pods_marked() {
     w.add_pod("web", "a0", &for_seconds(300));
     w.stall(&["a0"]);
     w.run(49.9);
-    assert_eq!(w.status("a0"), Some(Status::True));
+    assert_eq!(w.status("a0"), Some(ConditionStatus::True));
     w.run(0.2);
-    assert_eq!(w.status("a0"), Some(Status::Unknown));
+    assert_eq!(w.status("a0"), Some(ConditionStatus::Unknown));
     assert_eq!(w.taints("a0"), UNREACHABLE_BOTH);
     assert!(!w.pod_ready("web"));
 }
@@ -117,7 +117,7 @@ fn the_lease_alone_never_ends_unknown() {
     w.run(60.0);
     w.kubelet("a0").renews = true;
     w.run(3600.0);
-    assert_eq!(w.status("a0"), Some(Status::Unknown));
+    assert_eq!(w.status("a0"), Some(ConditionStatus::Unknown));
     assert_eq!(w.taints("a0"), UNREACHABLE_BOTH);
 }
 
@@ -192,12 +192,12 @@ fn a_queued_node_that_recovers_or_is_deleted_costs_no_token() {
 #[test]
 fn conditions_and_a_cordon_become_no_schedule_taints() {
     let mut w = cluster(&[2]);
-    w.server.edit_node("a0", |node| (node.unschedulable, node.disk_pressure) = (true, Some(Status::True)));
+    w.server.edit_node("a0", |node| (node.unschedulable, node.disk_pressure) = (true, Some(ConditionStatus::True)));
     w.run(0.1);
     assert_eq!(w.taints("a0"), ["disk-pressure:NoSchedule", "unschedulable:NoSchedule"]);
     w.server.edit_node("a0", |node| {
-        (node.unschedulable, node.disk_pressure) = (false, Some(Status::Unknown));
-        [node.memory_pressure, node.pid_pressure, node.network_unavailable] = [Some(Status::True); 3];
+        (node.unschedulable, node.disk_pressure) = (false, Some(ConditionStatus::Unknown));
+        [node.memory_pressure, node.pid_pressure, node.network_unavailable] = [Some(ConditionStatus::True); 3];
     });
     w.run(0.1);
     assert_eq!(
@@ -321,8 +321,9 @@ fn a_failed_mark_is_retried_and_does_not_stop_the_others() {
     let mut w = cluster(&[2]);
     w.add_pod("unlucky", "a0", &for_seconds(300));
     w.add_pod("other", "a0", &for_seconds(300));
-    w.network =
-        Box::new(|action| action.pod().filter(|pod| &*pod.name == "unlucky").map(|_| Mishap::Fail(Blame::Server)));
+    w.network = Box::new(|action| {
+        action.pod().filter(|pod| &*pod.name == "unlucky").map(|_| Mishap::Fail(FailureKind::Server))
+    });
     w.stall(&["a0"]);
     w.run(52.0);
     assert_eq!((w.pod_ready("unlucky"), w.pod_ready("other")), (true, false));
@@ -440,6 +441,6 @@ fn each_controller_can_run_alone() {
         w.taint("a1", "x");
         w.stall(&["a0"]);
         w.run(100.0);
-        assert_eq!((w.status("a0") == Some(Status::Unknown), w.evicted("web")), (lifecycle, eviction));
+        assert_eq!((w.status("a0") == Some(ConditionStatus::Unknown), w.evicted("web")), (lifecycle, eviction));
     }
 }

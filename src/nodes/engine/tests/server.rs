@@ -45,7 +45,7 @@ pub struct Server {
 
 /// The two lifecycle taints run on one clock.
 pub fn clock_of(key: &str) -> Name {
-    if Trouble::of_key(key).is_some() { "lifecycle".into() } else { key.into() }
+    if LifecycleTaint::of_key(key).is_some() { "lifecycle".into() } else { key.into() }
 }
 
 impl Server {
@@ -65,8 +65,9 @@ impl Server {
     pub fn put_node(&mut self, mut node: Node) {
         let (now, name) = (self.now.unwrap(), node.name.clone());
         node.version = self.next_version();
-        let posted =
-            |node: &Node| node.ready.filter(|ready| ready.status != Status::Unknown).map(|ready| ready.heartbeat);
+        let posted = |node: &Node| {
+            node.ready.filter(|ready| ready.status != ConditionStatus::Unknown).map(|ready| ready.heartbeat)
+        };
         let old = self.nodes.insert(name.clone(), node.clone());
         if old.is_none_or(|old| posted(&node).is_some_and(|new| Some(new) != old.ready.map(|ready| ready.heartbeat))) {
             self.heartbeats.entry(name.clone()).or_default().push(now);
@@ -202,12 +203,12 @@ impl Server {
             Action::MarkUnknown(verdict) => self.write_node(&verdict.node, |node| {
                 for (kind, _) in &verdict.conditions {
                     match *kind {
-                        "MemoryPressure" => node.memory_pressure = Some(Status::Unknown),
-                        "DiskPressure" => node.disk_pressure = Some(Status::Unknown),
-                        "PIDPressure" => node.pid_pressure = Some(Status::Unknown),
+                        "MemoryPressure" => node.memory_pressure = Some(ConditionStatus::Unknown),
+                        "DiskPressure" => node.disk_pressure = Some(ConditionStatus::Unknown),
+                        "PIDPressure" => node.pid_pressure = Some(ConditionStatus::Unknown),
                         _ => {
                             let heartbeat = node.ready.map_or(verdict.created, |ready| ready.heartbeat);
-                            node.ready = Some(Ready { status: Status::Unknown, heartbeat, transition: stamp });
+                            node.ready = Some(Ready { status: ConditionStatus::Unknown, heartbeat, transition: stamp });
                         }
                     }
                 }

@@ -13,7 +13,7 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::action::Action;
-use crate::nodes::engine::input::Blame;
+use crate::nodes::engine::input::FailureKind;
 
 use super::server::KINDS;
 use super::world::*;
@@ -108,10 +108,10 @@ impl Run {
             }
             _ if rng.f64() >= failing_share => None,
             _ => Some(match rng.u8(..6) {
-                0 => Mishap::Fail(Blame::Server),
-                1 => Mishap::Fail(Blame::Refusal),
+                0 => Mishap::Fail(FailureKind::Server),
+                1 => Mishap::Fail(FailureKind::Refusal),
                 2 => Mishap::LoseReply,
-                3 if action.is_write() => Mishap::Fail(Blame::Unsent),
+                3 if action.is_write() => Mishap::Fail(FailureKind::Unsent),
                 _ => Mishap::Delay(secs(rng.f64() * 4.0)),
             }),
         });
@@ -247,12 +247,12 @@ impl Run {
 /// The end state, worked out from the kubelets alone.
 fn check_converged(world: &World, node: &Node) {
     let expected = |node: &Node| match world.kubelets[&node.name] {
-        Kubelet { renews: false, .. } => Status::Unknown,
+        Kubelet { renews: false, .. } => ConditionStatus::Unknown,
         Kubelet { ready, .. } => {
             if ready {
-                Status::True
+                ConditionStatus::True
             } else {
-                Status::False
+                ConditionStatus::False
             }
         }
     };
@@ -261,8 +261,8 @@ fn check_converged(world: &World, node: &Node) {
         |node: &Node| counted.iter().copied().filter(|other| other.name[..1] == node.name[..1]).collect::<Vec<_>>();
     let number = |nodes: &[&Node], test: &dyn Fn(&Node) -> bool| nodes.iter().filter(|node| test(node)).count() as f64;
     let (unhealthy, dead_worker) = (
-        |node: &Node| expected(node) != Status::True,
-        |node: &Node| node.is_worker() && expected(node) == Status::Unknown,
+        |node: &Node| expected(node) != ConditionStatus::True,
+        |node: &Node| node.is_worker() && expected(node) == ConditionStatus::Unknown,
     );
     let mass_silence = world.settings.mass_silence_threshold.is_some()
         && number(&counted, &dead_worker) >= 3.0
@@ -278,18 +278,26 @@ fn check_converged(world: &World, node: &Node) {
     assert_eq!(node.status(), Some(expected(node)), "{name}");
     let pool = world.server.policy.pools.iter().find(|pool| pool.selector.matches(&node.labels));
     let has = |effect: Effect| {
-        node.taints.iter().find(|taint| taint.effect == effect && Trouble::of_key(&taint.key).is_some())
+        node.taints.iter().find(|taint| taint.effect == effect && LifecycleTaint::of_key(&taint.key).is_some())
     };
-    assert_eq!(has(Effect::NoSchedule).and_then(|taint| Trouble::of_key(&taint.key)), node.trouble(), "{name}");
+    assert_eq!(
+        has(Effect::NoSchedule).and_then(|taint| LifecycleTaint::of_key(&taint.key)),
+        node.lifecycle_taint(),
+        "{name}"
+    );
     let silenced = mass_silence && node.is_unknown() && !node.is_released();
-    let evicts = node.trouble().is_some()
+    let evicts = node.lifecycle_taint().is_some()
         && pool.is_none_or(|pool| pool.evict)
         && !silenced
         && (!full_disruption || node.is_released());
     if node.is_ready() || (full_disruption && !node.is_released()) {
         assert!(has(Effect::NoExecute).is_none(), "{name} kept its NoExecute taint");
     } else if evicts && (!braked || node.is_released()) {
-        assert_eq!(has(Effect::NoExecute).and_then(|taint| Trouble::of_key(&taint.key)), node.trouble(), "{name}");
+        assert_eq!(
+            has(Effect::NoExecute).and_then(|taint| LifecycleTaint::of_key(&taint.key)),
+            node.lifecycle_taint(),
+            "{name}"
+        );
     }
     for pod in world.server.pods.values().filter(|pod| pod.node == *name) {
         let marks = node.is_unknown() && !silenced && pool.is_none_or(|pool| pool.mark_pods);

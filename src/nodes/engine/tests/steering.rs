@@ -181,7 +181,7 @@ fn a_release_does_nothing_while_stock_does_the_tainting() {
     w.add_pod("web", "a0", &for_seconds(0));
     w.stall_first('a', 3);
     w.run(60.0);
-    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = Status::Unknown);
+    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Unknown);
     w.taint("a0", UNREACHABLE);
     w.release("a0");
     w.run(60.0);

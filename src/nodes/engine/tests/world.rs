@@ -12,7 +12,7 @@ use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
 use crate::nodes::engine::action::{Action, Lane, Order};
 use crate::nodes::engine::holds::Hold;
-use crate::nodes::engine::input::{Blame, Failure, Input, Outcome};
+use crate::nodes::engine::input::{Failure, FailureKind, Input, Outcome};
 use crate::nodes::engine::notice::Notice;
 use crate::nodes::report::Report;
 
@@ -39,7 +39,7 @@ pub struct Kubelet {
 /// What the network does to one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
-    Fail(Blame),
+    Fail(FailureKind),
     LoseReply,
     /// It never arrives, and times out.
     Hang,
@@ -101,8 +101,8 @@ pub struct World {
 const LATENCY: Duration = Duration::from_millis(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-fn failure(blame: Blame) -> Outcome {
-    Outcome::Failed(Failure { blame, message: "injected".into() })
+fn failure(kind: FailureKind) -> Outcome {
+    Outcome::Failed(Failure { kind, message: "injected".into() })
 }
 
 impl World {
@@ -311,7 +311,8 @@ impl World {
         self.kubelet(name).next_tick = self.now + kubelet.interval;
         let clock = self.wall() + kubelet.skew;
         let Some(node) = self.server.nodes.get(name).filter(|_| self.back_at() <= self.now) else { return };
-        let (status, stamp) = (if kubelet.ready { Status::True } else { Status::False }, Some(clock.trunc_subsecs(0)));
+        let (status, stamp) =
+            (if kubelet.ready { ConditionStatus::True } else { ConditionStatus::False }, Some(clock.trunc_subsecs(0)));
         let unchanged = node.ready.filter(|ready| ready.status == status);
         if kubelet.renews {
             self.server.put_lease(name, Some(clock));
@@ -326,7 +327,7 @@ impl World {
                     heartbeat: stamp,
                     transition: unchanged.map_or(stamp, |ready| ready.transition),
                 });
-                [node.memory_pressure, node.disk_pressure, node.pid_pressure] = [Some(Status::False); 3];
+                [node.memory_pressure, node.disk_pressure, node.pid_pressure] = [Some(ConditionStatus::False); 3];
             });
         }
         let chores = self.server.pods.iter().filter(|(_, pod)| pod.node == *name && (pod.terminating || !pod.ready));
@@ -407,8 +408,8 @@ impl World {
         }
         let (delay, outcome) = match mishap {
             _ if dry_run && order.action.is_write() => (Duration::ZERO, Some(Outcome::Skipped)),
-            Some(Mishap::Fail(blame)) => (LATENCY, Some(failure(blame))),
-            Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(Blame::Server))),
+            Some(Mishap::Fail(kind)) => (LATENCY, Some(failure(kind))),
+            Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(FailureKind::Server))),
             Some(Mishap::FakeAnswer) => (LATENCY, Some(Outcome::Done(Vec::new()))),
             Some(Mishap::Delay(delay)) => (delay, None),
             Some(Mishap::LoseReply) | None => (LATENCY, None),
@@ -418,10 +419,10 @@ impl World {
 
     fn arrive(&mut self, flight: &mut Flight, oracle: &mut Oracle) {
         let is_probe = matches!(flight.order.action, Action::Probe);
-        let gives_up = flight.order.sent + if is_probe { self.settings.patience() } else { REQUEST_TIMEOUT };
+        let gives_up = flight.order.sent + if is_probe { self.settings.probe_timeout() } else { REQUEST_TIMEOUT };
         if self.back_at() > self.now {
             flight.at = self.back_at().min(gives_up).max(self.now);
-            flight.outcome = (gives_up < self.back_at()).then(|| failure(Blame::Server));
+            flight.outcome = (gives_up < self.back_at()).then(|| failure(FailureKind::Server));
             return;
         }
         let outcome = oracle.execute(&flight.order, self);
@@ -429,7 +430,7 @@ impl World {
             self.landed.push((self.now, flight.order.action.clone()));
         }
         (flight.at, flight.outcome) = match flight.loses_reply {
-            true => (gives_up.max(self.now), Some(failure(Blame::Server))),
+            true => (gives_up.max(self.now), Some(failure(FailureKind::Server))),
             false => (self.now + LATENCY, Some(outcome)),
         };
     }
@@ -437,7 +438,7 @@ impl World {
 
 /// What a test looks at.
 impl World {
-    pub fn status(&self, node: &str) -> Option<Status> {
+    pub fn status(&self, node: &str) -> Option<ConditionStatus> {
         self.server.nodes[node].status()
     }
 

@@ -8,13 +8,13 @@ use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER
 use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
-use crate::model::{Status, Uid, zone_name};
+use crate::model::{ConditionStatus, Uid, zone_name};
 use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
 use crate::nodes::report::ReportedDisagreement;
-use crate::runtime::logging::{self, Repeats};
+use crate::runtime::logging::{self, LogLimiter};
 use crate::runtime::metrics::label;
 
-use super::board::Board;
+use super::published::Published;
 
 impl From<&NodeRef> for Subject {
     fn from(node: &NodeRef) -> Self {
@@ -22,20 +22,20 @@ impl From<&NodeRef> for Subject {
     }
 }
 
-pub struct Journal {
-    board: Arc<Board>,
+pub struct Recorder {
+    published: Arc<Published>,
     pub events: EventQueue,
     /// By verb: an outage fails a thousand requests in the same way.
-    failures: BTreeMap<&'static str, Repeats>,
+    failures: BTreeMap<&'static str, LogLimiter>,
     announced_policy_error: Option<(String, Uid)>,
     skipped: BTreeMap<&'static str, u64>,
     disagreements: BTreeMap<&'static str, u64>,
 }
 
-impl Journal {
-    pub fn new(board: Arc<Board>) -> Self {
+impl Recorder {
+    pub fn new(published: Arc<Published>) -> Self {
         Self {
-            board,
+            published,
             events: EventQueue::default(),
             failures: BTreeMap::new(),
             announced_policy_error: None,
@@ -52,10 +52,14 @@ impl Journal {
             Ok(Outcome::Stale(_)) | Err(ApiError::Unsent) => "stale",
             Ok(Outcome::Failed(_)) | Err(_) => "failed",
         };
-        self.board.metrics.requests.get_or_create(&vec![label("action", action.verb()), label("result", ending)]).inc();
+        self.published
+            .metrics
+            .requests
+            .get_or_create(&vec![label("action", action.verb()), label("result", ending)])
+            .inc();
         let (verb, object) = (action.verb(), || printable(&action.object()));
         match result {
-            Ok(Outcome::Skipped) => self.would(action.deed(), &action.object(), &action.reason()),
+            Ok(Outcome::Skipped) => self.would(action.decision(), &action.object(), &action.reason()),
             // An eviction is one decision, told when its DELETE is through.
             Ok(Outcome::Done(_)) if action.is_write() && !matches!(action, Action::MarkDisruptionTarget(_)) => {
                 logging::decision(verb, &action.object(), &action.reason());
@@ -63,7 +67,7 @@ impl Journal {
             }
             Err(error) if ending == "failed" => {
                 let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
-                if self.failures.entry(verb).or_default().is_news(&kind) {
+                if self.failures.entry(verb).or_default().allow(&kind) {
                     tracing::warn!("{verb} {} failed, and will be tried again: {error}", object());
                 }
             }
@@ -75,9 +79,9 @@ impl Journal {
     }
 
     fn written(&mut self, action: &Action, now: Now) {
-        let metrics = &self.board.metrics;
+        let metrics = &self.published.metrics;
         match action {
-            Action::MarkUnknown(verdict) if verdict.was == Some(Status::True) => {
+            Action::MarkUnknown(verdict) if verdict.was == Some(ConditionStatus::True) => {
                 let message = format!("Node {} status is now: NodeNotReady", verdict.node.name);
                 self.event((&verdict.node).into(), Severity::Normal, "NodeNotReady", message, NODE_CONTROLLER, now);
             }
@@ -154,10 +158,10 @@ impl Journal {
                 tracing::info!("mass silence is over: the nodes that it held get one more grace period")
             }
             Notice::Blind => tracing::warn!("blind: the API server is not serving, so grace periods stand still"),
-            Notice::SightRestored { after } => {
+            Notice::ServedAgain { after } => {
                 tracing::info!("the API server serves again: {} is added to every deadline", brief(after))
             }
-            Notice::Forestalled { action, object, reason } => {
+            Notice::StockWasFirst { action, object, reason } => {
                 self.would(action, &object, &format!("{reason}; stock was first"))
             }
             Notice::Disagreement(disagreement) => self.disagreement(disagreement, now),
@@ -173,8 +177,8 @@ impl Journal {
         let only = if only == Side::Stock { "stock" } else { "nodepulse" };
         tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
         *self.disagreements.entry(action).or_default() += 1;
-        self.board.metrics.disagreements.get_or_create(&vec![label("action", action)]).inc();
-        self.board.note_disagreement(ReportedDisagreement {
+        self.published.metrics.disagreements.get_or_create(&vec![label("action", action)]).inc();
+        self.published.note_disagreement(ReportedDisagreement {
             at: now.wall,
             action: action.into(),
             object,
@@ -200,14 +204,14 @@ impl Journal {
     }
 
     pub fn event_failed(&mut self, error: &ApiError) {
-        self.board.metrics.events_dropped.inc();
-        if self.failures.entry("event").or_default().is_news(&format!("{:?}", error.code())) {
+        self.published.metrics.events_dropped.inc();
+        if self.failures.entry("event").or_default().allow(&format!("{:?}", error.code())) {
             tracing::warn!("cannot create events: {error}");
         }
     }
 
     pub fn drop_events(&mut self) {
-        self.board.metrics.events_dropped.inc_by(std::mem::take(&mut self.events).len() as u64);
+        self.published.metrics.events_dropped.inc_by(std::mem::take(&mut self.events).len() as u64);
     }
 
     pub fn dry_run_totals(&self) -> String {
@@ -231,10 +235,10 @@ impl Journal {
         source: &'static str,
         now: Now,
     ) {
-        if !self.board.settings.dry_run
+        if !self.published.settings.dry_run
             && !self.events.push(Event { subject, severity, reason, message, source }, now.wall)
         {
-            self.board.metrics.events_dropped.inc();
+            self.published.metrics.events_dropped.inc();
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::nodes::engine::{NodeView, Overview};
 use crate::nodes::report::{Report, ReportedDisagreement, ReportedPolicy};
 use crate::runtime::clock::Clock;
 
-use super::execute::Feeds;
+use super::execute::Watches;
 use super::metrics::Metrics;
 
 /// The loop turns at least every second.
@@ -22,11 +22,11 @@ const STUCK_AFTER: Duration = Duration::from_secs(15);
 
 const DISAGREEMENTS_KEPT: usize = 500;
 
-pub struct Board {
+pub struct Published {
     pub clock: Clock,
     pub identity: String,
     pub settings: Settings,
-    pub feeds: Arc<Feeds>,
+    pub watches: Arc<Watches>,
     pub metrics: Metrics,
     pub nodes: DashMap<Name, NodeView>,
     pub summary: Mutex<Summary>,
@@ -46,16 +46,16 @@ pub struct Summary {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Nodes {
     All,
-    OfConcern,
+    WithDetail,
 }
 
-impl Board {
+impl Published {
     pub fn new(clock: Clock, identity: String, settings: Settings) -> Self {
         Self {
             clock,
             identity,
             settings,
-            feeds: Arc::default(),
+            watches: Arc::default(),
             metrics: Metrics::new(),
             nodes: DashMap::new(),
             summary: Mutex::default(),
@@ -87,7 +87,7 @@ impl Board {
 
     /// Copies first and works afterwards, so that the loop never waits long for a lock.
     pub fn views(&self, which: Nodes) -> Vec<(Name, NodeView)> {
-        let wanted = self.nodes.iter().filter(|entry| which == Nodes::All || entry.concern.is_some());
+        let wanted = self.nodes.iter().filter(|entry| which == Nodes::All || entry.detail.is_some());
         wanted.map(|entry| (entry.key().clone(), entry.value().clone())).collect()
     }
 

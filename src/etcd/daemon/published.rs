@@ -26,7 +26,7 @@ use super::conditions::{Condition, Conditions, Truth};
 
 const ACTIONS: [&str; 7] = ["add-hook", "release-hook", "remove", "promote", "move-leader", "defragment", "disarm"];
 
-pub struct Board {
+pub struct Published {
     pub clock: Clock,
     pub cache: Mutex<MemberCache>,
     pub conditions: watch::Sender<Conditions>,
@@ -45,9 +45,9 @@ struct StatusPage {
     conditions: Vec<Condition>,
 }
 
-impl Board {
+impl Published {
     pub fn new(clock: Clock, thresholds: Thresholds, term: watch::Receiver<Mono>) -> Self {
-        let board = Self {
+        let published = Self {
             clock,
             cache: Mutex::default(),
             conditions: watch::Sender::default(),
@@ -60,8 +60,8 @@ impl Board {
         // A series that starts at 1 shows no increase.
         ACTIONS
             .iter()
-            .for_each(|action| [true, false].into_iter().for_each(|worked| drop(board.tries(action, worked))));
-        board
+            .for_each(|action| [true, false].into_iter().for_each(|worked| drop(published.tries(action, worked))));
+        published
     }
 
     fn tries(&self, action: &str, worked: bool) -> Counter {
