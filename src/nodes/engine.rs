@@ -3,16 +3,14 @@
 //! It has no I/O, clock or randomness, so equal inputs give equal orders. All work is derived from present
 //! state, so any replica, started at any moment, finishes what another began.
 
-mod action;
 mod dispatch;
 mod eviction;
 mod health;
 mod holds;
-mod input;
-mod notice;
 mod observe;
 mod plan;
 mod pods;
+mod protocol;
 mod reconstruct;
 mod record;
 mod rehearsal;
@@ -48,16 +46,10 @@ use self::sight::Sight;
 use self::steps::Job;
 use self::zones::Zones;
 
-pub use self::action::*;
-pub use self::eviction::{RunningTaint, Tolerance};
-pub use self::holds::{Hold, brake_detail};
-pub use self::input::*;
-pub use self::notice::Notice;
+pub use self::holds::brake_detail;
+pub use self::protocol::*;
 pub use self::reconstruct::Sighting;
-pub use self::rehearsal::{Disagreement, Side};
-pub use self::taints::{NodePatch, no_schedule_causes};
-pub use self::view::*;
-pub use self::zones::ZoneState;
+pub use self::taints::no_schedule_causes;
 
 #[derive(Debug)]
 pub struct Engine {

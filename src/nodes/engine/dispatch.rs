@@ -5,10 +5,9 @@ use crate::base::time::{Mono, Now};
 use crate::model::Name;
 
 use super::Engine;
-use super::action::{Action, Lane, Order, PatchReason};
 use super::holds::MassSilence;
-use super::notice::Notice;
 use super::plan::Half;
+use super::protocol::{Action, Lane, Notice, Order, PatchReason};
 use super::steps::{Job, Step};
 use super::taints::{self, NoExecute};
 

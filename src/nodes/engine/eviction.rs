@@ -2,23 +2,9 @@
 
 use std::time::Duration;
 
-use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Effect, LifecycleTaint, Name, Node, Operator, Toleration};
-
-/// A NoExecute taint with the moment that its tolerations count from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunningTaint {
-    pub key: Name,
-    pub value: Name,
-    pub added: Option<Wall>,
-    pub start: Mono,
-}
-
-impl RunningTaint {
-    pub fn lifecycle(&self) -> Option<LifecycleTaint> {
-        LifecycleTaint::of_key(&self.key)
-    }
-}
+use super::protocol::{RunningTaint, Tolerance};
+use crate::base::time::{Mono, Now};
+use crate::model::{Effect, LifecycleTaint, Node, Operator, Toleration};
 
 /// How a version of a node reached the controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,16 +34,6 @@ pub fn running_taints(node: &Node, before: &[RunningTaint], arrival: Arrival, no
         RunningTaint { key: taint.key.clone(), value: taint.value.clone(), added: taint.added, start }
     });
     running.collect()
-}
-
-/// How long a pod puts up with a taint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tolerance {
-    None,
-    Timed(Duration),
-    /// Timed, and shortened by the node's pool.
-    Capped(Duration),
-    Endless,
 }
 
 impl Tolerance {

@@ -1,59 +1,12 @@
 //! Every reason to keep back a step that takes pods out of service.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::{Mono, Now, brief, rfc3339, token_interval};
 use crate::model::LifecycleTaint;
 use crate::nodes::config::settings::Settings;
 
 use super::Engine;
+use super::protocol::{Gate, Hold, Tally};
 use super::record::NodeRecord;
-use super::zones::Tally;
-
-/// In order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Hold {
-    Starting,
-    Paused,
-    Policy,
-    MassSilence,
-    FullDisruption,
-    ZoneBrake,
-    RateLimit,
-}
-
-impl Hold {
-    pub const ALL: [Self; 7] = [
-        Self::Starting,
-        Self::Paused,
-        Self::Policy,
-        Self::MassSilence,
-        Self::FullDisruption,
-        Self::ZoneBrake,
-        Self::RateLimit,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Paused => "paused",
-            Self::Policy => "policy",
-            Self::MassSilence => "mass-silence",
-            Self::FullDisruption => "full-disruption",
-            Self::ZoneBrake => "zone-brake",
-            Self::RateLimit => "rate-limit",
-        }
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
@@ -61,17 +14,6 @@ pub enum Harm {
     Taint(LifecycleTaint),
     /// `None` is for somebody else's taint.
     Evict(Option<LifecycleTaint>),
-}
-
-/// What stands between a node and a harmful step.
-#[derive(Clone, Copy, Debug)]
-pub struct Gate {
-    /// The first hold that applies. A gate can be shut without one, while evidence is in doubt.
-    pub hold: Option<Hold>,
-    /// When all that shuts it has ended. `NEVER` means that this takes an event, not time.
-    pub opens: Mono,
-    /// When `hold` ends.
-    pub hold_ends: Mono,
 }
 
 impl Gate {

@@ -6,7 +6,7 @@ use crate::model::{Change, Lease, Name, Node, Pod, Uid, Version};
 use super::Engine;
 use super::eviction::{Arrival, running_taints};
 use super::health::Health;
-use super::notice::Notice;
+use super::protocol::Notice;
 use super::record::{Evidence, NodeRecord, Requests};
 use super::zones::Standing;
 

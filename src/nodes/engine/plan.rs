@@ -6,8 +6,8 @@ use crate::base::time::{Mono, Now};
 use crate::model::Name;
 
 use super::Engine;
-use super::holds::{Hold, MassSilence};
-use super::notice::Notice;
+use super::holds::MassSilence;
+use super::protocol::{Hold, Notice};
 use super::record::NodeRecord;
 use super::schedule::Queue;
 use super::steps::{Job, Step};

@@ -9,7 +9,7 @@ use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
 use super::Engine;
-use super::input::Input;
+use super::protocol::Input;
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
 pub struct Sighting {

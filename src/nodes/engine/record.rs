@@ -3,9 +3,8 @@
 use crate::base::time::Mono;
 use crate::model::{Name, Node};
 
-use super::eviction::RunningTaint;
 use super::health::Health;
-use super::holds::Hold;
+use super::protocol::{Hold, RunningTaint};
 use super::schedule::Backoff;
 use super::zones::Standing;
 

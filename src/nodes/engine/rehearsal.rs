@@ -9,25 +9,9 @@ use crate::base::time::{Mono, Now, brief, signed};
 use crate::model::{LifecycleTaint, Name, Node, Pod, Uid, zone_name};
 
 use super::Engine;
-use super::action::{Action, PatchReason};
-use super::holds::{Gate, Harm};
-use super::notice::Notice;
+use super::holds::Harm;
+use super::protocol::{Action, Disagreement, Gate, Notice, PatchReason, Side};
 use super::record::NodeRecord;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Nodepulse,
-    Stock,
-}
-
-#[derive(Clone, Debug)]
-pub struct Disagreement {
-    pub action: &'static str,
-    pub object: String,
-    /// The one that acted.
-    pub only: Side,
-    pub detail: String,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Deed {

@@ -4,10 +4,8 @@ use crate::base::time::{Mono, Now};
 use crate::model::Pod;
 
 use super::Engine;
-use super::action::{Action, Order, PatchReason};
-use super::input::{Fact, Failure, FailureKind, Outcome};
-use super::notice::Notice;
 use super::observe::Source;
+use super::protocol::{Action, Fact, Failure, FailureKind, Notice, Order, Outcome, PatchReason};
 use super::record::Slot;
 use super::schedule::{Backoff, Pace};
 

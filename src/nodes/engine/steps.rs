@@ -6,12 +6,11 @@ use crate::base::time::{Mono, Now};
 use crate::model::{ConditionStatus, Node};
 
 use super::Engine;
-use super::action::{Action, Eviction, PatchReason, Verdict};
-use super::eviction::{RunningTaint, Tolerance};
-use super::holds::{Gate, Harm};
+use super::holds::Harm;
 use super::pods::PodRecord;
+use super::protocol::{Action, Eviction, Gate, NodePatch, PatchReason, RunningTaint, Tolerance, Verdict};
 use super::record::NodeRecord;
-use super::taints::{self, NoExecute, NodePatch};
+use super::taints::{self, NoExecute};
 
 /// How long a read of the Node and the pause justifies a deletion.
 pub const DELETION_EVIDENCE: Duration = Duration::from_secs(2);

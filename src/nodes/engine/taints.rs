@@ -1,7 +1,6 @@
 //! The taints and labels that a node should have.
 
-use std::fmt;
-
+use super::protocol::NodePatch;
 use crate::base::time::Wall;
 use crate::model::{ConditionStatus, Effect, LifecycleTaint, NOT_READY, Node, Taint, UNREACHABLE};
 
@@ -16,32 +15,6 @@ pub enum NoExecute {
     Add,
     /// Full disruption: remove both.
     Lift,
-}
-
-/// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NodePatch {
-    /// With their positions, in ascending order.
-    pub remove: Vec<(usize, Taint)>,
-    pub add: Vec<Taint>,
-    pub labels: Vec<(&'static str, String)>,
-    /// The node has no list of taints to append to.
-    pub first_taints: bool,
-}
-
-impl NodePatch {
-    pub fn is_empty(&self) -> bool {
-        self.remove.is_empty() && self.add.is_empty() && self.labels.is_empty()
-    }
-}
-
-impl fmt::Display for NodePatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let added = self.add.iter().map(|taint| format!("+{taint}"));
-        let removed = self.remove.iter().map(|(_, taint)| format!("-{taint}"));
-        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
-        f.write_str(&added.chain(removed).chain(labels).collect::<Vec<_>>().join(" "))
-    }
 }
 
 /// Each NoSchedule key that the controller owns, and whether its cause is present.

@@ -2,25 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::{Mono, token_interval};
 use crate::model::{Name, Node};
 use crate::nodes::config::settings::Settings;
 
+use super::protocol::{Tally, ZoneState};
 use super::schedule::Queue;
 
 /// Fewer nodes than this are never a partial disruption or a mass silence.
 const SMALLEST_OUTAGE: u32 = 3;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ZoneState {
-    #[default]
-    Initial,
-    Normal,
-    PartialDisruption,
-    FullDisruption,
-}
 
 /// What one node adds to its zone's tally.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,18 +25,6 @@ impl Standing {
     pub fn of(node: &Node, quiet: bool) -> Self {
         Self { counted: node.counts_in_zone(), worker: node.is_worker(), ready: node.is_ready(), quiet }
     }
-}
-
-/// Every field but `members` is over counted nodes only.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub members: u32,
-    pub counted: u32,
-    pub unhealthy: u32,
-    pub quiet: u32,
-    pub unhealthy_or_quiet: u32,
-    pub workers: u32,
-    pub quiet_workers: u32,
 }
 
 impl Tally {

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::notice::Notice;
+use crate::nodes::engine::protocol::Notice;
 
 use super::server::Kind;
 use super::world::*;

@@ -9,8 +9,7 @@ use std::path::Path;
 
 use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::action::Order;
-use crate::nodes::engine::notice::Notice;
+use crate::nodes::engine::protocol::{Notice, Order};
 
 use super::simulation::Run;
 

@@ -5,10 +5,7 @@ use chrono::TimeDelta;
 use crate::base::time::Mono;
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::action::Action;
-use crate::nodes::engine::holds::Hold;
-use crate::nodes::engine::input::{FailureKind, Input};
-use crate::nodes::engine::notice::Notice;
+use crate::nodes::engine::protocol::{Action, FailureKind, Hold, Input, Notice};
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
 use super::server::Kind;
@@ -316,7 +313,7 @@ fn e1_the_first_deadline_of_an_outage_knows_the_outages_size() {
     w.run(39.0);
     assert_eq!(unknown(&w), ["a0"]);
     assert_eq!(w.hold("a0"), Some(Hold::ZoneBrake));
-    assert_eq!(w.report().zones[0].state, crate::nodes::engine::zones::ZoneState::Normal, "states count as stock does");
+    assert_eq!(w.report().zones[0].state, crate::nodes::engine::ZoneState::Normal, "states count as stock does");
     w.run(600.0);
     assert_eq!(w.no_execute_nodes(), 0);
 }

@@ -10,8 +10,7 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
-use crate::nodes::engine::action::{Action, Eviction, Order};
-use crate::nodes::engine::input::{Fact, Input, Outcome};
+use crate::nodes::engine::protocol::{Action, Eviction, Fact, Input, Order, Outcome};
 
 use super::server::clock_of;
 use super::world::{World, is_no_execute, secs};

@@ -2,10 +2,7 @@
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::action::Action;
-use crate::nodes::engine::input::FailureKind;
-use crate::nodes::engine::notice::Notice;
-use crate::nodes::engine::zones::ZoneState;
+use crate::nodes::engine::protocol::{Action, FailureKind, Notice, ZoneState};
 
 use super::world::*;
 

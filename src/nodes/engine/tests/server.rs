@@ -9,8 +9,7 @@ use crate::base::time::{Mono, Wall};
 use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
-use crate::nodes::engine::action::{Action, NodeRef, Order};
-use crate::nodes::engine::input::{Fact, Input, Outcome};
+use crate::nodes::engine::protocol::{Action, Fact, Input, NodeRef, Order, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

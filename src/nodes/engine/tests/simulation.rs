@@ -12,8 +12,7 @@ use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::action::Action;
-use crate::nodes::engine::input::FailureKind;
+use crate::nodes::engine::protocol::{Action, FailureKind};
 
 use super::server::KINDS;
 use super::world::*;

@@ -3,8 +3,7 @@
 use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy};
-use crate::nodes::engine::holds::Hold;
-use crate::nodes::engine::notice::Notice;
+use crate::nodes::engine::protocol::{Hold, Notice};
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
 use super::server::Kind;

@@ -10,10 +10,7 @@ use crate::base::time::{Mono, Now, Wall, parse_rfc3339};
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
-use crate::nodes::engine::action::{Action, Lane, Order};
-use crate::nodes::engine::holds::Hold;
-use crate::nodes::engine::input::{Failure, FailureKind, Input, Outcome};
-use crate::nodes::engine::notice::Notice;
+use crate::nodes::engine::protocol::{Action, Failure, FailureKind, Hold, Input, Lane, Notice, Order, Outcome};
 use crate::nodes::report::Report;
 
 use super::golden::Trace;

@@ -9,8 +9,7 @@ use std::time::Duration;
 use crate::base::time::{Mono, Wall, brief};
 use crate::model::{ConditionStatus, Name, Node, Pod, Uid, Version};
 
-use super::eviction::Tolerance;
-use super::taints::NodePatch;
+use super::{NodePatch, Tolerance};
 
 /// Work is pulled lane by lane, so that bulk writes cannot delay urgent ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,17 +24,19 @@ impl Lane {
     pub const BY_URGENCY: [Self; 4] = [Self::Probe, Self::Verdicts, Self::Taints, Self::Pods];
 }
 
+/// An action that is to be sent now.
 #[derive(Clone, Debug)]
 pub struct Order {
     pub action: Action,
-    /// When it was handed out. A read shows the world as it was at some later moment.
+    /// When the order was handed out. A read shows the world as it was at some later moment.
     pub sent: Mono,
-    /// The same moment, for the times that a write stores.
+    /// The same moment on the wall clock, for the times that a write stores.
     pub stamp: Wall,
-    /// Its evidence is stale after this, and it must not be sent.
+    /// The read that justifies a write is too old after this, so the write must be dropped if it has not left.
     pub send_by: Mono,
 }
 
+/// One version of one Node. Writes carry the version as their precondition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeRef {
     pub name: Name,
@@ -51,8 +52,10 @@ impl From<&Node> for NodeRef {
 
 #[derive(Clone, Debug)]
 pub enum Action {
+    /// Ask whether the API server is serving.
     Probe,
     ReadLease(NodeRef),
+    /// Read every node's Lease at once.
     ListLeases,
     /// Read the Node and its Lease.
     ConfirmSilence(NodeRef),
@@ -83,8 +86,9 @@ pub struct Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PatchReason {
+    /// With the node's Ready status.
     Conditions(Option<ConditionStatus>),
-    /// It spends a token of this zone.
+    /// The patch adds a NoExecute taint, and spends a token of this zone.
     ZoneQueue(Name),
     Released,
     FullDisruption,
@@ -98,14 +102,29 @@ pub struct Eviction {
     pub deadline: Mono,
 }
 
+/// The object that an action reads or writes.
+#[derive(Clone, Copy, Debug)]
+pub enum Target<'a> {
+    Server,
+    Node(&'a NodeRef),
+    Pod(&'a Pod),
+}
+
 impl Action {
     pub fn is_write(&self) -> bool {
-        !matches!(
-            self,
-            Self::Probe | Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) | Self::ConfirmTaints(_)
-        )
+        match self {
+            Self::Probe | Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) | Self::ConfirmTaints(_) => {
+                false
+            }
+            Self::MarkUnknown(_)
+            | Self::PatchNode { .. }
+            | Self::MarkPodNotReady(_)
+            | Self::MarkDisruptionTarget(_)
+            | Self::DeletePod(_) => true,
+        }
     }
 
+    /// The action's name in logs and metrics.
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Probe => "probe",
@@ -128,28 +147,26 @@ impl Action {
         if matches!(self, Self::MarkDisruptionTarget(_)) { "evict" } else { self.verb() }
     }
 
-    pub fn node(&self) -> Option<&NodeRef> {
+    pub fn target(&self) -> Target<'_> {
         match self {
-            Self::ReadLease(node) | Self::ConfirmSilence(node) | Self::ConfirmTaints(node) => Some(node),
-            Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } => Some(node),
-            _ => None,
+            Self::Probe | Self::ListLeases => Target::Server,
+            Self::ReadLease(node) | Self::ConfirmSilence(node) | Self::ConfirmTaints(node) => Target::Node(node),
+            Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } => Target::Node(node),
+            Self::MarkPodNotReady(pod) => Target::Pod(pod),
+            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => Target::Pod(&eviction.pod),
         }
+    }
+
+    pub fn node(&self) -> Option<&NodeRef> {
+        if let Target::Node(node) = self.target() { Some(node) } else { None }
     }
 
     pub fn pod(&self) -> Option<&Pod> {
-        match self {
-            Self::MarkPodNotReady(pod) => Some(pod),
-            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => Some(&eviction.pod),
-            _ => None,
-        }
+        if let Target::Pod(pod) = self.target() { Some(pod) } else { None }
     }
 
     pub fn object(&self) -> String {
-        match (self.node(), self.pod()) {
-            (Some(node), _) => format!("node/{}", node.name),
-            (_, Some(pod)) => format!("pod/{}/{}", pod.namespace, pod.name),
-            _ => "api-server".to_owned(),
-        }
+        self.target().to_string()
     }
 
     pub fn reason(&self) -> String {
@@ -164,6 +181,16 @@ impl Action {
             Self::PatchNode { patch, why, .. } => format!("{patch} ({why})"),
             Self::MarkPodNotReady(pod) => format!("node {} is Unknown and silent", pod.node),
             Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => eviction.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Server => f.write_str("api-server"),
+            Self::Node(node) => write!(f, "node/{}", node.name),
+            Self::Pod(pod) => write!(f, "pod/{}/{}", pod.namespace, pod.name),
         }
     }
 }

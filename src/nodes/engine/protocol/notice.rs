@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use crate::model::{Name, Pod};
 
-use super::action::NodeRef;
-use super::holds::Hold;
-use super::rehearsal::Disagreement;
-use super::zones::{Tally, ZoneState};
+use super::{Hold, NodeRef, Tally, ZoneState};
 
 #[derive(Clone, Debug)]
 pub enum Notice {
@@ -43,4 +40,21 @@ pub enum Notice {
     ServedAgain {
         after: Duration,
     },
+}
+
+/// In a dry run: something that one of the two controllers did, and the other did not.
+#[derive(Clone, Debug)]
+pub struct Disagreement {
+    pub action: &'static str,
+    pub object: String,
+    /// The controller that acted.
+    pub only: Side,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Side {
+    Nodepulse,
+    Stock,
 }

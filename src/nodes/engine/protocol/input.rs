@@ -7,7 +7,7 @@ use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::action::Order;
+use super::Order;
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -21,16 +21,18 @@ pub enum Input {
         version: Version,
         listed: bool,
     },
+    /// Whether this replica may write.
     Leading(bool),
     /// A write of the leader lock went through, or failed on the server's side.
     LockWrite {
         sent: Mono,
         worked: bool,
     },
-    /// Every order gets exactly one.
+    /// Every order gets exactly one reply.
     Reply(Box<Order>, Outcome),
 }
 
+/// What came of an order.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Done(Vec<Fact>),
@@ -49,6 +51,7 @@ pub enum Fact {
     Lease(Lease),
     AllLeases(Vec<Lease>, Unreadable),
     Pod(Pod),
+    /// With the name of the pod's node.
     PodGone(Name, Uid),
     Pause(Pause, Version),
 }

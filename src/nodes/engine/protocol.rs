@@ -1,0 +1,17 @@
+//! The plain data that goes into the engine and comes out of it.
+
+mod action;
+mod hold;
+mod input;
+mod notice;
+mod taint;
+mod view;
+mod zone;
+
+pub use self::action::*;
+pub use self::hold::*;
+pub use self::input::*;
+pub use self::notice::*;
+pub use self::taint::*;
+pub use self::view::*;
+pub use self::zone::*;

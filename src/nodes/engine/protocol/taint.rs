@@ -1,0 +1,58 @@
+//! Changes to a node's taints, and what a NoExecute taint means to a pod.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::base::time::{Mono, Wall};
+use crate::model::{LifecycleTaint, Name, Taint};
+
+/// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodePatch {
+    /// With their positions, in ascending order.
+    pub remove: Vec<(usize, Taint)>,
+    pub add: Vec<Taint>,
+    pub labels: Vec<(&'static str, String)>,
+    /// The node has no list of taints to append to.
+    pub first_taints: bool,
+}
+
+impl NodePatch {
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.add.is_empty() && self.labels.is_empty()
+    }
+}
+
+impl fmt::Display for NodePatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let added = self.add.iter().map(|taint| format!("+{taint}"));
+        let removed = self.remove.iter().map(|(_, taint)| format!("-{taint}"));
+        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        f.write_str(&added.chain(removed).chain(labels).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// A NoExecute taint with the moment that its tolerations count from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunningTaint {
+    pub key: Name,
+    pub value: Name,
+    pub added: Option<Wall>,
+    pub start: Mono,
+}
+
+impl RunningTaint {
+    pub fn lifecycle(&self) -> Option<LifecycleTaint> {
+        LifecycleTaint::of_key(&self.key)
+    }
+}
+
+/// How long a pod puts up with a taint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tolerance {
+    None,
+    Timed(Duration),
+    /// Timed, and shortened by the node's pool.
+    Capped(Duration),
+    Endless,
+}
