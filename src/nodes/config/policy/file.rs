@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use encoding_rs::UTF_8;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
@@ -93,25 +94,26 @@ struct PoolText {
     max_toleration_seconds: Option<Scalar>,
 }
 
-/// UTF-8, or UTF-16 with its byte order mark as PowerShell saves it.
+/// Accepts UTF-8, or UTF-16 with its byte order mark as PowerShell saves it.
 pub fn decode(bytes: &[u8], largest: usize) -> Result<String, Fault> {
     if bytes.len() > largest {
         return Err(Fault::whole(format!("it is over the limit of {} KiB", largest >> 10)));
     }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        text.ok().filter(|_| odd.is_empty()).ok_or_else(|| Fault::whole("it is not valid UTF-16"))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let lines = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            Fault { line: Some(lines as u64), cause: "it is not UTF-8 text".into() }
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let (text, encoding, malformed) = UTF_8.decode(bytes);
+    match malformed {
+        // The decoder drops one mark, and a file that was converted twice has two.
+        false => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        true if encoding == UTF_8 => {
+            Err(Fault { line: Some(line_of_bad_utf8(bytes)), cause: "it is not UTF-8 text".into() })
+        }
+        true => Err(Fault::whole("it is not valid UTF-16")),
+    }
+}
+
+/// Counts in the bytes, because in the decoded text a U+FFFD may be the author's own.
+fn line_of_bad_utf8(bytes: &[u8]) -> u64 {
+    let before = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    before.split('\n').count() as u64
 }
 
 pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {

@@ -41,7 +41,8 @@ fn a_policy_as_people_save_it_means_the_same() {
         quoted,
     ];
     let utf16: Vec<u8> = format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for form in forms.iter().map(String::as_bytes).chain([&utf16[..]]) {
+    let big_endian: Vec<u8> = format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for form in forms.iter().map(String::as_bytes).chain([&utf16[..], &big_endian[..]]) {
         assert_eq!(read(form), parse(SAMPLE), "{}", String::from_utf8_lossy(form));
     }
 }
@@ -79,7 +80,20 @@ fn each_fault_gets_its_line_and_cause() {
     }
     assert_eq!(fault("# nothing\n"), "policy.yaml: it is empty");
     assert_eq!(fault(&format!("{SAMPLE}---\n{SAMPLE}")), "policy.yaml: it holds 2 YAML documents; expected one");
-    assert_eq!(read(b"a\nb\xe9").unwrap_err().to_string(), "policy.yaml:2: it is not UTF-8 text");
+}
+
+#[test]
+fn bytes_that_are_not_text_are_refused() {
+    let cases: [(&[u8], &str); 5] = [
+        (b"a\nb\xe9", "policy.yaml:2: it is not UTF-8 text"),
+        (b"\xef\xbb\xbfa\n\xe9", "policy.yaml:2: it is not UTF-8 text"),
+        (b"# a real U+FFFD: \xef\xbf\xbd\n\n\xe9", "policy.yaml:3: it is not UTF-8 text"),
+        (b"\xff\xfea\0b", "policy.yaml: it is not valid UTF-16"),
+        (b"\xfe\xff\xd8\0\0a", "policy.yaml: it is not valid UTF-16"),
+    ];
+    for (bytes, expected) in cases {
+        assert_eq!(read(bytes).unwrap_err().to_string(), expected);
+    }
 }
 
 #[test]
