@@ -20,7 +20,6 @@ use crate::base::time::{Wall, rfc3339};
 use crate::model::{ConfigMap, Node, RELEASE_ANNOTATION, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::Hold;
 use crate::nodes::report::Report;
 use crate::nodes::status::gather::{self, Reported};
 use crate::nodes::status::phrases::{awaiting_taint, pause_backlog, pause_end, subject};
@@ -164,10 +163,8 @@ pub async fn release(ReleaseFlags { nodes: names }: ReleaseFlags, target: Target
         "the release is stored but not in force: the stock controller does the tainting, and ignores it"
     );
     for name in &names {
-        let outlook = match entry(&report, name)
-            .and_then(|node| node.hold.zip(node.hold_detail))
-            .filter(|(hold, _)| *hold <= Hold::Policy)
-        {
+        let hold = entry(&report, name).and_then(|node| node.hold.zip(node.hold_detail));
+        let outlook = match hold.filter(|(hold, _)| hold.outlasts_release()) {
             Some((hold, detail)) => format!("It is still held: {hold} ({detail})."),
             None => "Its pods go as their tolerations run out.".to_owned(),
         };

@@ -19,8 +19,7 @@ use serde::Serialize;
 use crate::base::time::{Now, Wall};
 use crate::model::{Labels, Pod};
 
-use super::engine::Hold;
-use super::report::{NodeReport, ReportedDisagreement, ReportedPause, ZoneReport};
+use super::report::{NodeReport, ReportedDisagreement, ReportedHold, ReportedPause, ZoneReport};
 
 use self::forecast::forecast;
 
@@ -115,7 +114,7 @@ pub struct PodStatus {
     pub evict_at: Option<Wall>,
     pub estimated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<Hold>,
+    pub hold: Option<ReportedHold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
     pub eviction: String,

@@ -1,9 +1,11 @@
 //! Makes a report from the engine's views, and cuts it to size.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chrono::SubsecRound;
 
+use crate::base::duration;
 use crate::base::text::one_line;
 use crate::base::time::{Mono, Now, Wall, token_interval};
 use crate::model::names::API_VERSION;
@@ -11,7 +13,10 @@ use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{Hold, NodeDetail, NodeView, Overview, ZoneState, brake_detail};
 
-use super::{NodeReport, Refusal, Report, ReportedPause, TaintReport, Totals, ZoneReport};
+use super::format::{
+    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedHold, ReportedPause,
+    ReportedSettings, ReportedZoneState, TaintReport, Totals, ZoneReport,
+};
 
 const MOST_NODES: usize = 500;
 const MOST_ZONES: usize = 500;
@@ -41,7 +46,7 @@ impl Report {
         });
         let zones = overview.zones.iter().map(|zone| ZoneReport {
             name: zone_name(&zone.key),
-            state: zone.state,
+            state: zone.state.into(),
             nodes: zone.tally.counted,
             ready: zone.tally.counted - zone.tally.unhealthy,
             quiet: zone.tally.quiet,
@@ -80,7 +85,7 @@ impl Report {
         // `release` waits to see its node here.
         self.nodes.sort_by_key(|node| !node.released);
         if self.zones.len() > MOST_ZONES {
-            self.zones.sort_by_key(|zone| (zone.state == ZoneState::Normal, zone.quiet == 0));
+            self.zones.sort_by_key(|zone| (zone.state == ReportedZoneState::Normal, zone.quiet == 0));
         }
         self.zones_omitted += self.zones.drain(MOST_ZONES.min(self.zones.len())..).count();
         let mut kept = MOST_NODES.min(self.nodes.len());
@@ -149,7 +154,7 @@ fn node_report(
         key: taint.key.to_string(),
         value: taint.value.to_string(),
         start: wall(now, taint.start).unwrap_or_default(),
-        hold: gate.hold,
+        hold: gate.hold.map(ReportedHold::from),
         not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
     });
     let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|(namespace, pod, cause)| Refusal {
@@ -159,7 +164,7 @@ fn node_report(
     });
     NodeReport {
         taint_at: taint_at.and_then(|at| wall(now, at)),
-        hold: hold.as_ref().map(|(hold, _)| *hold),
+        hold: hold.as_ref().map(|(hold, _)| ReportedHold::from(*hold)),
         // A zone's count moves on without the node being looked at again.
         hold_detail: hold.as_ref().map(|(hold, detail)| {
             match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
@@ -174,5 +179,88 @@ fn node_report(
         next_eviction_at: pods.iter().map(|(_, goes_at)| *goes_at).min().and_then(|at| wall(now, at)),
         refusals: refusals.collect(),
         ..calm
+    }
+}
+
+impl From<Hold> for ReportedHold {
+    fn from(hold: Hold) -> Self {
+        match hold {
+            Hold::Starting => Self::Starting,
+            Hold::Paused => Self::Paused,
+            Hold::Policy => Self::Policy,
+            Hold::MassSilence => Self::MassSilence,
+            Hold::FullDisruption => Self::FullDisruption,
+            Hold::ZoneBrake => Self::ZoneBrake,
+            Hold::RateLimit => Self::RateLimit,
+        }
+    }
+}
+
+impl ReportedHold {
+    /// `None` for a hold of a later release.
+    pub fn in_engine(self) -> Option<Hold> {
+        match self {
+            Self::Starting => Some(Hold::Starting),
+            Self::Paused => Some(Hold::Paused),
+            Self::Policy => Some(Hold::Policy),
+            Self::MassSilence => Some(Hold::MassSilence),
+            Self::FullDisruption => Some(Hold::FullDisruption),
+            Self::ZoneBrake => Some(Hold::ZoneBrake),
+            Self::RateLimit => Some(Hold::RateLimit),
+            Self::Other => None,
+        }
+    }
+
+    /// Whether the hold still applies to a released node. An unknown one is taken to, so that we promise no eviction.
+    pub fn outlasts_release(self) -> bool {
+        self.in_engine().is_none_or(|hold| hold <= Hold::Policy)
+    }
+}
+
+impl From<ZoneState> for ReportedZoneState {
+    fn from(state: ZoneState) -> Self {
+        match state {
+            ZoneState::Initial => Self::Initial,
+            ZoneState::Normal => Self::Normal,
+            ZoneState::PartialDisruption => Self::PartialDisruption,
+            ZoneState::FullDisruption => Self::FullDisruption,
+        }
+    }
+}
+
+impl From<&Settings> for ReportedSettings {
+    fn from(settings: &Settings) -> Self {
+        let controllers = [(LIFECYCLE_CONTROLLER, settings.lifecycle), (EVICTION_CONTROLLER, settings.eviction)];
+        Self {
+            controllers: controllers.iter().filter(|(_, on)| *on).map(|(name, _)| (*name).to_owned()).collect(),
+            node_monitor_period: duration::exact(settings.monitor_period),
+            node_monitor_grace_period: duration::exact(settings.monitor_grace),
+            node_startup_grace_period: duration::exact(settings.startup_grace),
+            node_eviction_rate: settings.eviction_rate,
+            secondary_node_eviction_rate: settings.secondary_eviction_rate,
+            large_cluster_size_threshold: settings.large_cluster_size,
+            unhealthy_zone_threshold: settings.unhealthy_zone_threshold,
+            mass_silence_threshold: settings.mass_silence_threshold,
+        }
+    }
+}
+
+impl From<&ReportedSettings> for Settings {
+    fn from(reported: &ReportedSettings) -> Self {
+        let defaults = Self::default();
+        let span = |text: &str, default: Duration| duration::parse_positive(text).unwrap_or(default);
+        Self {
+            monitor_period: span(&reported.node_monitor_period, defaults.monitor_period),
+            monitor_grace: span(&reported.node_monitor_grace_period, defaults.monitor_grace),
+            startup_grace: span(&reported.node_startup_grace_period, defaults.startup_grace),
+            eviction_rate: reported.node_eviction_rate,
+            secondary_eviction_rate: reported.secondary_node_eviction_rate,
+            large_cluster_size: reported.large_cluster_size_threshold,
+            unhealthy_zone_threshold: reported.unhealthy_zone_threshold,
+            mass_silence_threshold: reported.mass_silence_threshold,
+            lifecycle: reported.controllers.iter().any(|name| name == LIFECYCLE_CONTROLLER),
+            eviction: reported.controllers.iter().any(|name| name == EVICTION_CONTROLLER),
+            dry_run: false,
+        }
     }
 }

@@ -1,4 +1,6 @@
-use crate::model::{Effect, Taint};
+use crate::model::{ConditionStatus, Effect, Taint};
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::Hold;
 use crate::nodes::engine::tests::world::{World, for_seconds};
 
 use super::*;
@@ -13,9 +15,41 @@ fn the_stored_sample_of_v1_opens_whole() {
 }
 
 #[test]
-fn a_later_release_may_add_fields_but_another_version_is_refused() {
-    assert!(Report::parse(SAMPLE.replace("\"quiet\"", "\"added\": 1, \"quiet\"").as_bytes()).is_ok());
+fn a_later_release_may_add_fields_and_values_but_another_version_is_refused() {
+    let mut later: serde_json::Value = serde_json::from_str(SAMPLE).unwrap();
+    later["added"] = 1.into();
+    later["zones"][0]["state"] = "Evacuating".into();
+    let node = &mut later["nodes"][0];
+    node["added"] = 1.into();
+    node["ready"] = "Maybe".into();
+    node["hold"] = "fencing".into();
+    node["taints"][0]["hold"] = "fencing".into();
+
+    let report = Report::parse(later.to_string().as_bytes()).unwrap();
+    assert_eq!(report.zones[0].state, ReportedZoneState::Other);
+    assert_eq!(report.nodes[0].ready, Some(ConditionStatus::Other));
+    assert_eq!(report.nodes[0].hold, Some(ReportedHold::Other));
+    assert_eq!(report.nodes[0].taints[0].hold, Some(ReportedHold::Other));
+    assert_eq!(report.policy, Report::parse(SAMPLE.as_bytes()).unwrap().policy, "a restart falls back on this copy");
+
     assert!(Report::parse(SAMPLE.replacen("io/v1", "io/v2", 1).as_bytes()).is_err());
+}
+
+#[test]
+fn a_hold_has_one_name_in_the_log_the_report_and_the_terminal() {
+    for hold in Hold::ALL {
+        let reported = ReportedHold::from(hold);
+        assert_eq!(reported.to_string(), hold.to_string());
+        assert_eq!(serde_json::to_value(reported).unwrap(), hold.to_string());
+        assert_eq!(reported.in_engine(), Some(hold));
+    }
+}
+
+#[test]
+fn a_release_passes_the_brakes_but_no_other_hold() {
+    use ReportedHold::*;
+    assert!([Starting, Paused, Policy, Other].into_iter().all(ReportedHold::outlasts_release));
+    assert!(![MassSilence, FullDisruption, ZoneBrake, RateLimit].into_iter().any(ReportedHold::outlasts_release));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use chrono::SubsecRound;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, NOT_READY, Pod, UNREACHABLE};
-use crate::nodes::engine::{Hold, RunningTaint, Tolerance};
-use crate::nodes::report::{NodeReport, TaintReport};
+use crate::nodes::engine::{RunningTaint, Tolerance};
+use crate::nodes::report::{NodeReport, ReportedHold, TaintReport};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Forecast {
@@ -20,7 +20,7 @@ pub struct Forecast {
     pub due_at: Wall,
     /// The deadline, or the end of a hold that is known to outlast it.
     pub evict_at: Wall,
-    pub hold: Option<Hold>,
+    pub hold: Option<ReportedHold>,
 }
 
 /// `None` if no taint, present or expected, gives the pod a deadline.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::base::text::{count, printable};
 use crate::base::time::{Wall, elapsed};
 use crate::model::ConditionStatus;
-use crate::nodes::engine::ZoneState;
 use crate::nodes::report::ZoneReport;
 
 use super::phrases::{self, age, clock};
@@ -190,10 +189,10 @@ fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> Strin
             &heard,
         );
     }
-    let class = if matches!(zone.state, ZoneState::Normal | ZoneState::Initial) { "faint" } else { "unknown" };
+    let class = if zone.state.needs_attention() { "unknown" } else { "faint" };
     let name = escape(phrases::zone(&zone.name));
     format!(
-        "<section class=zone><h3>{name}<span class={class}>{}/{} Ready · {:?}</span></h3>{rows}</section>",
+        "<section class=zone><h3>{name}<span class={class}>{}/{} Ready · {}</span></h3>{rows}</section>",
         zone.ready, zone.nodes, zone.state
     )
 }

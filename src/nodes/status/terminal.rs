@@ -8,7 +8,6 @@ use crate::base::screen::{Screen, Tone};
 use crate::base::text::count;
 use crate::base::time::{Wall, signed};
 use crate::model::ConditionStatus;
-use crate::nodes::engine::ZoneState;
 
 use super::phrases::{self, age, ago, clock};
 use super::{NodeStatus, PodStatus, Status, View};
@@ -55,14 +54,14 @@ pub fn status(status: &Status, selected: usize, wide: bool, colour: bool) -> Str
     });
     screen.table(&["POOL", "NODES", "SELECTOR", "SETTINGS"], pools);
     let zones = status.zones.iter().map(|zone| {
-        let tone = if matches!(zone.state, ZoneState::Normal | ZoneState::Initial) { Tone::Plain } else { Tone::Alarm };
+        let tone = if zone.state.needs_attention() { Tone::Alarm } else { Tone::Plain };
         (
             tone,
             vec![
                 phrases::zone(&zone.name).into(),
                 format!("{}/{}", zone.ready, zone.nodes),
                 zone.quiet.to_string(),
-                format!("{:?}", zone.state),
+                zone.state.to_string(),
             ],
         )
     });

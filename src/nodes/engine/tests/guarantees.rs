@@ -313,7 +313,11 @@ fn e1_the_first_deadline_of_an_outage_knows_the_outages_size() {
     w.run(39.0);
     assert_eq!(unknown(&w), ["a0"]);
     assert_eq!(w.hold("a0"), Some(Hold::ZoneBrake));
-    assert_eq!(w.report().zones[0].state, crate::nodes::engine::ZoneState::Normal, "states count as stock does");
+    assert_eq!(
+        w.report().zones[0].state,
+        crate::nodes::report::ReportedZoneState::Normal,
+        "states count as stock does"
+    );
     w.run(600.0);
     assert_eq!(w.no_execute_nodes(), 0);
 }

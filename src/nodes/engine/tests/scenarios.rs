@@ -2,7 +2,8 @@
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind, Notice, ZoneState};
+use crate::nodes::engine::protocol::{Action, FailureKind, Notice};
+use crate::nodes::report::ReportedZoneState as ZoneState;
 
 use super::world::*;
 

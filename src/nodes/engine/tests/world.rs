@@ -485,7 +485,7 @@ impl World {
     }
 
     pub fn hold(&mut self, node: &str) -> Option<Hold> {
-        self.report().nodes.iter().find(|entry| entry.name == node).unwrap().hold
+        self.report().nodes.iter().find(|entry| entry.name == node).unwrap().hold?.in_engine()
     }
 }
 

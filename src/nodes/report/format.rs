@@ -1,0 +1,257 @@
+//! The report as it is stored. Other releases read it, so fields and values are only ever added.
+//!
+//! It has enums of its own, so that a change in the engine cannot change what is stored.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Wall;
+use crate::model::ConditionStatus;
+use crate::model::names::API_VERSION;
+
+pub const KEY: &str = "report.json";
+pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
+pub const EVICTION_CONTROLLER: &str = "taint-eviction-controller";
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub api_version: String,
+    pub kind: String,
+    pub generated_at: Wall,
+    /// The replica that wrote the report.
+    pub identity: String,
+    /// Absent on a standby.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leading_since: Option<Wall>,
+    pub dry_run: bool,
+    pub settings: ReportedSettings,
+    pub caches_full: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blind_since: Option<Wall>,
+    pub mass_silence: bool,
+    pub full_disruption: bool,
+    /// Absent unless a pause is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<ReportedPause>,
+    pub policy: ReportedPolicy,
+    pub totals: Totals,
+    pub zones: Vec<ZoneReport>,
+    pub nodes: Vec<NodeReport>,
+    /// Troubled nodes, and zones, that did not fit.
+    pub nodes_omitted: usize,
+    pub zones_omitted: usize,
+    /// A dry run's latest disagreements, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disagreements: Vec<ReportedDisagreement>,
+}
+
+impl Report {
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        let report: Self = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+        match (report.api_version.as_str(), report.kind.as_str()) {
+            (API_VERSION, "Report") => Ok(report),
+            _ => Err(format!("it is not a Report of {API_VERSION}")),
+        }
+    }
+
+    /// The host, without the suffix that makes an identity unique.
+    pub fn host(&self) -> &str {
+        self.identity.rsplit_once('_').map_or(&self.identity, |(host, _)| host)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedSettings {
+    pub controllers: Vec<String>,
+    pub node_monitor_period: String,
+    pub node_monitor_grace_period: String,
+    pub node_startup_grace_period: String,
+    pub node_eviction_rate: f64,
+    pub secondary_node_eviction_rate: f64,
+    pub large_cluster_size_threshold: u32,
+    pub unhealthy_zone_threshold: f64,
+    /// `null` is off.
+    pub mass_silence_threshold: Option<f64>,
+}
+
+/// What keeps back a node's next step. In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ReportedHold {
+    Starting,
+    Paused,
+    Policy,
+    MassSilence,
+    FullDisruption,
+    ZoneBrake,
+    RateLimit,
+    /// A hold of a later release.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum ReportedZoneState {
+    #[default]
+    Initial,
+    Normal,
+    PartialDisruption,
+    FullDisruption,
+    /// A state of a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl ReportedZoneState {
+    /// A state that this release does not know is worth a look too.
+    pub fn needs_attention(self) -> bool {
+        match self {
+            Self::Initial | Self::Normal => false,
+            Self::PartialDisruption | Self::FullDisruption | Self::Other => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedPause {
+    /// `null` lasts until `resume`.
+    pub until: Option<Wall>,
+    /// Pods whose deadline is before the pause's end, or that have one at all if it has no end.
+    pub pods_due_by_end: usize,
+    /// Nodes that are not Ready and lack their NoExecute taint, so their pods have no deadline yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nodes_awaiting_taint: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedPolicy {
+    /// The last good `policy.yaml`, which a restart falls back on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Why the newest edit was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Sums over all nodes, whether the report lists them or not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Totals {
+    pub nodes: usize,
+    pub due_pods: usize,
+    pub overdue_pods: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ZoneReport {
+    pub name: String,
+    pub state: ReportedZoneState,
+    /// Counted nodes.
+    pub nodes: u32,
+    pub ready: u32,
+    pub quiet: u32,
+    /// NoExecute taints a second, with the brakes applied.
+    pub rate: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeReport {
+    pub name: String,
+    pub zone: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    pub ready: Option<ConditionStatus>,
+    pub quiet: bool,
+    pub grace_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heard_at: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_timestamp: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_renew_time: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_transition_time: Option<Wall>,
+    /// When the node turns Unknown, unless it is heard first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_at: Option<Wall>,
+    /// When the node should get its NoExecute taint, by its place in the zone's queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taint_at: Option<Wall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<ReportedHold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold_detail: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub released: bool,
+    /// The NoExecute taints that pods are evicted for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<TaintReport>,
+    /// Pods that have a deadline and are not yet evicted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timed_pods: usize,
+    /// The timed pods whose deadline has passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub due_pods: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_eviction_at: Option<Wall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+}
+
+impl NodeReport {
+    pub fn is_troubled(&self) -> bool {
+        self.quiet || self.ready != Some(ConditionStatus::True)
+    }
+
+    /// The next moment at which something happens to the node or to its pods, unless it recovers.
+    pub fn next_deadline(&self) -> Option<Wall> {
+        [self.unknown_at.filter(|_| self.quiet || self.ready.is_none()), self.taint_at, self.next_eviction_at]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaintReport {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub start: Wall,
+    /// What keeps pods from being deleted for this taint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<ReportedHold>,
+    /// When pods may first be deleted for this taint, if they must wait and the end is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Wall>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Refusal {
+    pub namespace: String,
+    pub pod: String,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedDisagreement {
+    pub at: Wall,
+    pub action: String,
+    pub object: String,
+    /// `nodepulse` or `stock`.
+    pub only: String,
+    pub detail: String,
+}
