@@ -1,6 +1,7 @@
 //! A Node, with its conditions and its zone.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::base::time::Wall;
 
@@ -9,7 +10,7 @@ use super::{Effect, Labels, LifecycleTaint, Name, Taint, Uid, Version};
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
 pub enum ConditionStatus {
     True,
     False,
@@ -21,12 +22,7 @@ pub enum ConditionStatus {
 
 impl From<&str> for ConditionStatus {
     fn from(text: &str) -> Self {
-        match text {
-            "True" => Self::True,
-            "False" => Self::False,
-            "Unknown" => Self::Unknown,
-            _ => Self::Other,
-        }
+        Self::VARIANTS.iter().copied().find(|known| <&str>::from(known) == text).unwrap_or(Self::Other)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use strum::{Display, IntoStaticStr, VariantArray};
+
 use crate::base::time::Wall;
 
 use super::Name;
@@ -9,7 +11,7 @@ use super::Name;
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray)]
 pub enum Effect {
     NoSchedule,
     NoExecute,
@@ -18,11 +20,7 @@ pub enum Effect {
 
 impl From<&str> for Effect {
     fn from(text: &str) -> Self {
-        match text {
-            "NoSchedule" => Self::NoSchedule,
-            "NoExecute" => Self::NoExecute,
-            _ => Self::Other,
-        }
+        Self::VARIANTS.iter().copied().find(|known| <&str>::from(known) == text).unwrap_or(Self::Other)
     }
 }
 
@@ -37,7 +35,7 @@ pub struct Taint {
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
     }
 }
 

@@ -203,7 +203,7 @@ fn node_operations(node: &NodeRef, patch: &NodePatch) -> Value {
     }
     operations.extend(patch.add.iter().map(|taint| {
         let taint =
-            json!({"key": taint.key, "effect": format!("{:?}", taint.effect), "timeAdded": taint.added.map(rfc3339)});
+            json!({"key": taint.key, "effect": taint.effect.to_string(), "timeAdded": taint.added.map(rfc3339)});
         json!({"op": "add", "path": "/spec/taints/-", "value": taint})
     }));
     operations.extend(patch.labels.iter().map(|(key, value)| {

@@ -41,7 +41,7 @@ fn when(at: Wall, estimated: bool, now: Wall) -> String {
 }
 
 pub fn ready(status: Option<ConditionStatus>) -> String {
-    status.map_or("none".to_owned(), |status| format!("{status:?}"))
+    status.map_or("none".to_owned(), |status| status.to_string())
 }
 
 pub fn zone(name: &str) -> &str {

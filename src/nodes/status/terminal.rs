@@ -103,7 +103,7 @@ pub fn status(status: &Status, selected: usize, wide: bool, colour: bool) -> Str
 
 fn ready_since(node: &NodeStatus, now: Wall) -> String {
     let since = node.ready_since.map(|since| format!(" since {}", clock(since, now))).unwrap_or_default();
-    node.report.ready.map_or("no Ready condition yet".to_owned(), |ready| format!("{ready:?}{since}"))
+    node.report.ready.map_or("no Ready condition yet".to_owned(), |ready| format!("{ready}{since}"))
 }
 
 fn kubelet(node: &NodeStatus, now: Wall) -> String {
