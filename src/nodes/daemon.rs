@@ -6,6 +6,7 @@ mod metrics;
 mod published;
 mod recorder;
 mod reporter;
+pub mod requests;
 mod routes;
 mod steering;
 

@@ -1,0 +1,118 @@
+//! The request that each write order becomes. It is pure, so that a simulated server can apply the real bodies.
+//!
+//! Every write has a precondition, which makes it harmless if it arrives after its object has changed.
+
+use serde_json::{Value, json};
+
+use crate::api::paths;
+use crate::base::time::{Wall, rfc3339};
+use crate::model::{Pod, TAINT_EVICTION_REASON};
+use crate::nodes::engine::{Action, NodePatch, NodeRef, Order, Verdict};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub kind: WriteKind,
+    /// May end in a query.
+    pub path: String,
+    pub body: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteKind {
+    StrategicPatch,
+    JsonPatch,
+    Delete,
+}
+
+/// `None` for an order that only reads.
+pub fn write_for(order: &Order) -> Option<Write> {
+    match &order.action {
+        Action::Probe
+        | Action::ReadLease(_)
+        | Action::ListLeases
+        | Action::ConfirmSilence(_)
+        | Action::ConfirmTaints(_) => None,
+        Action::MarkUnknown(verdict) => Some(mark_unknown(verdict, order.stamp)),
+        Action::PatchNode { node, patch, .. } => Some(patch_node(node, patch)),
+        Action::MarkPodNotReady(pod) => Some(mark_not_ready(pod, order.stamp)),
+        Action::MarkDisruptionTarget(eviction) => Some(mark_disruption_target(&eviction.pod, order.stamp)),
+        Action::DeletePod(eviction) => Some(delete_pod(&eviction.pod)),
+    }
+}
+
+fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
+    let conditions = verdict.conditions.iter().map(|(kind, ever_posted)| {
+        let mut condition = json!({"type": kind, "status": "Unknown", "lastTransitionTime": rfc3339(now)});
+        if *ever_posted {
+            condition["reason"] = "NodeStatusUnknown".into();
+            condition["message"] = "Kubelet stopped posting node status.".into();
+        } else {
+            condition["reason"] = "NodeStatusNeverUpdated".into();
+            condition["message"] = "Kubelet never posted node status.".into();
+            condition["lastHeartbeatTime"] = verdict.created.map(rfc3339).into();
+        }
+        condition
+    });
+    let body = json!({
+        "metadata": {"resourceVersion": verdict.node.version.to_string()},
+        "status": {"conditions": conditions.collect::<Vec<_>>()},
+    });
+    Write { kind: WriteKind::StrategicPatch, path: format!("{}/status", paths::node(&verdict.node.name)), body }
+}
+
+/// A JSON patch, because any other kind replaces the whole list of taints, and with it fields that we do not know.
+fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
+    let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
+    let mut operations = vec![precondition];
+    // The last taint goes first, so that the positions of the others stay valid.
+    for (position, _) in patch.remove.iter().rev() {
+        operations.push(json!({"op": "remove", "path": format!("/spec/taints/{position}")}));
+    }
+    if patch.first_taints && !patch.add.is_empty() {
+        operations.push(json!({"op": "add", "path": "/spec/taints", "value": []}));
+    }
+    for taint in &patch.add {
+        let value =
+            json!({"key": taint.key, "effect": taint.effect.to_string(), "timeAdded": taint.added.map(rfc3339)});
+        operations.push(json!({"op": "add", "path": "/spec/taints/-", "value": value}));
+    }
+    for (key, value) in &patch.labels {
+        let path = format!("/metadata/labels/{}", key.replace('/', "~1"));
+        operations.push(json!({"op": "add", "path": path, "value": value}));
+    }
+    Write { kind: WriteKind::JsonPatch, path: paths::node(&node.name), body: operations.into() }
+}
+
+fn mark_not_ready(pod: &Pod, now: Wall) -> Write {
+    set_pod_condition(pod, json!({"type": "Ready", "status": "False", "lastTransitionTime": rfc3339(now)}))
+}
+
+fn mark_disruption_target(pod: &Pod, now: Wall) -> Write {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": TAINT_EVICTION_REASON,
+        "message": "Taint manager: deleting due to NoExecute taint",
+        "lastTransitionTime": rfc3339(now),
+        "observedGeneration": pod.generation,
+    });
+    set_pod_condition(pod, condition)
+}
+
+fn set_pod_condition(pod: &Pod, condition: Value) -> Write {
+    // Looking through the whole pod for unknown fields is a twentieth of the server's work, and we send none.
+    let path = format!("{}/status?fieldValidation=Ignore", paths::pod(&pod.namespace, &pod.name));
+    let body = json!({"metadata": pod_preconditions(pod), "status": {"conditions": [condition]}});
+    Write { kind: WriteKind::StrategicPatch, path, body }
+}
+
+/// No grace period is given, so the pod's own applies.
+fn delete_pod(pod: &Pod) -> Write {
+    let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pod_preconditions(pod)});
+    Write { kind: WriteKind::Delete, path: paths::pod(&pod.namespace, &pod.name), body }
+}
+
+/// The UID spares a later pod of the same name, and the version spares a pod that has changed.
+fn pod_preconditions(pod: &Pod) -> Value {
+    json!({"uid": pod.uid.to_string(), "resourceVersion": pod.version.to_string()})
+}
