@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
@@ -19,12 +21,29 @@ use crate::etcd::plan::members::Snapshot;
 use crate::etcd::plan::settings::Thresholds;
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
-use crate::runtime::metrics::{Labelled, add, encode, label};
+use crate::runtime::metrics::{add, encode};
 
 use super::cache::MemberCache;
 use super::conditions::{Condition, Conditions, Truth};
 
 const ACTIONS: [&str; 7] = ["add-hook", "release-hook", "remove", "promote", "move-leader", "defragment", "disarm"];
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ActionLabels {
+    action: &'static str,
+    result: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ConditionLabels {
+    r#type: String,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct MemberLabels {
+    member: String,
+    id: String,
+}
 
 pub struct Published {
     pub clock: Clock,
@@ -34,7 +53,7 @@ pub struct Published {
     /// The loop is stuck if it has not moved this on by then.
     pub alive_until: Mutex<Mono>,
     thresholds: Thresholds,
-    actions: Labelled<Counter>,
+    actions: Family<ActionLabels, Counter>,
     defrag_duration: Histogram,
 }
 
@@ -54,18 +73,19 @@ impl Published {
             term,
             alive_until: Mutex::new(Mono::NEVER),
             thresholds,
-            actions: Labelled::default(),
+            actions: Family::default(),
             defrag_duration: Histogram::new(exponential_buckets(0.125, 2.0, 13)),
         };
-        // A series that starts at 1 shows no increase.
-        ACTIONS
-            .iter()
-            .for_each(|action| [true, false].into_iter().for_each(|worked| drop(published.tries(action, worked))));
+        // A series that starts at 1 shows no increase, so each starts at 0.
+        for action in ACTIONS {
+            published.tries(action, true).inc_by(0);
+            published.tries(action, false).inc_by(0);
+        }
         published
     }
 
-    fn tries(&self, action: &str, worked: bool) -> Counter {
-        let labels = vec![label("action", action), label("result", if worked { "success" } else { "failure" })];
+    fn tries(&self, action: &'static str, worked: bool) -> Counter {
+        let labels = ActionLabels { action, result: if worked { "success" } else { "failure" } };
         self.actions.get_or_create(&labels).clone()
     }
 
@@ -77,7 +97,8 @@ impl Published {
     }
 
     pub fn route(&self, path: &str) -> Option<Page> {
-        let (now, cache) = (self.clock.mono(), self.cache.lock().clone());
+        let now = self.clock.mono();
+        let cache = self.cache.lock().clone();
         let alive = if now < *self.alive_until.lock() { Ok(()) } else { Err("the main loop is stuck") };
         Some(match path {
             "/healthz" => Page::probe(alive),
@@ -103,11 +124,11 @@ impl Published {
         add(r, "defrag_duration_seconds", "How long a member's defragmentation took", self.defrag_duration.clone());
         add(r, "lock_held", "1 while this replica holds the lock", Gauge::<i64>::default())
             .set((now < *self.term.borrow()).into());
-        let conditions = add(r, "condition", "1 while the condition is True", Labelled::<Gauge>::default());
+        let conditions =
+            add(r, "condition", "1 while the condition is True", Family::<ConditionLabels, Gauge>::default());
         for condition in &self.conditions.borrow().conditions {
-            conditions
-                .get_or_create(&vec![label("type", &condition.kind)])
-                .set((condition.status == Truth::True).into());
+            let labels = ConditionLabels { r#type: condition.kind.clone() };
+            conditions.get_or_create(&labels).set((condition.status == Truth::True).into());
         }
         let taken = cache.last().map_or(Mono::START, |snapshot| snapshot.taken);
         add(r, "snapshot_age_seconds", "Time since the members were read", Gauge::<f64, AtomicU64>::default())
@@ -119,11 +140,14 @@ impl Published {
     }
 
     fn add_members(&self, r: &mut Registry, snapshot: &Arc<Snapshot>) {
-        let healthy = add(r, "member_healthy", "1 while the member is healthy", Labelled::<Gauge>::default());
-        let size = add(r, "db_size_bytes", "The size of the member's database", Labelled::<Gauge>::default());
-        let in_use = add(r, "db_in_use_bytes", "The part of it that is in use", Labelled::<Gauge>::default());
+        let healthy =
+            add(r, "member_healthy", "1 while the member is healthy", Family::<MemberLabels, Gauge>::default());
+        let size =
+            add(r, "db_size_bytes", "The size of the member's database", Family::<MemberLabels, Gauge>::default());
+        let in_use =
+            add(r, "db_in_use_bytes", "The part of it that is in use", Family::<MemberLabels, Gauge>::default());
         for member in snapshot.all() {
-            let labels = vec![label("member", &member.name), label("id", &member.id.to_string())];
+            let labels = MemberLabels { member: member.name.clone(), id: member.id.to_string() };
             healthy.get_or_create(&labels).set(member.is_healthy().into());
             if let Some(status) = &member.status {
                 size.get_or_create(&labels).set(status.size);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -12,22 +13,48 @@ use prometheus_client::registry::Registry;
 
 use crate::model::Name;
 use crate::nodes::engine::Hold;
-use crate::runtime::metrics::{Labelled, add, encode, label};
+use crate::runtime::metrics::{add, encode};
 
 use super::published::{Nodes, Published};
 
 const DISAGREEMENT_ACTIONS: [&str; 6] = ["mark-unknown", "taint", "untaint", "label", "mark-not-ready", "evict"];
 
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+pub struct ZoneLabels {
+    pub zone: Name,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+pub struct ActionLabels {
+    pub action: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+pub struct RequestLabels {
+    pub action: &'static str,
+    pub result: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct HoldLabels {
+    hold: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ResourceLabels {
+    resource: &'static str,
+}
+
 pub struct Metrics {
     registry: Registry,
-    pub evictions: Labelled<Counter>,
+    pub evictions: Family<ZoneLabels, Counter>,
     pub node_health_duration: Histogram,
     pub all_nodes_health_duration: Histogram,
     pub pod_deletions: Counter,
     pub pod_deletion_duration: Histogram,
-    pub disagreements: Labelled<Counter>,
+    pub disagreements: Family<ActionLabels, Counter>,
     pub events_dropped: Counter,
-    pub requests: Labelled<Counter>,
+    pub requests: Family<RequestLabels, Counter>,
     gauges: Gauges,
     /// A zone that has gone keeps its series, as an empty one.
     zones_seen: Mutex<BTreeSet<Name>>,
@@ -35,19 +62,19 @@ pub struct Metrics {
 
 /// These are set from the board at each scrape.
 struct Gauges {
-    zone_size: Labelled<Gauge>,
-    zone_unhealthy: Labelled<Gauge>,
-    zone_health: Labelled<Gauge<f64, AtomicU64>>,
-    zone_quiet: Labelled<Gauge>,
+    zone_size: Family<ZoneLabels, Gauge>,
+    zone_unhealthy: Family<ZoneLabels, Gauge>,
+    zone_health: Family<ZoneLabels, Gauge<f64, AtomicU64>>,
+    zone_quiet: Family<ZoneLabels, Gauge>,
     leader: Gauge,
-    held_nodes: Labelled<Gauge>,
+    held_nodes: Family<HoldLabels, Gauge>,
     paused: Gauge,
     policy_valid: Gauge,
     overdue_pods: Gauge,
     blind: Gauge,
-    unreadable: Labelled<Counter>,
-    watch_restarts: Labelled<Counter>,
-    lists: Labelled<Counter>,
+    unreadable: Family<ResourceLabels, Counter>,
+    watch_restarts: Family<ResourceLabels, Counter>,
+    lists: Family<ResourceLabels, Counter>,
 }
 
 impl Metrics {
@@ -139,7 +166,7 @@ impl Metrics {
             registry,
         };
         for action in DISAGREEMENT_ACTIONS {
-            metrics.disagreements.get_or_create(&vec![label("action", action)]).inc_by(0);
+            metrics.disagreements.get_or_create(&ActionLabels { action }).inc_by(0);
         }
         metrics
     }
@@ -153,7 +180,7 @@ impl Metrics {
         for key in zones_seen.iter() {
             let present = overview.zones.binary_search_by(|zone| zone.key.cmp(key)).ok();
             let (zone, tally) =
-                (vec![label("zone", key)], present.map(|at| overview.zones[at].tally).unwrap_or_default());
+                (ZoneLabels { zone: key.clone() }, present.map(|at| overview.zones[at].tally).unwrap_or_default());
             let health = if tally.counted == 0 {
                 1.0
             } else {
@@ -172,7 +199,7 @@ impl Metrics {
                 detail.hold.as_ref().is_some_and(|(its, _)| *its == hold)
                     || (hold == Hold::MassSilence && detail.in_mass_silence)
             });
-            gauges.held_nodes.get_or_create(&vec![label("hold", hold.name())]).set(held.count() as i64);
+            gauges.held_nodes.get_or_create(&HoldLabels { hold: hold.name() }).set(held.count() as i64);
         }
         let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
         // A dry run deletes nothing, so nothing is overdue with it.
@@ -189,7 +216,7 @@ impl Metrics {
                 (&gauges.lists, &progress.lists),
             ] {
                 family
-                    .get_or_create(&vec![label("resource", resource)])
+                    .get_or_create(&ResourceLabels { resource })
                     .inner()
                     .store(total.load(Ordering::Relaxed), Ordering::Relaxed);
             }

@@ -12,8 +12,8 @@ use crate::model::{ConditionStatus, Uid, zone_name};
 use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
 use crate::nodes::report::ReportedDisagreement;
 use crate::runtime::logging::{self, LogLimiter};
-use crate::runtime::metrics::label;
 
+use super::metrics::{ActionLabels, RequestLabels, ZoneLabels};
 use super::published::Published;
 
 impl From<&NodeRef> for Subject {
@@ -52,11 +52,7 @@ impl Recorder {
             Ok(Outcome::Stale(_)) | Err(ApiError::Unsent) => "stale",
             Ok(Outcome::Failed(_)) | Err(_) => "failed",
         };
-        self.published
-            .metrics
-            .requests
-            .get_or_create(&vec![label("action", action.verb()), label("result", ending)])
-            .inc();
+        self.published.metrics.requests.get_or_create(&RequestLabels { action: action.verb(), result: ending }).inc();
         let (verb, object) = (action.verb(), || printable(&action.object()));
         match result {
             Ok(Outcome::Skipped) => self.would(action.decision(), &action.object(), &action.reason()),
@@ -86,7 +82,7 @@ impl Recorder {
                 self.event((&verdict.node).into(), Severity::Normal, "NodeNotReady", message, NODE_CONTROLLER, now);
             }
             Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } => {
-                metrics.evictions.get_or_create(&vec![label("zone", zone)]).inc();
+                metrics.evictions.get_or_create(&ZoneLabels { zone: zone.clone() }).inc();
             }
             Action::DeletePod(eviction) => {
                 metrics.pod_deletions.inc();
@@ -177,7 +173,7 @@ impl Recorder {
         let only = if only == Side::Stock { "stock" } else { "nodepulse" };
         tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
         *self.disagreements.entry(action).or_default() += 1;
-        self.published.metrics.disagreements.get_or_create(&vec![label("action", action)]).inc();
+        self.published.metrics.disagreements.get_or_create(&ActionLabels { action }).inc();
         self.published.note_disagreement(ReportedDisagreement {
             at: now.wall,
             action: action.into(),
