@@ -10,7 +10,7 @@ use crate::base::text::printable;
 use crate::base::time::{Now, brief};
 use crate::model::{ConditionStatus, Uid, zone_name};
 use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
-use crate::nodes::report::ReportedDisagreement;
+use crate::nodes::report::{ReportedDisagreement, ReportedZoneState};
 use crate::runtime::logging::{self, LogLimiter};
 
 use super::metrics::{ActionLabels, RequestLabels, ZoneLabels};
@@ -22,12 +22,48 @@ impl From<&NodeRef> for Subject {
     }
 }
 
+/// How a request ended, as the log and the `result` label name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+enum Ending {
+    Done,
+    Skipped,
+    Stale,
+    Failed,
+}
+
+impl Ending {
+    fn of(result: &Result<Outcome, ApiError>) -> Self {
+        match result {
+            Ok(Outcome::Done(_)) => Self::Done,
+            Ok(Outcome::Skipped) => Self::Skipped,
+            Ok(Outcome::Stale(_)) | Err(ApiError::Unsent) => Self::Stale,
+            Ok(Outcome::Failed(_)) | Err(_) => Self::Failed,
+        }
+    }
+}
+
+/// Whether the action's success gets a line in the log of decisions.
+fn completes_decision(action: &Action) -> bool {
+    match action {
+        Action::MarkUnknown(_) | Action::PatchNode { .. } | Action::MarkPodNotReady(_) | Action::DeletePod(_) => true,
+        // An eviction is one decision, told when its DELETE is through.
+        Action::MarkDisruptionTarget(_) => false,
+        Action::Probe
+        | Action::ReadLease(_)
+        | Action::ListLeases
+        | Action::ConfirmSilence(_)
+        | Action::ConfirmTaints(_) => false,
+    }
+}
+
 pub struct Recorder {
     published: Arc<Published>,
     pub events: EventQueue,
-    /// By verb: an outage fails a thousand requests in the same way.
+    /// One limiter for each verb, because an outage fails a thousand requests in the same way.
     failures: BTreeMap<&'static str, LogLimiter>,
     announced_policy_error: Option<(String, Uid)>,
+    /// A dry run's totals, by action.
     skipped: BTreeMap<&'static str, u64>,
     disagreements: BTreeMap<&'static str, u64>,
 }
@@ -46,34 +82,35 @@ impl Recorder {
 
     pub fn reply(&mut self, order: &Order, result: &Result<Outcome, ApiError>, now: Now) {
         let action = &order.action;
-        let ending = match result {
-            Ok(Outcome::Done(_)) => "done",
-            Ok(Outcome::Skipped) => "skipped",
-            Ok(Outcome::Stale(_)) | Err(ApiError::Unsent) => "stale",
-            Ok(Outcome::Failed(_)) | Err(_) => "failed",
-        };
-        self.published.metrics.requests.get_or_create(&RequestLabels { action: action.verb(), result: ending }).inc();
-        let (verb, object) = (action.verb(), || printable(&action.object()));
-        match result {
-            Ok(Outcome::Skipped) => self.would(action.decision(), &action.object(), &action.reason()),
-            // An eviction is one decision, told when its DELETE is through.
-            Ok(Outcome::Done(_)) if action.is_write() && !matches!(action, Action::MarkDisruptionTarget(_)) => {
+        let verb = action.verb();
+        let ending = Ending::of(result);
+        self.published.metrics.requests.get_or_create(&RequestLabels { action: verb, result: ending.into() }).inc();
+        match (ending, result) {
+            (Ending::Skipped, _) => self.would(action.decision(), &action.object(), &action.reason()),
+            (Ending::Done, _) if completes_decision(action) => {
                 logging::decision(verb, &action.object(), &action.reason());
                 self.written(action, now);
             }
-            Err(error) if ending == "failed" => {
-                let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
-                if self.failures.entry(verb).or_default().allow(&kind) {
-                    tracing::warn!("{verb} {} failed, and will be tried again: {error}", object());
-                }
+            (Ending::Failed, Err(error)) => self.request_failed(action, error),
+            (Ending::Done | Ending::Stale | Ending::Failed, _) => {
+                tracing::debug!("{verb} {}: {ending}", printable(&action.object()));
             }
-            _ => tracing::debug!("{verb} {}: {ending}", object()),
         }
-        if let (Action::MarkPodNotReady(pod), "done" | "failed") = (action, ending) {
+        if let (Action::MarkPodNotReady(pod), Ending::Done | Ending::Failed) = (action, ending) {
             self.event(pod.into(), Severity::Warning, "NodeNotReady", "Node is not ready".into(), NODE_CONTROLLER, now);
         }
     }
 
+    fn request_failed(&mut self, action: &Action, error: &ApiError) {
+        let verb = action.verb();
+        let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
+        let is_news = self.failures.entry(verb).or_default().allow(&kind);
+        if is_news {
+            tracing::warn!("{verb} {} failed, and will be tried again: {error}", printable(&action.object()));
+        }
+    }
+
+    /// Records the event or the metric that the stock controller has for this write.
     fn written(&mut self, action: &Action, now: Now) {
         let metrics = &self.published.metrics;
         match action {
@@ -88,7 +125,15 @@ impl Recorder {
                 metrics.pod_deletions.inc();
                 metrics.pod_deletion_duration.observe(now.mono.since(eviction.deadline).as_secs_f64());
             }
-            _ => {}
+            Action::Probe
+            | Action::ReadLease(_)
+            | Action::ListLeases
+            | Action::ConfirmSilence(_)
+            | Action::ConfirmTaints(_)
+            | Action::MarkUnknown(_)
+            | Action::PatchNode { .. }
+            | Action::MarkPodNotReady(_)
+            | Action::MarkDisruptionTarget(_) => {}
         }
     }
 
@@ -115,31 +160,19 @@ impl Recorder {
             }
             Notice::EvictionCancelled(pod) => {
                 let id = format!("{}/{}", pod.namespace, pod.name);
-                logging::decision(
-                    "cancel-eviction",
-                    &format!("pod/{id}"),
-                    "no NoExecute taint gives it a deadline now",
-                );
-                self.event(
-                    (&pod).into(),
-                    Normal,
-                    "TaintManagerEviction",
-                    format!("Cancelling deletion of Pod {id}"),
-                    EVICTION_CONTROLLER,
-                    now,
-                );
+                let reason = "no NoExecute taint gives it a deadline now";
+                logging::decision("cancel-eviction", &format!("pod/{id}"), reason);
+                let message = format!("Cancelling deletion of Pod {id}");
+                self.event((&pod).into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
             }
             Notice::EvictionRefused { pod, cause } => {
                 let message = format!("Cannot evict Pod {}/{}, and will keep trying: {cause}", pod.namespace, pod.name);
                 self.event((&pod).into(), Warning, "EvictionRefused", message, EVICTION_CONTROLLER, now);
             }
             Notice::Zone { key, state, tally } => {
-                tracing::info!(
-                    "zone {:?} is {state:?}: {} of {} nodes unhealthy",
-                    zone_name(&key),
-                    tally.unhealthy,
-                    tally.counted
-                );
+                let zone = zone_name(&key);
+                let state = ReportedZoneState::from(state);
+                tracing::info!("zone {zone:?} is {state}: {} of {} nodes unhealthy", tally.unhealthy, tally.counted);
             }
             Notice::FullDisruption(true) => {
                 tracing::warn!("full disruption: no node is Ready, so NoExecute taints are lifted")
@@ -170,7 +203,10 @@ impl Recorder {
     }
 
     fn disagreement(&mut self, Disagreement { action, object, only, detail }: Disagreement, now: Now) {
-        let only = if only == Side::Stock { "stock" } else { "nodepulse" };
+        let only = match only {
+            Side::Stock => "stock",
+            Side::Nodepulse => "nodepulse",
+        };
         tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
         *self.disagreements.entry(action).or_default() += 1;
         self.published.metrics.disagreements.get_or_create(&ActionLabels { action }).inc();
@@ -201,13 +237,16 @@ impl Recorder {
 
     pub fn event_failed(&mut self, error: &ApiError) {
         self.published.metrics.events_dropped.inc();
-        if self.failures.entry("event").or_default().allow(&format!("{:?}", error.code())) {
+        let kind = error.code().map(|code| code.to_string()).unwrap_or_else(|| "no reply".to_owned());
+        let is_news = self.failures.entry("event").or_default().allow(&kind);
+        if is_news {
             tracing::warn!("cannot create events: {error}");
         }
     }
 
     pub fn drop_events(&mut self) {
-        self.published.metrics.events_dropped.inc_by(std::mem::take(&mut self.events).len() as u64);
+        let dropped = std::mem::take(&mut self.events);
+        self.published.metrics.events_dropped.inc_by(dropped.len() as u64);
     }
 
     pub fn dry_run_totals(&self) -> String {
@@ -231,9 +270,11 @@ impl Recorder {
         source: &'static str,
         now: Now,
     ) {
-        if !self.published.settings.dry_run
-            && !self.events.push(Event { subject, severity, reason, message, source }, now.wall)
-        {
+        if self.published.settings.dry_run {
+            return;
+        }
+        let queued = self.events.push(Event { subject, severity, reason, message, source }, now.wall);
+        if !queued {
             self.published.metrics.events_dropped.inc();
         }
     }
