@@ -121,7 +121,7 @@ fn start_informers(
     tasks.spawn(informer((bulk, published), paths::PODS, &watches.pods, inputs.clone(), bound_pod).run());
     tasks.spawn(informer(quick, &paths::only_config_map(paths::POLICY), &watches.policy, policy, Some).run());
     tasks.spawn(informer(quick, &paths::only_config_map(paths::PAUSE), &watches.pause, pause, Some).run());
-    tasks.spawn(steering::follow_policy(policy_changes, inputs.clone(), urgent.clone(), published.clone()));
+    tasks.spawn(steering::follow_policy(policy_changes, inputs.clone(), urgent.clone(), published.policy.clone()));
     tasks.spawn(steering::follow_pause(pause_changes, inputs));
     received
 }

@@ -165,7 +165,7 @@ impl MainLoop {
             return;
         }
         self.engine.handle(Input::Leading(leading), now);
-        self.published.summary.lock().leading_since = leading.then_some(now.wall);
+        self.published.set_leading_since(leading.then_some(now.wall));
         if !leading {
             self.recorder.drop_events();
             tracing::warn!("no longer leading: standing by");
@@ -254,19 +254,9 @@ impl MainLoop {
             return self.published_at + PUBLISH_EVERY;
         }
         self.published_at = now.mono;
-        for (name, view) in self.engine.take_changed(now) {
-            match view {
-                Some(view) => drop(self.published.nodes.insert(name, view)),
-                None => drop(self.published.nodes.remove(&name)),
-            }
-        }
-        let overview = self.engine.overview();
-        let policy_error = {
-            let mut summary = self.published.summary.lock();
-            (summary.overview, summary.published) = (overview, Some(now.mono));
-            summary.policy.as_ref().and_then(|policy| policy.error.clone()).zip(summary.policy_uid.clone())
-        };
-        self.recorder.policy_error(policy_error.filter(|_| self.leading), now);
+        self.published.update_nodes(self.engine.take_changed(now));
+        self.published.set_overview(self.engine.overview(), now.mono);
+        self.recorder.announce_rejected_policy(self.leading, now);
         now.mono + TURN_EVERY
     }
 

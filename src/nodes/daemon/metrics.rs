@@ -11,11 +11,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::api::informer::WatchProgress;
+use crate::base::time::Now;
 use crate::model::Name;
-use crate::nodes::engine::Hold;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::{Hold, NodeDetail, Overview};
 use crate::runtime::metrics::{add, encode};
 
-use super::published::{Nodes, Published};
+use super::execute::Watches;
 
 const DISAGREEMENT_ACTIONS: [&str; 6] = ["mark-unknown", "taint", "untaint", "label", "mark-not-ready", "evict"];
 
@@ -60,7 +63,7 @@ pub struct Metrics {
     zones_seen: Mutex<BTreeSet<Name>>,
 }
 
-/// These are set from the board at each scrape.
+/// The metrics that are set anew at each scrape.
 struct Gauges {
     zone_size: Family<ZoneLabels, Gauge>,
     zone_unhealthy: Family<ZoneLabels, Gauge>,
@@ -171,56 +174,68 @@ impl Metrics {
         metrics
     }
 
-    pub fn scrape(&self, published: &Published) -> String {
-        let Self { gauges, .. } = self;
-        let (summary, now) = (published.summary.lock().clone(), published.clock.now());
-        let overview = &summary.overview;
+    /// Sets the gauges to the given state, and encodes every metric.
+    pub fn scrape(
+        &self,
+        settings: &Settings,
+        overview: &Overview,
+        details: &[&NodeDetail],
+        policy_valid: bool,
+        watches: &Watches,
+        now: Now,
+    ) -> String {
+        // The lock is held to the end, so that two scrapes cannot mix their values.
         let mut zones_seen = self.zones_seen.lock();
         zones_seen.extend(overview.zones.iter().map(|zone| zone.key.clone()));
         for key in zones_seen.iter() {
-            let present = overview.zones.binary_search_by(|zone| zone.key.cmp(key)).ok();
-            let (zone, tally) =
-                (ZoneLabels { zone: key.clone() }, present.map(|at| overview.zones[at].tally).unwrap_or_default());
-            let health = if tally.counted == 0 {
-                1.0
-            } else {
-                f64::from(tally.counted - tally.unhealthy) / f64::from(tally.counted)
-            };
-            gauges.zone_size.get_or_create(&zone).set(tally.counted.into());
-            gauges.zone_unhealthy.get_or_create(&zone).set(tally.unhealthy.into());
-            gauges.zone_health.get_or_create(&zone).set(100.0 * health);
-            gauges.zone_quiet.get_or_create(&zone).set(tally.quiet.into());
-            self.evictions.get_or_create(&zone).inc_by(0);
+            self.set_zone(key, overview);
         }
-        let details: Vec<_> =
-            published.views(Nodes::WithDetail).into_iter().filter_map(|(_, view)| view.detail).collect();
+        let gauges = &self.gauges;
         for hold in Hold::ALL {
-            let held = details.iter().filter(|detail| {
-                detail.hold.as_ref().is_some_and(|(its, _)| *its == hold)
-                    || (hold == Hold::MassSilence && detail.in_mass_silence)
-            });
-            gauges.held_nodes.get_or_create(&HoldLabels { hold: hold.name() }).set(held.count() as i64);
+            let held = details.iter().filter(|detail| is_held_by(detail, hold)).count();
+            gauges.held_nodes.get_or_create(&HoldLabels { hold: hold.name() }).set(held as i64);
         }
         let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
         // A dry run deletes nothing, so nothing is overdue with it.
-        gauges.overdue_pods.set(if published.settings.dry_run { 0 } else { overdue.count() as i64 });
-        gauges.leader.set((overview.leading && !published.settings.dry_run).into());
+        gauges.overdue_pods.set(if settings.dry_run { 0 } else { overdue.count() as i64 });
+        gauges.leader.set((overview.leading && !settings.dry_run).into());
         gauges.paused.set(overview.pause.is_some_and(|pause| pause.holds_at(now.wall)).into());
-        gauges.policy_valid.set(summary.policy.is_none_or(|policy| policy.error.is_none()).into());
+        gauges.policy_valid.set(policy_valid.into());
         gauges.blind.set(overview.blind_since.is_some().into());
-        let watches = &published.watches;
-        for (resource, progress) in [("nodes", &watches.nodes), ("leases", &watches.leases), ("pods", &watches.pods)] {
-            for (family, total) in [
-                (&gauges.unreadable, &progress.unreadable),
-                (&gauges.watch_restarts, &progress.restarts),
-                (&gauges.lists, &progress.lists),
-            ] {
-                family
-                    .get_or_create(&ResourceLabels { resource })
-                    .inner()
-                    .store(total.load(Ordering::Relaxed), Ordering::Relaxed);
-            }
-        }
+        self.set_watch("nodes", &watches.nodes);
+        self.set_watch("leases", &watches.leases);
+        self.set_watch("pods", &watches.pods);
         encode(&self.registry)
     }
+
+    fn set_zone(&self, key: &Name, overview: &Overview) {
+        let position = overview.zones.binary_search_by(|zone| zone.key.cmp(key));
+        let tally = position.map(|at| overview.zones[at].tally).unwrap_or_default();
+        let ready = tally.counted - tally.unhealthy;
+        let health = if tally.counted == 0 { 1.0 } else { f64::from(ready) / f64::from(tally.counted) };
+        let labels = ZoneLabels { zone: key.clone() };
+        self.gauges.zone_size.get_or_create(&labels).set(tally.counted.into());
+        self.gauges.zone_unhealthy.get_or_create(&labels).set(tally.unhealthy.into());
+        self.gauges.zone_health.get_or_create(&labels).set(100.0 * health);
+        self.gauges.zone_quiet.get_or_create(&labels).set(tally.quiet.into());
+        // A series that starts at 1 shows no increase, so each starts at 0.
+        self.evictions.get_or_create(&labels).inc_by(0);
+    }
+
+    /// The informer keeps these counts, and the counters only mirror them.
+    fn set_watch(&self, resource: &'static str, progress: &WatchProgress) {
+        let mirror = |family: &Family<ResourceLabels, Counter>, total: &AtomicU64| {
+            let counter = family.get_or_create(&ResourceLabels { resource });
+            counter.inner().store(total.load(Ordering::Relaxed), Ordering::Relaxed);
+        };
+        mirror(&self.gauges.unreadable, &progress.unreadable);
+        mirror(&self.gauges.watch_restarts, &progress.restarts);
+        mirror(&self.gauges.lists, &progress.lists);
+    }
+}
+
+/// Mass silence counts even behind another hold, so that a pause does not silence its alert.
+fn is_held_by(detail: &NodeDetail, hold: Hold) -> bool {
+    let is_first = detail.hold.as_ref().is_some_and(|(first, _)| *first == hold);
+    is_first || (hold == Hold::MassSilence && detail.in_mass_silence)
 }

@@ -1,4 +1,4 @@
-//! What the loop publishes for the listener and the report. Readers never touch the engine.
+//! What the daemon's tasks publish for the listener and the report. Readers never touch the engine.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,43 +8,46 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{Name, Uid};
+use crate::model::Name;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{NodeView, Overview};
-use crate::nodes::report::{Report, ReportedDisagreement, ReportedPolicy};
+use crate::nodes::report::{Report, ReportedDisagreement};
 use crate::runtime::clock::Clock;
 
 use super::execute::Watches;
 use super::metrics::Metrics;
+use super::steering::PolicyStatus;
 
-/// The loop turns at least every second.
+/// The main loop turns at least every second, so this long without a publication means that it is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(15);
 
 const DISAGREEMENTS_KEPT: usize = 500;
 
+/// The public fields are constants, or handles that guard their own state. Each private field has one writer.
 pub struct Published {
     pub clock: Clock,
     pub identity: String,
     pub settings: Settings,
     pub watches: Arc<Watches>,
+    pub policy: Arc<PolicyStatus>,
     pub metrics: Metrics,
-    pub nodes: DashMap<Name, NodeView>,
-    pub summary: Mutex<Summary>,
+    /// Written by the main loop.
+    nodes: DashMap<Name, NodeView>,
+    /// Written by the main loop.
+    summary: Mutex<Summary>,
+    /// Written by the recorder, oldest first.
+    disagreements: Mutex<VecDeque<ReportedDisagreement>>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Summary {
-    pub overview: Overview,
-    pub published: Option<Mono>,
-    pub leading_since: Option<Wall>,
-    /// `None` until the policy is first loaded.
-    pub policy: Option<ReportedPolicy>,
-    pub policy_uid: Option<Uid>,
-    pub disagreements: VecDeque<ReportedDisagreement>,
+struct Summary {
+    overview: Overview,
+    published_at: Option<Mono>,
+    leading_since: Option<Wall>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Nodes {
+pub enum NodeFilter {
     All,
     WithDetail,
 }
@@ -56,14 +59,38 @@ impl Published {
             identity,
             settings,
             watches: Arc::default(),
+            policy: Arc::default(),
             metrics: Metrics::new(),
             nodes: DashMap::new(),
             summary: Mutex::default(),
+            disagreements: Mutex::default(),
         }
     }
 
+    /// A node without a view is gone.
+    pub fn update_nodes(&self, changed: impl Iterator<Item = (Name, Option<NodeView>)>) {
+        for (name, view) in changed {
+            if let Some(view) = view {
+                self.nodes.insert(name, view);
+            } else {
+                self.nodes.remove(&name);
+            }
+        }
+    }
+
+    /// Each call also shows that the main loop is alive.
+    pub fn set_overview(&self, overview: Overview, now: Mono) {
+        let mut summary = self.summary.lock();
+        summary.overview = overview;
+        summary.published_at = Some(now);
+    }
+
+    pub fn set_leading_since(&self, since: Option<Wall>) {
+        self.summary.lock().leading_since = since;
+    }
+
     pub fn note_disagreement(&self, disagreement: ReportedDisagreement) {
-        let disagreements = &mut self.summary.lock().disagreements;
+        let mut disagreements = self.disagreements.lock();
         if disagreements.len() == DISAGREEMENTS_KEPT {
             disagreements.pop_front();
         }
@@ -71,34 +98,46 @@ impl Published {
     }
 
     pub fn liveness(&self) -> Result<(), &'static str> {
-        let published = self.summary.lock().published.unwrap_or(Mono::START);
-        if self.clock.mono() < published + STUCK_AFTER { Ok(()) } else { Err("the main loop is stuck") }
+        let published_at = self.summary.lock().published_at.unwrap_or(Mono::START);
+        if self.clock.mono() < published_at + STUCK_AFTER { Ok(()) } else { Err("the main loop is stuck") }
     }
 
     pub fn readiness(&self) -> Result<(), &'static str> {
         self.liveness()?;
         let overview = &self.summary.lock().overview;
-        match (overview.probes_succeed, overview.caches_full) {
-            (false, _) => Err("probes of the API server are not succeeding"),
-            (_, false) => Err("the caches are not full"),
-            _ => Ok(()),
+        if !overview.probes_succeed {
+            return Err("probes of the API server are not succeeding");
         }
+        if !overview.caches_full {
+            return Err("the caches are not full");
+        }
+        Ok(())
     }
 
-    /// Copies first and works afterwards, so that the loop never waits long for a lock.
-    pub fn views(&self, which: Nodes) -> Vec<(Name, NodeView)> {
-        let wanted = self.nodes.iter().filter(|entry| which == Nodes::All || entry.detail.is_some());
-        wanted.map(|entry| (entry.key().clone(), entry.value().clone())).collect()
-    }
-
-    pub fn report(&self, which: Nodes) -> Report {
+    pub fn report(&self, filter: NodeFilter) -> Report {
         let summary = self.summary.lock().clone();
+        let disagreements = self.disagreements.lock().clone();
         Report {
             identity: self.identity.clone(),
             leading_since: summary.leading_since,
-            policy: summary.policy.unwrap_or_default(),
-            disagreements: summary.disagreements.into(),
-            ..Report::build(&self.settings, &summary.overview, &self.views(which), self.clock.now())
+            policy: self.policy.reported().unwrap_or_default(),
+            disagreements: disagreements.into(),
+            ..Report::build(&self.settings, &summary.overview, &self.views(filter), self.clock.now())
         }
+    }
+
+    /// The text of `/metrics`.
+    pub fn scrape(&self) -> String {
+        let overview = self.summary.lock().overview.clone();
+        let views = self.views(NodeFilter::WithDetail);
+        let details: Vec<_> = views.iter().filter_map(|(_, view)| view.detail.as_deref()).collect();
+        let policy_valid = self.policy.rejection().is_none();
+        self.metrics.scrape(&self.settings, &overview, &details, policy_valid, &self.watches, self.clock.now())
+    }
+
+    /// Readers work on a copy, so that the main loop never waits long for a lock.
+    fn views(&self, filter: NodeFilter) -> Vec<(Name, NodeView)> {
+        let wanted = self.nodes.iter().filter(|entry| filter == NodeFilter::All || entry.detail.is_some());
+        wanted.map(|entry| (entry.key().clone(), entry.value().clone())).collect()
     }
 }

@@ -8,13 +8,14 @@ use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER
 use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
-use crate::model::{ConditionStatus, Uid, zone_name};
+use crate::model::{ConditionStatus, zone_name};
 use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
 use crate::nodes::report::{ReportedDisagreement, ReportedZoneState};
 use crate::runtime::logging::{self, LogLimiter};
 
 use super::metrics::{ActionLabels, RequestLabels, ZoneLabels};
 use super::published::Published;
+use super::steering::Rejection;
 
 impl From<&NodeRef> for Subject {
     fn from(node: &NodeRef) -> Self {
@@ -62,7 +63,7 @@ pub struct Recorder {
     pub events: EventQueue,
     /// One limiter for each verb, because an outage fails a thousand requests in the same way.
     failures: BTreeMap<&'static str, LogLimiter>,
-    announced_policy_error: Option<(String, Uid)>,
+    announced_rejection: Option<Rejection>,
     /// A dry run's totals, by action.
     skipped: BTreeMap<&'static str, u64>,
     disagreements: BTreeMap<&'static str, u64>,
@@ -74,7 +75,7 @@ impl Recorder {
             published,
             events: EventQueue::default(),
             failures: BTreeMap::new(),
-            announced_policy_error: None,
+            announced_rejection: None,
             skipped: BTreeMap::new(),
             disagreements: BTreeMap::new(),
         }
@@ -219,20 +220,18 @@ impl Recorder {
         });
     }
 
-    /// Each leader tells of a rejected policy once.
-    pub fn policy_error(&mut self, error: Option<(String, Uid)>, now: Now) {
-        if let Some((error, uid)) = error.as_ref().filter(|error| self.announced_policy_error.as_ref() != Some(error)) {
-            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY, uid.clone());
-            self.event(
-                subject,
-                Severity::Warning,
-                "PolicyRejected",
-                format!("The last good policy stays: {error}"),
-                NODE_CONTROLLER,
-                now,
-            );
+    /// Each leader creates one event for a rejected policy.
+    pub fn announce_rejected_policy(&mut self, leading: bool, now: Now) {
+        let rejection = self.published.policy.rejection().filter(|_| leading);
+        if rejection == self.announced_rejection {
+            return;
         }
-        self.announced_policy_error = error;
+        if let Some(Rejection { error, uid }) = &rejection {
+            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY, uid.clone());
+            let message = format!("The last good policy stays: {error}");
+            self.event(subject, Severity::Warning, "PolicyRejected", message, NODE_CONTROLLER, now);
+        }
+        self.announced_rejection = rejection;
     }
 
     pub fn event_failed(&mut self, error: &ApiError) {

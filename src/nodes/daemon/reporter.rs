@@ -13,7 +13,7 @@ use crate::base::time::Mono;
 use crate::nodes::report::{self, Report};
 use crate::runtime::logging::LogLimiter;
 
-use super::published::{Nodes, Published};
+use super::published::{NodeFilter, Published};
 
 /// Readers take a report of over 30 s for a dead leader's.
 const AT_LEAST_EVERY: Duration = Duration::from_secs(9);
@@ -26,11 +26,10 @@ pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Re
         sleep(LOOK_EVERY.min(at_most_every)).await;
         let (now, term_ends) = (published.clock.mono(), *term.borrow());
         // Before the policy is loaded, a report would wipe the last good copy of it.
-        let ready = published.summary.lock().policy.is_some();
-        if !ready || now >= term_ends || now < written_at + at_most_every {
+        if !published.policy.is_loaded() || now >= term_ends || now < written_at + at_most_every {
             continue;
         }
-        let mut report = published.report(Nodes::WithDetail);
+        let mut report = published.report(NodeFilter::WithDetail);
         let json = report.cut_to_size();
         written.generated_at = report.generated_at;
         if report.leading_since.is_none() || (report == written && now < written_at + AT_LEAST_EVERY) {

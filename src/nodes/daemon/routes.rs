@@ -6,22 +6,18 @@ use crate::nodes::status::gather::Reported;
 use crate::nodes::status::{Status, page};
 use crate::runtime::listener::Page;
 
-use super::published::{Nodes, Published};
+use super::published::{NodeFilter, Published};
 
 pub fn router(published: Arc<Published>) -> impl Fn(&str) -> Option<Page> + Send + Sync {
     move |path| {
         Some(match path {
             "/healthz" => Page::probe(published.liveness()),
             "/readyz" => Page::probe(published.readiness()),
-            "/metrics" => Page::metrics(published.metrics.scrape(&published)),
-            "/status" => Page::json(&published.report(Nodes::All)),
+            "/metrics" => Page::metrics(published.scrape()),
+            "/status" => Page::json(&published.report(NodeFilter::All)),
             "/" => {
-                let status = Status::join(
-                    &Reported::Listener(Box::new(published.report(Nodes::All))),
-                    None,
-                    None,
-                    published.clock.now(),
-                );
+                let reported = Reported::Listener(Box::new(published.report(NodeFilter::All)));
+                let status = Status::join(&reported, None, None, published.clock.now());
                 Page::new("text/html; charset=utf-8", page::render(&status))
             }
             _ => return None,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::api::client::{Api, Call};
 use crate::api::paths;
 use crate::base::text::count;
 use crate::base::time::rfc3339;
-use crate::model::{Change, ConfigMap, Version};
+use crate::model::{Change, ConfigMap, Uid, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::file::Fault;
 use crate::nodes::config::policy::{self, Policy};
@@ -17,42 +18,86 @@ use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
 use crate::runtime::logging::LogLimiter;
 
-use super::published::Published;
+/// What became of the stored policy, for the report, the metrics and an event. Only `follow_policy` can change it.
+#[derive(Debug, Default)]
+pub struct PolicyStatus(Mutex<Option<LoadedPolicy>>);
 
-/// The state of one ConfigMap, from a list-and-watch of its name.
-pub struct Followed {
-    pub map: Option<ConfigMap>,
-    pub version: Version,
-    pub listed: bool,
+#[derive(Debug)]
+struct LoadedPolicy {
+    reported: ReportedPolicy,
+    /// The UID of the ConfigMap, if there is one.
+    uid: Option<Uid>,
 }
 
-pub async fn next_state(changes: &mut mpsc::Receiver<Change<ConfigMap>>) -> Option<Followed> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub error: String,
+    /// The UID of the ConfigMap that holds the rejected policy.
+    pub uid: Uid,
+}
+
+impl PolicyStatus {
+    pub fn is_loaded(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    /// `None` until the policy is first loaded.
+    pub fn reported(&self) -> Option<ReportedPolicy> {
+        self.0.lock().as_ref().map(|loaded| loaded.reported.clone())
+    }
+
+    pub fn rejection(&self) -> Option<Rejection> {
+        let loaded = self.0.lock();
+        let LoadedPolicy { reported, uid } = loaded.as_ref()?;
+        Some(Rejection { error: reported.error.clone()?, uid: uid.clone()? })
+    }
+
+    fn set(&self, reported: ReportedPolicy, uid: Option<Uid>) {
+        *self.0.lock() = Some(LoadedPolicy { reported, uid });
+    }
+}
+
+/// The state of one ConfigMap, from a list-and-watch of its name.
+struct ConfigMapState {
+    map: Option<ConfigMap>,
+    version: Version,
+    /// The state comes from a list, not from a watch event.
+    listed: bool,
+}
+
+async fn next_state(changes: &mut mpsc::Receiver<Change<ConfigMap>>) -> Option<ConfigMapState> {
     let mut in_list = None;
     loop {
         match changes.recv().await? {
             Change::ListStarted => in_list = None,
             Change::Listed(map, _) => in_list = Some(map),
-            // One that cannot be read is not absent.
+            // A ConfigMap that cannot be decoded is not absent, so its last state stays.
             Change::ListFinished(_, unreadable) if unreadable.nameless || !unreadable.names.is_empty() => {}
-            Change::ListFinished(version, _) => return Some(Followed { map: in_list, version, listed: true }),
-            Change::Updated(map) => return Some(Followed { version: map.version, map: Some(map), listed: false }),
-            Change::Deleted(map) => return Some(Followed { map: None, version: map.version, listed: false }),
+            Change::ListFinished(version, _) => return Some(ConfigMapState { map: in_list, version, listed: true }),
+            Change::Updated(map) => {
+                return Some(ConfigMapState { version: map.version, map: Some(map), listed: false });
+            }
+            Change::Deleted(map) => return Some(ConfigMapState { map: None, version: map.version, listed: false }),
         }
     }
 }
 
 pub async fn follow_pause(mut changes: mpsc::Receiver<Change<ConfigMap>>, inputs: mpsc::Sender<Input>) {
     let mut last = None;
-    while let Some(Followed { map, version, listed }) = next_state(&mut changes).await {
+    while let Some(ConfigMapState { map, version, listed }) = next_state(&mut changes).await {
         let pause = map.as_ref().map(Pause::from);
-        match (std::mem::replace(&mut last, pause), pause) {
-            (old, new) if old == new => {}
-            (_, Some(pause)) => tracing::warn!("paused until {}", pause.until.map_or("resumed".to_owned(), rfc3339)),
-            (_, None) => tracing::info!("resumed"),
+        if pause != last {
+            log_pause(pause);
+            last = pause;
         }
-        if inputs.send(Input::Pause { pause, version, listed }).await.is_err() {
-            return;
-        }
+        let Ok(()) = inputs.send(Input::Pause { pause, version, listed }).await else { return };
+    }
+}
+
+fn log_pause(pause: Option<Pause>) {
+    match pause {
+        Some(pause) => tracing::warn!("paused until {}", pause.until.map_or("resumed".to_owned(), rfc3339)),
+        None => tracing::info!("resumed"),
     }
 }
 
@@ -60,10 +105,10 @@ pub async fn follow_policy(
     mut changes: mpsc::Receiver<Change<ConfigMap>>,
     inputs: mpsc::Sender<Input>,
     api: Api,
-    published: Arc<Published>,
+    status: Arc<PolicyStatus>,
 ) {
-    let mut last: Option<ReportedPolicy> = None;
-    while let Some(Followed { map, .. }) = next_state(&mut changes).await {
+    while let Some(ConfigMapState { map, .. }) = next_state(&mut changes).await {
+        let last = status.reported();
         let state = match map.as_ref().map(checked_text).transpose() {
             Ok(text) => ReportedPolicy { text, error: None },
             Err(fault) => {
@@ -74,17 +119,13 @@ pub async fn follow_policy(
                 ReportedPolicy { text, error: Some(fault.to_string()) }
             }
         };
-        published.summary.lock().policy_uid = map.map(|map| map.uid);
+        status.set(state.clone(), map.map(|map| map.uid));
         if last.as_ref() == Some(&state) {
             continue;
         }
         let policy = state.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default();
         log_policy(&state, &policy);
-        last = Some(state);
-        published.summary.lock().policy.clone_from(&last);
-        if inputs.send(Input::Policy(Arc::new(policy))).await.is_err() {
-            return;
-        }
+        let Ok(()) = inputs.send(Input::Policy(Arc::new(policy))).await else { return };
     }
 }
 
@@ -113,10 +154,12 @@ async fn copy_in_report(api: &Api) -> Option<String> {
     loop {
         match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
             Ok(map) => return Report::parse(map?.data.get(report::KEY)?).ok()?.policy.text,
-            Err(error) if limiter.allow(&error.to_string()) => {
-                tracing::warn!("cannot get the last good policy from configmaps/{}: {error}", paths::REPORT);
+            Err(error) => {
+                let is_news = limiter.allow(&error.to_string());
+                if is_news {
+                    tracing::warn!("cannot get the last good policy from configmaps/{}: {error}", paths::REPORT);
+                }
             }
-            Err(_) => {}
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
