@@ -23,8 +23,9 @@ use super::report::{NodeReport, ReportedDisagreement, ReportedHold, ReportedPaus
 
 use self::forecast::forecast;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum View {
     Controller,
     Api,

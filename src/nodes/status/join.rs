@@ -164,22 +164,20 @@ impl Status {
             counted.for_each(|node| *quiet.entry(&node.report.zone).or_default() += u32::from(node.report.quiet));
             zones.iter_mut().for_each(|zone| zone.quiet = quiet.get(zone.name.as_str()).copied().unwrap_or(0));
         }
-        let grounds = warnings::Grounds {
-            reported,
-            report,
-            cluster,
-            policy: &rules.policy,
-            pools: &pools,
-            full_disruption,
-            now: now.wall,
+        let mut warnings = match report {
+            Some(report) => warnings::with_report(report, cluster, &rules.policy, &pools),
+            None => warnings::without_report(reported, cluster, now.wall),
         };
+        if full_disruption {
+            warnings.insert(0, warnings::full_disruption());
+        }
         Self {
             api_version: API_VERSION,
             kind: "Status",
             generated_at: now.wall.trunc_subsecs(3),
             view: if report.is_some() { View::Controller } else { View::Api },
             view_detail,
-            warnings: grounds.warnings(),
+            warnings,
             pause: report
                 .and_then(|report| report.pause.clone())
                 .filter(|pause| Pause { until: pause.until }.holds_at(now.wall)),

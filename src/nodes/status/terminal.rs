@@ -10,22 +10,19 @@ use crate::base::time::{Wall, signed};
 use crate::model::ConditionStatus;
 
 use super::phrases::{self, age, ago, clock};
-use super::{NodeStatus, PodStatus, Status, View};
+use super::{NodeStatus, PodStatus, Status};
 
-impl Screen {
-    fn field(&mut self, tone: Tone, name: &str, value: &str) {
-        self.line(tone, &format!("{:<10}{value}", format!("{name}:")));
+fn field(screen: &mut Screen, tone: Tone, name: &str, value: &str) {
+    screen.line(tone, &format!("{:<10}{value}", format!("{name}:")));
+}
+
+fn preamble(screen: &mut Screen, status: &Status) {
+    screen.line(Tone::Plain, &format!("View: {} ({})", status.view, status.view_detail));
+    for warning in &status.warnings {
+        screen.line(Tone::Alarm, &format!("Warning: {warning}"));
     }
-
-    fn preamble(&mut self, status: &Status) {
-        let view = if status.view == View::Controller { "controller" } else { "api" };
-        self.line(Tone::Plain, &format!("View: {view} ({})", status.view_detail));
-        for warning in &status.warnings {
-            self.line(Tone::Alarm, &format!("Warning: {warning}"));
-        }
-        if let Some(pause) = &status.pause {
-            self.line(Tone::Caution, &format!("Paused {}", phrases::pause(pause, status.generated_at)));
-        }
+    if let Some(pause) = &status.pause {
+        screen.line(Tone::Caution, &format!("Paused {}", phrases::pause(pause, status.generated_at)));
     }
 }
 
@@ -48,7 +45,7 @@ fn grace(node: &NodeStatus) -> String {
 /// `selected` is how many nodes matched, listed or not.
 pub fn status(status: &Status, selected: usize, wide: bool, colour: bool) -> String {
     let (mut screen, now) = (Screen::new(colour), status.generated_at);
-    screen.preamble(status);
+    preamble(&mut screen, status);
     let pools = status.pools.iter().map(|pool| {
         (Tone::Plain, vec![pool.name.clone(), pool.nodes.to_string(), pool.selector.clone(), pool.settings.clone()])
     });
@@ -116,34 +113,38 @@ fn kubelet(node: &NodeStatus, now: Wall) -> String {
 
 pub fn explain_node(status: &Status, node: &NodeStatus, colour: bool) -> String {
     let (mut screen, now, report) = (Screen::new(colour), status.generated_at, &node.report);
-    screen.preamble(status);
+    preamble(&mut screen, status);
     let pool = report.pool.as_ref().map(|pool| format!(", pool {pool}")).unwrap_or_default();
     let released = if report.released { ", released" } else { "" };
-    screen.field(
+    field(
+        &mut screen,
         Tone::Plain,
         "Node",
         &format!("{}, zone {}{pool}{released}", report.name, phrases::zone(&report.zone)),
     );
-    screen.field(tone(node), "Ready", &ready_since(node, now));
-    screen.field(Tone::Plain, "Kubelet", &kubelet(node, now));
+    field(&mut screen, tone(node), "Ready", &ready_since(node, now));
+    field(&mut screen, Tone::Plain, "Kubelet", &kubelet(node, now));
     let clock_off = skew(node).map(|skew| format!(", clock {skew}")).unwrap_or_default();
-    screen.field(
+    field(
+        &mut screen,
         Tone::Plain,
         "Lease",
         &node.last_renewal.map_or("none".into(), |at| format!("renewed {}{clock_off}", ago(at, now))),
     );
-    screen.field(
+    field(
+        &mut screen,
         Tone::Plain,
         "Status",
         &node.last_status_post.map_or("never posted".into(), |at| format!("posted {}", ago(at, now))),
     );
-    screen.field(Tone::Plain, "Grace", &format!("{} ({})", grace(node), node.grace_source));
-    screen.field(
+    field(&mut screen, Tone::Plain, "Grace", &format!("{} ({})", grace(node), node.grace_source));
+    field(
+        &mut screen,
         Tone::Plain,
         "Taints",
         &if node.all_taints.is_empty() { "none".into() } else { node.all_taints.join(", ") },
     );
-    screen.field(Tone::Plain, "Next", &node.next);
+    field(&mut screen, Tone::Plain, "Next", &node.next);
     let pods = status.pods.iter().map(|pod| {
         (pod_tone(pod), vec![format!("{}/{}", pod.namespace, pod.name), pod.ready.to_string(), pod.eviction.clone()])
     });
@@ -153,12 +154,17 @@ pub fn explain_node(status: &Status, node: &NodeStatus, colour: bool) -> String 
 
 pub fn explain_pod(status: &Status, pod: &PodStatus, colour: bool) -> String {
     let (mut screen, now) = (Screen::new(colour), status.generated_at);
-    screen.preamble(status);
+    preamble(&mut screen, status);
     if let Some(node) = status.nodes.first() {
         let state = ready_since(node, now).replacen("True", "Ready", 1).replacen("False", "NotReady", 1);
-        screen.field(tone(node), "Node", &format!("{}, {state}; kubelet {}", node.report.name, kubelet(node, now)));
+        field(
+            &mut screen,
+            tone(node),
+            "Node",
+            &format!("{}, {state}; kubelet {}", node.report.name, kubelet(node, now)),
+        );
     }
-    screen.field(pod_tone(pod), "Eviction", &pod.eviction);
+    field(&mut screen, pod_tone(pod), "Eviction", &pod.eviction);
     screen.finish()
 }
 
