@@ -15,7 +15,7 @@ use crate::base::text::causes;
 use crate::base::time::Now;
 use crate::model::Pod;
 use crate::model::selector::Selector;
-use crate::nodes::status::{PodStatus, Status, gather, terminal};
+use crate::nodes::status::{ClusterStatus, PodStatus, gather, terminal};
 use crate::runtime::logging::wants_colour;
 
 use super::{BadUsage, NEEDS_ATTENTION, flags, print};
@@ -91,7 +91,7 @@ impl Source {
         self.api.as_ref().map_err(|error| anyhow!(causes(error.as_ref())))
     }
 
-    async fn survey(&self) -> Result<(Status, Now)> {
+    async fn survey(&self) -> Result<(ClusterStatus, Now)> {
         let reported = async {
             match &self.flags.from {
                 Some(url) => gather::listener_report(url).await,
@@ -102,9 +102,9 @@ impl Source {
         let (reported, grace) = (reported?, self.flags.node_monitor_grace_period);
         let now = gather::now(self.api().ok().filter(|_| cluster.is_ok())).await;
         let status = match cluster {
-            Ok(cluster) => Status::join(&reported, Some(&cluster), grace, now),
+            Ok(cluster) => ClusterStatus::join(&reported, Some(&cluster), grace, now),
             Err(error) if self.flags.from.is_some() => {
-                let mut status = Status::join(&reported, None, grace, now);
+                let mut status = ClusterStatus::join(&reported, None, grace, now);
                 status.view_detail += &format!(" alone; {}", causes(error.as_ref()));
                 status
             }
@@ -114,7 +114,7 @@ impl Source {
     }
 
     /// Prints one look, or with `--watch` every look that differs. `look` gives the object and its text.
-    async fn show(&self, look: impl AsyncFn(bool) -> Result<(Status, String)>) -> Result<Status> {
+    async fn show(&self, look: impl AsyncFn(bool) -> Result<(ClusterStatus, String)>) -> Result<ClusterStatus> {
         let ViewFlags { output, watch, .. } = self.flags;
         let (stdout, mut shown) = (std::io::stdout(), None);
         let redraws = watch && stdout.is_terminal() && matches!(output, None | Some(Output::Wide));

@@ -15,7 +15,7 @@ use crate::base::duration;
 use crate::base::text::{count, printable};
 use crate::model::selector::Selector;
 use crate::nodes::config::policy::Policy;
-use crate::nodes::config::policy::file::{self, Fault, KEY};
+use crate::nodes::config::policy::file::{self, KEY, PolicyError};
 
 use super::{FAILED, print};
 
@@ -60,8 +60,8 @@ pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Resul
     let (name, mut warnings) = (file.display().to_string(), Vec::new());
     let policy = match check(&read(&file).with_context(|| format!("cannot read {name}"))?, &mut warnings) {
         Ok(policy) => policy,
-        Err(fault) => {
-            writeln!(std::io::stderr(), "{}", printable(&fault.in_file(&name)))?;
+        Err(error) => {
+            writeln!(std::io::stderr(), "{}", printable(&error.in_file(&name)))?;
             return Ok(ExitCode::from(FAILED));
         }
     };
@@ -94,7 +94,7 @@ fn read(file: &Path) -> std::io::Result<Vec<u8>> {
     source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, Fault> {
+fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, PolicyError> {
     let as_policy = |bytes: &[u8]| file::parse(&file::decode(bytes, file::LARGEST)?);
     if bytes.len() > LARGEST_FILE {
         return as_policy(bytes);
@@ -112,17 +112,17 @@ fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, Fault> {
     let inner = manifest
         .data
         .and_then(|mut data| data.remove(KEY))
-        .ok_or_else(|| Fault::whole(format!("the ConfigMap has no key {KEY}")))?;
+        .ok_or_else(|| PolicyError::whole(format!("the ConfigMap has no key {KEY}")))?;
     let inner = inner.unwrap_or_default();
-    as_policy(inner.as_bytes()).map_err(|fault| locate(fault, &inner, &text))
+    as_policy(inner.as_bytes()).map_err(|error| locate(error, &inner, &text))
 }
 
-/// Moves a fault to its line in the manifest, if the policy stands there line by line.
-fn locate(fault: Fault, inner: &str, manifest: &str) -> Fault {
+/// Moves an error to its line in the manifest, if the policy stands there line by line.
+fn locate(error: PolicyError, inner: &str, manifest: &str) -> PolicyError {
     let (inner, outer): (Vec<&str>, Vec<&str>) =
         (inner.lines().map(str::trim).collect(), manifest.lines().map(str::trim).collect());
-    match (fault.line, outer.windows(inner.len().max(1)).position(|lines| lines == inner)) {
-        (Some(line), Some(offset)) => Fault { line: Some(line + offset as u64), ..fault },
-        _ => Fault::whole(fault.to_string()),
+    match (error.line, outer.windows(inner.len().max(1)).position(|lines| lines == inner)) {
+        (Some(line), Some(offset)) => PolicyError { line: Some(line + offset as u64), ..error },
+        _ => PolicyError::whole(error.to_string()),
     }
 }

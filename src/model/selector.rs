@@ -9,11 +9,11 @@ use super::names::{label_key, label_value};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
     text: String,
-    terms: Vec<(String, Test)>,
+    terms: Vec<(String, Constraint)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Test {
+enum Constraint {
     Present,
     Absent,
     In(Vec<String>),
@@ -24,17 +24,17 @@ enum Test {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.terms.iter().all(|(key, test)| {
+        self.terms.iter().all(|(key, constraint)| {
             let value = labels.get(key);
             let among = |values: &[String]| values.iter().any(|candidate| Some(candidate.as_str()) == value);
             let number = || value.and_then(|value| value.parse::<i64>().ok());
-            match test {
-                Test::Present => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::In(values) => among(values),
-                Test::NotIn(values) => !among(values),
-                Test::Above(bound) => number().is_some_and(|number| number > *bound),
-                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+            match constraint {
+                Constraint::Present => value.is_some(),
+                Constraint::Absent => value.is_none(),
+                Constraint::In(values) => among(values),
+                Constraint::NotIn(values) => !among(values),
+                Constraint::Above(bound) => number().is_some_and(|number| number > *bound),
+                Constraint::Below(bound) => number().is_some_and(|number| number < *bound),
             }
         })
     }
@@ -64,9 +64,9 @@ impl FromStr for Selector {
     }
 }
 
-fn parse_term(term: &str) -> Result<(String, Test), String> {
+fn parse_term(term: &str) -> Result<(String, Constraint), String> {
     if let Some(key) = term.strip_prefix('!') {
-        return Ok((label_key(key.trim())?, Test::Absent));
+        return Ok((label_key(key.trim())?, Constraint::Absent));
     }
     let (key, rest) =
         term.split_at(term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len()));
@@ -77,24 +77,24 @@ fn parse_term(term: &str) -> Result<(String, Test), String> {
         let inner = inner.ok_or_else(|| format!("{term:?} needs its values in brackets, as in \"{key} in (a,b)\""))?;
         inner.split(',').map(|value| label_value(value.trim())).collect::<Result<Vec<_>, _>>()
     };
-    let test = if rest.is_empty() {
-        Test::Present
+    let constraint = if rest.is_empty() {
+        Constraint::Present
     } else if let Some(value) = rest.strip_prefix("==").or_else(|| rest.strip_prefix('=')) {
-        Test::In(vec![label_value(value.trim())?])
+        Constraint::In(vec![label_value(value.trim())?])
     } else if let Some(value) = rest.strip_prefix("!=") {
-        Test::NotIn(vec![label_value(value.trim())?])
+        Constraint::NotIn(vec![label_value(value.trim())?])
     } else if let Some(bound) = rest.strip_prefix('>') {
-        Test::Above(number(bound)?)
+        Constraint::Above(number(bound)?)
     } else if let Some(bound) = rest.strip_prefix('<') {
-        Test::Below(number(bound)?)
+        Constraint::Below(number(bound)?)
     } else if let Some(values) = rest.strip_prefix("notin") {
-        Test::NotIn(set(values)?)
+        Constraint::NotIn(set(values)?)
     } else if let Some(values) = rest.strip_prefix("in") {
-        Test::In(set(values)?)
+        Constraint::In(set(values)?)
     } else {
         return Err(format!("{term:?} has no operator; expected =, !=, in or notin"));
     };
-    Ok((key, test))
+    Ok((key, constraint))
 }
 
 #[cfg(test)]

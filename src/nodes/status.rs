@@ -33,7 +33,7 @@ pub enum View {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct ClusterStatus {
     pub api_version: &'static str,
     pub kind: &'static str,
     pub generated_at: Wall,
@@ -154,7 +154,7 @@ impl PodStatus {
     }
 }
 
-impl Status {
+impl ClusterStatus {
     pub fn needs_attention(&self) -> bool {
         !self.warnings.is_empty() || self.pause.is_some() || self.nodes.iter().any(|node| node.report.is_troubled())
     }

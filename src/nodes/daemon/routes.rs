@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::nodes::status::gather::Reported;
-use crate::nodes::status::{Status, page};
+use crate::nodes::status::{ClusterStatus, page};
 use crate::runtime::listener::Page;
 
 use super::published::{NodeFilter, Published};
@@ -17,7 +17,7 @@ pub fn router(published: Arc<Published>) -> impl Fn(&str) -> Option<Page> + Send
             "/status" => Page::json(&published.report(NodeFilter::All)),
             "/" => {
                 let reported = Reported::Listener(Box::new(published.report(NodeFilter::All)));
-                let status = Status::join(&reported, None, None, published.clock.now());
+                let status = ClusterStatus::join(&reported, None, None, published.clock.now());
                 Page::new("text/html; charset=utf-8", page::render(&status))
             }
             _ => return None,

@@ -12,7 +12,7 @@ use crate::base::text::count;
 use crate::base::time::rfc3339;
 use crate::model::{Change, ConfigMap, Uid, Version};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::file::Fault;
+use crate::nodes::config::policy::file::PolicyError;
 use crate::nodes::config::policy::{self, Policy};
 use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
@@ -111,12 +111,12 @@ pub async fn follow_policy(
         let last = status.reported();
         let state = match map.as_ref().map(checked_text).transpose() {
             Ok(text) => ReportedPolicy { text, error: None },
-            Err(fault) => {
+            Err(error) => {
                 let text = match &last {
                     Some(last) => last.text.clone(),
                     None => copy_in_report(&api).await,
                 };
-                ReportedPolicy { text, error: Some(fault.to_string()) }
+                ReportedPolicy { text, error: Some(error.to_string()) }
             }
         };
         status.set(state.clone(), map.map(|map| map.uid));
@@ -139,10 +139,10 @@ fn log_policy(state: &ReportedPolicy, policy: &Policy) {
     }
 }
 
-fn checked_text(map: &ConfigMap) -> Result<String, Fault> {
+fn checked_text(map: &ConfigMap) -> Result<String, PolicyError> {
     let bytes = map.data.get(policy::file::KEY).ok_or_else(|| {
         let keys: Vec<&String> = map.data.keys().take(5).collect();
-        Fault::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
+        PolicyError::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
     })?;
     let text = policy::file::decode(bytes, policy::file::LARGEST)?;
     policy::file::parse(&text).map(|_| text)

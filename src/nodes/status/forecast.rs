@@ -10,7 +10,7 @@ use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::{NodeReport, ReportedHold, TaintReport};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Forecast {
+pub struct EvictionForecast {
     pub taint: String,
     pub tolerance: Tolerance,
     /// The taint is not there yet, and comes only if the node does not recover.
@@ -24,7 +24,7 @@ pub struct Forecast {
 }
 
 /// `None` if no taint, present or expected, gives the pod a deadline.
-pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -> Option<Forecast> {
+pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -> Option<EvictionForecast> {
     let expected = node.taint_at.map(|start| {
         let key = if node.ready == Some(ConditionStatus::False) { NOT_READY } else { UNREACHABLE };
         TaintReport { key: key.to_owned(), start, ..TaintReport::default() }
@@ -41,7 +41,7 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
         let tolerance = Tolerance::of(&pod.tolerations, &running, cap);
         let deadline: Mono = tolerance.deadline(&running, bound);
         let due_at = now.wall_at(deadline)?.round_subsecs(3);
-        Some(Forecast {
+        Some(EvictionForecast {
             taint: taint.key.clone(),
             tolerance,
             expected_taint,
@@ -51,7 +51,7 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
             hold: taint.hold,
         })
     });
-    let held_without_end = |forecast: &Forecast| {
+    let held_without_end = |forecast: &EvictionForecast| {
         node.taints
             .iter()
             .any(|taint| taint.key == forecast.taint && taint.hold.is_some() && taint.not_before.is_none())

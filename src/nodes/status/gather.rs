@@ -45,7 +45,7 @@ pub struct SurveyedLease {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Cluster {
+pub struct SurveyedCluster {
     pub nodes: Vec<SurveyedNode>,
     pub leases: BTreeMap<Name, SurveyedLease>,
     pub stored_pause: Option<Pause>,
@@ -85,7 +85,7 @@ impl Resource for SurveyedLease {
 }
 
 /// The server's cache answers this from memory, and has an index of pods by node.
-pub async fn cluster(api: &Api) -> Result<Cluster> {
+pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
     let (nodes, pause) =
         (paths::from_cache(paths::NODES), Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE)));
     let (nodes, leases, pause) = tokio::join!(
@@ -93,7 +93,7 @@ pub async fn cluster(api: &Api) -> Result<Cluster> {
         informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
         api.find::<ConfigMap>(pause)
     );
-    Ok(Cluster {
+    Ok(SurveyedCluster {
         nodes: nodes.context("cannot list nodes")?,
         leases: leases
             .context("cannot list node Leases")?

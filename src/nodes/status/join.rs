@@ -16,22 +16,22 @@ use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{Engine, Sighting};
 use crate::nodes::report::{NodeReport, Report};
 
-use super::gather::{Cluster, Reported, SurveyedNode};
-use super::{NodeStatus, PoolStatus, Status, View, phrases, warnings};
+use super::gather::{Reported, SurveyedCluster, SurveyedNode};
+use super::{ClusterStatus, NodeStatus, PoolStatus, View, phrases, warnings};
 
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 /// Stored times have whole seconds, and the controller hears a renewal a moment after the server.
 const SAME_MOMENT: TimeDelta = TimeDelta::seconds(2);
 
-/// The rules that apply, as far as they are known.
-struct Rules {
+/// The controller's configuration, as far as it is known.
+struct KnownConfig {
     settings: Settings,
     policy: Policy,
     pause: Option<Pause>,
 }
 
-impl Rules {
+impl KnownConfig {
     fn stock(grace: Option<Duration>) -> Self {
         let defaults = Settings::default();
         let settings = Settings {
@@ -50,7 +50,7 @@ impl Rules {
         }
     }
 
-    fn estimate(&self, cluster: &Cluster, now: Now) -> Report {
+    fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
         let sightings = cluster.nodes.iter().map(|surveyed| {
             let mut node = surveyed.node.clone();
             // `kubectl taint` stores no time of its own.
@@ -77,7 +77,7 @@ struct Heartbeats {
 }
 
 impl Heartbeats {
-    fn of(SurveyedNode { node, .. }: &SurveyedNode, cluster: &Cluster) -> Self {
+    fn of(SurveyedNode { node, .. }: &SurveyedNode, cluster: &SurveyedCluster) -> Self {
         let lease = cluster.leases.get(&node.name);
         let claimed = lease.and_then(|lease| lease.lease.renew_time);
         let renewal = lease.and_then(|lease| lease.written).or(claimed);
@@ -124,16 +124,21 @@ fn choose_view(reported: &Reported, stock_grace: Option<Duration>, now: Wall) ->
     (None, format!("{why_not}; {assumed} assumed"))
 }
 
-impl Status {
+impl ClusterStatus {
     /// Lists every node, and no pod. Without a cluster, a listener's report is shown as it is.
-    pub fn join(reported: &Reported, cluster: Option<&Cluster>, stock_grace: Option<Duration>, now: Now) -> Self {
+    pub fn join(
+        reported: &Reported,
+        cluster: Option<&SurveyedCluster>,
+        stock_grace: Option<Duration>,
+        now: Now,
+    ) -> Self {
         let (report, view_detail) = choose_view(reported, stock_grace, now.wall);
-        let rules = report.map_or_else(|| Rules::stock(stock_grace), Rules::of);
+        let config = report.map_or_else(|| KnownConfig::stock(stock_grace), KnownConfig::of);
         let (mut nodes, zones, full_disruption) = match (cluster, report) {
             (Some(cluster), _) => {
-                let estimate = rules.estimate(cluster, now);
+                let estimate = config.estimate(cluster, now);
                 (
-                    join_nodes(estimate.nodes, report, &rules, cluster, stock_grace, now),
+                    join_nodes(estimate.nodes, report, &config, cluster, stock_grace, now),
                     estimate.zones,
                     estimate.full_disruption,
                 )
@@ -144,10 +149,10 @@ impl Status {
             (None, None) => (Vec::new(), Vec::new(), false),
         };
         for node in &mut nodes {
-            let pool = rules.pool(&node.report);
-            node.toleration_cap = pool.and_then(|pool| pool.max_toleration).filter(|_| rules.settings.eviction);
+            let pool = config.pool(&node.report);
+            node.toleration_cap = pool.and_then(|pool| pool.max_toleration).filter(|_| config.settings.eviction);
             node.kubelet_alive = !node.report.quiet && node.report.heard_at.is_some();
-            node.grace_source = match pool.filter(|pool| pool.grace_period.is_some() && rules.settings.lifecycle) {
+            node.grace_source = match pool.filter(|pool| pool.grace_period.is_some() && config.settings.lifecycle) {
                 _ if node.report.ready.is_none() => "--node-startup-grace-period".to_owned(),
                 Some(pool) => format!("pool {}", pool.name),
                 None if report.is_none() && stock_grace.is_none() => "stock default, assumed".to_owned(),
@@ -156,7 +161,7 @@ impl Status {
             node.next = phrases::next_step(node, now.wall);
         }
         nodes.sort_by(|a, b| a.report.by_urgency(&b.report));
-        let pools: Vec<PoolStatus> = rules.policy.pools.iter().map(|pool| pool_status(pool, &nodes)).collect();
+        let pools: Vec<PoolStatus> = config.policy.pools.iter().map(|pool| pool_status(pool, &nodes)).collect();
         let mut zones = zones;
         if cluster.is_some() {
             let mut quiet = BTreeMap::<&str, u32>::new();
@@ -165,7 +170,7 @@ impl Status {
             zones.iter_mut().for_each(|zone| zone.quiet = quiet.get(zone.name.as_str()).copied().unwrap_or(0));
         }
         let mut warnings = match report {
-            Some(report) => warnings::with_report(report, cluster, &rules.policy, &pools),
+            Some(report) => warnings::with_report(report, cluster, &config.policy, &pools),
             None => warnings::without_report(reported, cluster, now.wall),
         };
         if full_disruption {
@@ -199,19 +204,19 @@ fn as_reported(report: &NodeReport) -> NodeStatus {
 fn join_nodes(
     estimates: Vec<NodeReport>,
     report: Option<&Report>,
-    rules: &Rules,
-    cluster: &Cluster,
+    config: &KnownConfig,
+    cluster: &SurveyedCluster,
     stock_grace: Option<Duration>,
     now: Now,
 ) -> Vec<NodeStatus> {
     fn by_name(nodes: &[NodeReport]) -> BTreeMap<&str, &NodeReport> {
         nodes.iter().map(|node| (node.name.as_str(), node)).collect()
     }
-    let Settings { lifecycle, eviction, .. } = rules.settings;
+    let Settings { lifecycle, eviction, .. } = config.settings;
     let stock = if lifecycle && eviction {
         Vec::new()
     } else {
-        Rules::stock(stock_grace.or(Some(rules.settings.monitor_grace))).estimate(cluster, now).nodes
+        KnownConfig::stock(stock_grace.or(Some(config.settings.monitor_grace))).estimate(cluster, now).nodes
     };
     let (stock, reported) = (by_name(&stock), by_name(report.map_or(&[], |report| &report.nodes)));
     let surveyed: BTreeMap<&str, &SurveyedNode> =
@@ -223,7 +228,7 @@ fn join_nodes(
             (Some(entry), _) if is_current(entry, &estimate) => {
                 (NodeReport { heard_at: entry.heard_at.or(estimate.heard_at), ..entry.clone() }, false)
             }
-            (_, Some(report)) => (amend(estimate, entry, report, &rules.settings), true),
+            (_, Some(report)) => (amend(estimate, entry, report, &config.settings), true),
             (_, None) => (estimate, true),
         };
         // The half of the work that stock does follows stock's rules.

@@ -8,7 +8,7 @@ use crate::model::ConditionStatus;
 use crate::nodes::report::ZoneReport;
 
 use super::phrases::{self, age, clock};
-use super::{NodeStatus, Status};
+use super::{ClusterStatus, NodeStatus};
 
 const REFRESH_SECONDS: u32 = 3;
 const MOST_ROWS: usize = 8;
@@ -19,14 +19,14 @@ const MOST_NODES_A_ZONE: usize = 12;
 const OLDEST_SHOWN: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+enum NodeState {
     Unknown,
     NotReady,
     Quiet,
     Well,
 }
 
-impl State {
+impl NodeState {
     const ALL: [Self; 4] = [Self::Unknown, Self::NotReady, Self::Quiet, Self::Well];
 
     fn of(node: &NodeStatus) -> Self {
@@ -53,7 +53,7 @@ fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-pub fn render(status: &Status) -> String {
+pub fn render(status: &ClusterStatus) -> String {
     let now = status.generated_at;
     let troubled = status.nodes.iter().filter(|node| node.report.is_troubled()).count();
     let headline = match (troubled, status.nodes.len()) {
@@ -68,8 +68,8 @@ pub fn render(status: &Status) -> String {
         .iter()
         .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", phrases::pause(pause, now)));
     let banners: String = warnings.chain(pause).collect();
-    let legend = State::ALL
-        .map(State::looks)
+    let legend = NodeState::ALL
+        .map(NodeState::looks)
         .map(|(class, sign, word)| format!("<b class={class}>{sign}</b> {word}"))
         .join(" &nbsp; ");
     format!(
@@ -103,7 +103,7 @@ fn table(title: &str, headings: &[&str], rows: &[Vec<String>]) -> String {
     format!("<h2>{title}</h2><table><tr>{head}{body}{more}</table>")
 }
 
-fn holds(status: &Status) -> String {
+fn holds(status: &ClusterStatus) -> String {
     let mut held = BTreeMap::<_, Vec<&str>>::new();
     for NodeStatus { report, .. } in &status.nodes {
         if let Some(hold) = report.hold {
@@ -120,20 +120,20 @@ fn holds(status: &Status) -> String {
     table("Holds", &["Hold", "Why", "Nodes"], &rows.collect::<Vec<_>>())
 }
 
-fn coming(status: &Status) -> String {
+fn coming(status: &ClusterStatus) -> String {
     let due = status.nodes.iter().filter(|node| node.is_notable() && node.report.next_deadline().is_some());
     let rows = due.map(|node| {
         vec![
             node.report.name.clone(),
             phrases::zone(&node.report.zone).into(),
-            State::of(node).looks().2.into(),
+            NodeState::of(node).looks().2.into(),
             node.next.clone(),
         ]
     });
     table("Coming verdicts and evictions", &["Node", "Zone", "State", "Next"], &rows.collect::<Vec<_>>())
 }
 
-fn disagreements(status: &Status) -> String {
+fn disagreements(status: &ClusterStatus) -> String {
     let newest_first = status.disagreements.iter().rev();
     let rows = newest_first.map(|it| {
         vec![
@@ -146,7 +146,7 @@ fn disagreements(status: &Status) -> String {
     table("Disagreements", &["When", "Action", "Only", "Detail"], &rows.collect::<Vec<_>>())
 }
 
-fn zones(status: &Status) -> String {
+fn zones(status: &ClusterStatus) -> String {
     let mut members = BTreeMap::<&str, Vec<&NodeStatus>>::new();
     status.nodes.iter().for_each(|node| members.entry(&node.report.zone).or_default().push(node));
     let mut zones: Vec<&ZoneReport> = status.zones.iter().collect();
@@ -167,11 +167,11 @@ fn zones(status: &Status) -> String {
 
 fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> String {
     let silent_since = |node: &NodeStatus| node.report.heard_at.or(node.report.probe_timestamp).unwrap_or(now);
-    nodes.sort_by_key(|node| (State::of(node) == State::Well, silent_since(node)));
+    nodes.sort_by_key(|node| (NodeState::of(node) == NodeState::Well, silent_since(node)));
     let mut rows = String::new();
     if nodes.len() > MOST_NODES_A_ZONE {
-        for state in State::ALL {
-            let number = nodes.iter().filter(|node| State::of(node) == state).count();
+        for state in NodeState::ALL {
+            let number = nodes.iter().filter(|node| NodeState::of(node) == state).count();
             if number > 0 {
                 rows += &row(state, state.looks().2, number as f64 / nodes.len() as f64, &number.to_string());
             }
@@ -183,7 +183,7 @@ fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> Strin
         let since = silent_since(node);
         let heard = format!("{}{}", if node.report.heard_at.is_some() { "" } else { "≥" }, age(since, now));
         rows += &row(
-            State::of(node),
+            NodeState::of(node),
             &node.report.name,
             elapsed(since, now).as_secs_f64() / node.report.grace_seconds,
             &heard,
@@ -197,7 +197,7 @@ fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> Strin
     )
 }
 
-fn row(state: State, name: &str, share: f64, figure: &str) -> String {
+fn row(state: NodeState, name: &str, share: f64, figure: &str) -> String {
     let ((class, sign, word), name, percent) = (state.looks(), escape(name), (share * 100.0).min(100.0));
     format!(
         "<div class='row {class}' title=\"{name}: {word}\"><b role=img aria-label='{word}'>{sign}</b><span class=name>{name}</span>\

@@ -8,7 +8,7 @@ use crate::model::{ConditionStatus, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::ReportedPause;
 
-use super::forecast::Forecast;
+use super::forecast::EvictionForecast;
 use super::{NodeStatus, PodStatus};
 
 /// What the API server gives a pod that sets no toleration of its own.
@@ -150,7 +150,7 @@ pub fn would_evict(node: &NodeStatus, pod: &Pod) -> bool {
     node.report.is_troubled() && Tolerance::of(&pod.tolerations, &taint, None) != Tolerance::Endless
 }
 
-pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Forecast>, now: Wall) -> String {
+pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&EvictionForecast>, now: Wall) -> String {
     let Some(node) = node else {
         return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
             .to_owned();
@@ -191,7 +191,7 @@ fn would_be_timed(node: &NodeStatus) -> bool {
     node.report.taints.is_empty() && node.report.taint_at.is_none()
 }
 
-fn basis(forecast: &Forecast, now: Wall) -> String {
+fn basis(forecast: &EvictionForecast, now: Wall) -> String {
     let (from, is_binding) = forecast.counts_from;
     let start = match (is_binding, forecast.expected_taint) {
         (true, _) => format!("bound {}", clock(from, now)),

@@ -10,13 +10,13 @@ use crate::base::time::{Wall, signed};
 use crate::model::ConditionStatus;
 
 use super::phrases::{self, age, ago, clock};
-use super::{NodeStatus, PodStatus, Status};
+use super::{ClusterStatus, NodeStatus, PodStatus};
 
 fn field(screen: &mut Screen, tone: Tone, name: &str, value: &str) {
     screen.line(tone, &format!("{:<10}{value}", format!("{name}:")));
 }
 
-fn preamble(screen: &mut Screen, status: &Status) {
+fn preamble(screen: &mut Screen, status: &ClusterStatus) {
     screen.line(Tone::Plain, &format!("View: {} ({})", status.view, status.view_detail));
     for warning in &status.warnings {
         screen.line(Tone::Alarm, &format!("Warning: {warning}"));
@@ -43,7 +43,7 @@ fn grace(node: &NodeStatus) -> String {
 }
 
 /// `selected` is how many nodes matched, listed or not.
-pub fn status(status: &Status, selected: usize, wide: bool, colour: bool) -> String {
+pub fn status(status: &ClusterStatus, selected: usize, wide: bool, colour: bool) -> String {
     let (mut screen, now) = (Screen::new(colour), status.generated_at);
     preamble(&mut screen, status);
     let pools = status.pools.iter().map(|pool| {
@@ -111,7 +111,7 @@ fn kubelet(node: &NodeStatus, now: Wall) -> String {
     }
 }
 
-pub fn explain_node(status: &Status, node: &NodeStatus, colour: bool) -> String {
+pub fn explain_node(status: &ClusterStatus, node: &NodeStatus, colour: bool) -> String {
     let (mut screen, now, report) = (Screen::new(colour), status.generated_at, &node.report);
     preamble(&mut screen, status);
     let pool = report.pool.as_ref().map(|pool| format!(", pool {pool}")).unwrap_or_default();
@@ -152,7 +152,7 @@ pub fn explain_node(status: &Status, node: &NodeStatus, colour: bool) -> String 
     screen.finish()
 }
 
-pub fn explain_pod(status: &Status, pod: &PodStatus, colour: bool) -> String {
+pub fn explain_pod(status: &ClusterStatus, pod: &PodStatus, colour: bool) -> String {
     let (mut screen, now) = (Screen::new(colour), status.generated_at);
     preamble(&mut screen, status);
     if let Some(node) = status.nodes.first() {

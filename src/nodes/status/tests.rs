@@ -7,10 +7,10 @@ use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::tests::world::*;
 use crate::nodes::report::Report;
 
-use super::gather::{Cluster, Reported, SurveyedLease, SurveyedNode};
+use super::gather::{Reported, SurveyedCluster, SurveyedLease, SurveyedNode};
 use super::*;
 
-fn survey(w: &World) -> Cluster {
+fn survey(w: &World) -> SurveyedCluster {
     let nodes = w.server.nodes.values().map(|node| SurveyedNode {
         node: node.clone(),
         taints_written: None,
@@ -21,7 +21,11 @@ fn survey(w: &World) -> Cluster {
         let written = lease.renew_time.map(|claimed| (claimed - w.kubelets[name].skew).trunc_subsecs(0));
         (name.clone(), SurveyedLease { lease: lease.clone(), written })
     });
-    Cluster { nodes: nodes.collect(), leases: leases.collect(), stored_pause: w.server.pause.map(|(pause, _)| pause) }
+    SurveyedCluster {
+        nodes: nodes.collect(),
+        leases: leases.collect(),
+        stored_pause: w.server.pause.map(|(pause, _)| pause),
+    }
 }
 
 fn stored(w: &mut World, policy: Option<&str>) -> Reported {
@@ -31,16 +35,16 @@ fn stored(w: &mut World, policy: Option<&str>) -> Reported {
     Reported::Stored(Box::new(report), 1)
 }
 
-fn look(w: &World, reported: &Reported) -> Status {
-    Status::join(reported, Some(&survey(w)), None, w.moment())
+fn look(w: &World, reported: &Reported) -> ClusterStatus {
+    ClusterStatus::join(reported, Some(&survey(w)), None, w.moment())
 }
 
-fn pod_in(status: &Status, w: &World, name: &str) -> PodStatus {
+fn pod_in(status: &ClusterStatus, w: &World, name: &str) -> PodStatus {
     let pod = &w.server.pods[name];
     PodStatus::new(pod, status.nodes.iter().find(|node| *node.report.name == *pod.node), w.moment())
 }
 
-fn text(mut status: Status) -> String {
+fn text(mut status: ClusterStatus) -> String {
     let all = status.nodes.len();
     status.nodes.retain(NodeStatus::is_notable);
     terminal::status(&status, all, false, false)
@@ -143,7 +147,7 @@ fn a_wrong_node_clock_shows_as_skew_and_not_as_silence_or_life() {
     w.kubelet("a0").skew = chrono::TimeDelta::hours(-1);
     w.kubelet("a1").skew = chrono::TimeDelta::hours(1);
     w.run(20.0);
-    let skews = |status: &Status| {
+    let skews = |status: &ClusterStatus| {
         status.nodes.iter().map(|node| (node.clock_skew_seconds.unwrap(), node.report.quiet)).collect::<Vec<_>>()
     };
     assert_eq!(skews(&look(&w, &Reported::Missing)), [(-3600, false), (3600, false), (0, false)]);
@@ -185,7 +189,7 @@ fn text_from_the_cluster_stays_text() {
     [node.name, node.zone, zone.name, report.identity] = [hostile; 4].map(String::from);
     (node.hold_detail, report.policy.error) = (Some(hostile.into()), Some(hostile.into()));
     let now = Now { mono: crate::base::time::Mono::START, wall: report.generated_at };
-    let status = Status::join(&Reported::Listener(Box::new(report)), None, None, now);
+    let status = ClusterStatus::join(&Reported::Listener(Box::new(report)), None, None, now);
     let page = page::render(&status);
     assert!(page.contains("&lt;script&gt;&quot;") && !page.contains("<script"));
     let text = terminal::status(&status, 2, true, false);
@@ -198,7 +202,7 @@ fn the_page_sums_up_a_large_cluster() {
     (0..5000).for_each(|index| w.add_node(&format!("{}{index}", ['a', 'b'][index % 2])));
     (0..5000).step_by(2).for_each(|index| w.stall(&[&format!("a{index}")]));
     w.run(30.0);
-    let page = page::render(&Status::join(&Reported::Listener(Box::new(w.report())), None, None, w.moment()));
+    let page = page::render(&ClusterStatus::join(&Reported::Listener(Box::new(w.report())), None, None, w.moment()));
     assert!(
         page.contains("<h1>2500 of 5000 nodes quiet or not Ready")
             && page.contains("and 2492 more")

@@ -9,7 +9,7 @@ use crate::nodes::engine::no_schedule_causes;
 use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report};
 
 use super::PoolStatus;
-use super::gather::{Cluster, Reported, SurveyedNode};
+use super::gather::{Reported, SurveyedCluster, SurveyedNode};
 
 /// The warning that comes first, in either view.
 pub fn full_disruption() -> String {
@@ -17,7 +17,7 @@ pub fn full_disruption() -> String {
 }
 
 /// The warnings of a view that has no report to go by.
-pub fn without_report(reported: &Reported, cluster: Option<&Cluster>, now: Wall) -> Vec<String> {
+pub fn without_report(reported: &Reported, cluster: Option<&SurveyedCluster>, now: Wall) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Reported::Stored(stale, _) = reported {
         let since = rfc3339(stale.generated_at);
@@ -35,7 +35,12 @@ pub fn without_report(reported: &Reported, cluster: Option<&Cluster>, now: Wall)
 }
 
 /// The warnings of a view that goes by this report.
-pub fn with_report(report: &Report, cluster: Option<&Cluster>, policy: &Policy, pools: &[PoolStatus]) -> Vec<String> {
+pub fn with_report(
+    report: &Report,
+    cluster: Option<&SurveyedCluster>,
+    policy: &Policy,
+    pools: &[PoolStatus],
+) -> Vec<String> {
     let mut warnings = about_controller(report);
     warnings.extend(about_policy(report, policy, pools));
     warnings.extend(cluster.and_then(|cluster| about_stock(report, cluster)));
@@ -109,7 +114,7 @@ fn about_idle_settings(pool: &Pool, settings: &Settings) -> Vec<String> {
     warnings
 }
 
-fn about_stock(report: &Report, cluster: &Cluster) -> Option<String> {
+fn about_stock(report: &Report, cluster: &SurveyedCluster) -> Option<String> {
     let since = report.leading_since.filter(|_| !report.dry_run && Settings::from(&report.settings).lifecycle)?;
     let written = cluster.nodes.iter().filter(|node| stock_wrote(node, since));
     let example = written.map(|surveyed| &surveyed.node.name).min()?;

@@ -1,6 +1,5 @@
-//! Reads `policy.yaml`. Any fault rejects the whole text, and names its line.
+//! Reads `policy.yaml`. Any error rejects the whole text, and names its line.
 
-use std::fmt;
 use std::time::Duration;
 
 use encoding_rs::UTF_8;
@@ -23,13 +22,15 @@ const DEEPEST_NESTING: usize = 16;
 const DEEPEST_ALIAS: usize = 4;
 const MOST_ALIASED_VALUES: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+/// Why a policy is rejected.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.in_file(KEY))]
+pub struct PolicyError {
     pub line: Option<u64>,
     pub cause: String,
 }
 
-impl Fault {
+impl PolicyError {
     pub fn whole(cause: impl Into<String>) -> Self {
         Self { line: None, cause: cause.into() }
     }
@@ -43,12 +44,6 @@ impl Fault {
             Some(line) => format!("{file}:{line}: {}", self.cause),
             None => format!("{file}: {}", self.cause),
         }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.in_file(KEY))
     }
 }
 
@@ -95,18 +90,18 @@ struct PoolText {
 }
 
 /// Accepts UTF-8, or UTF-16 with its byte order mark as PowerShell saves it.
-pub fn decode(bytes: &[u8], largest: usize) -> Result<String, Fault> {
+pub fn decode(bytes: &[u8], largest: usize) -> Result<String, PolicyError> {
     if bytes.len() > largest {
-        return Err(Fault::whole(format!("it is over the limit of {} KiB", largest >> 10)));
+        return Err(PolicyError::whole(format!("it is over the limit of {} KiB", largest >> 10)));
     }
     let (text, encoding, malformed) = UTF_8.decode(bytes);
     match malformed {
         // The decoder drops one mark, and a file that was converted twice has two.
         false => Ok(text.trim_start_matches('\u{feff}').to_owned()),
         true if encoding == UTF_8 => {
-            Err(Fault { line: Some(line_of_bad_utf8(bytes)), cause: "it is not UTF-8 text".into() })
+            Err(PolicyError { line: Some(line_of_bad_utf8(bytes)), cause: "it is not UTF-8 text".into() })
         }
-        true => Err(Fault::whole("it is not valid UTF-16")),
+        true => Err(PolicyError::whole("it is not valid UTF-16")),
     }
 }
 
@@ -116,7 +111,7 @@ fn line_of_bad_utf8(bytes: &[u8]) -> u64 {
     before.split('\n').count() as u64
 }
 
-pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! { max_depth: DEEPEST_NESTING },
         alias_limits: serde_saphyr::alias_limits! {
@@ -128,12 +123,12 @@ pub fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
     match <[T; 1]>::try_from(documents) {
         Ok([document]) => Ok(document),
-        Err(documents) if documents.is_empty() => Err(Fault::whole("it is empty")),
-        Err(documents) => Err(Fault::whole(format!("it holds {} YAML documents; expected one", documents.len()))),
+        Err(documents) if documents.is_empty() => Err(PolicyError::whole("it is empty")),
+        Err(documents) => Err(PolicyError::whole(format!("it holds {} YAML documents; expected one", documents.len()))),
     }
 }
 
-fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
+fn explain(error: &serde_saphyr::Error, text: &str) -> PolicyError {
     use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
     let mut line = error.location().map(|location| location.line()).filter(|line| *line > 0);
     let mut error = error.without_snippet();
@@ -169,7 +164,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
         }
         _ => message.into_owned(),
     };
-    Fault { line, cause: one_line(&cause, 300) }
+    PolicyError { line, cause: one_line(&cause, 300) }
 }
 
 fn unknown_field(field: &str, expected: &[&str]) -> String {
@@ -181,44 +176,50 @@ fn unknown_field(field: &str, expected: &[&str]) -> String {
     }
 }
 
-pub fn parse(text: &str) -> Result<Policy, Fault> {
-    policy(text).map_err(|fault| no_break_space(text).unwrap_or(fault))
+pub fn parse(text: &str) -> Result<Policy, PolicyError> {
+    policy(text).map_err(|error| no_break_space(text).unwrap_or(error))
 }
 
-/// It comes with text that was pasted from a web page, cannot be seen, and gives a fault that misleads.
-fn no_break_space(text: &str) -> Option<Fault> {
+/// It comes with text that was pasted from a web page, cannot be seen, and gives an error that misleads.
+fn no_break_space(text: &str) -> Option<PolicyError> {
     let (line, _) =
         (1..).zip(text.lines()).find(|(_, line)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))?;
-    Some(Fault { line: Some(line), cause: "it has a no-break space (U+00A0); type a plain space instead".to_owned() })
+    Some(PolicyError {
+        line: Some(line),
+        cause: "it has a no-break space (U+00A0); type a plain space instead".to_owned(),
+    })
 }
 
-fn policy(text: &str) -> Result<Policy, Fault> {
+fn policy(text: &str) -> Result<Policy, PolicyError> {
     let header: Header = yaml(text)?;
     for (field, found, wanted) in [("apiVersion", header.api_version, API_VERSION), ("kind", header.kind, "Policy")] {
         match found {
             Some(found) if found.value == wanted => {}
             Some(found) => {
-                return Err(Fault::at(&found, &format!("unknown {field} {:?}; expected {wanted:?}", found.value)));
+                return Err(PolicyError::at(
+                    &found,
+                    &format!("unknown {field} {:?}; expected {wanted:?}", found.value),
+                ));
             }
-            None => return Err(Fault { line: Some(1), cause: format!("missing \"{field}: {wanted}\"") }),
+            None => return Err(PolicyError { line: Some(1), cause: format!("missing \"{field}: {wanted}\"") }),
         }
     }
     let mut pools: Vec<Pool> = Vec::new();
     for text in yaml::<PolicyText>(text)?.pools.unwrap_or_default() {
         let pool = pool(&text)?;
         if pools.iter().any(|earlier| earlier.name == pool.name) {
-            return Err(Fault::at(&text, &format!("there are two pools named {:?}", pool.name)));
+            return Err(PolicyError::at(&text, &format!("there are two pools named {:?}", pool.name)));
         }
         if pools.len() == MOST_POOLS {
-            return Err(Fault::at(&text, &format!("there are more than {MOST_POOLS} pools")));
+            return Err(PolicyError::at(&text, &format!("there are more than {MOST_POOLS} pools")));
         }
         pools.push(pool);
     }
     Ok(Policy { pools })
 }
 
-fn pool(text: &Spanned<PoolText>) -> Result<Pool, Fault> {
-    let missing = |field: &str| Fault::at(text, &format!("the pool has no {field}"));
+fn pool(text: &Spanned<PoolText>) -> Result<Pool, PolicyError> {
+    let missing = |field: &str| PolicyError::at(text, &format!("the pool has no {field}"));
     let fields = &text.value;
     Ok(Pool {
         name: field("name", &fields.name, pool_name)?.ok_or_else(|| missing("name"))?,
@@ -230,15 +231,19 @@ fn pool(text: &Spanned<PoolText>) -> Result<Pool, Fault> {
     })
 }
 
-fn field<T>(name: &str, scalar: &Option<Scalar>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
+fn field<T>(
+    name: &str,
+    scalar: &Option<Scalar>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, PolicyError> {
     let Some(scalar) = scalar else { return Ok(None) };
     let Some(text) = &scalar.value else {
         let hint = if name == "selector" { "; put quotes around one that is empty or starts with \"!\"" } else { "" };
-        return Err(Fault::at(scalar, &format!("{name} has no value{hint}")));
+        return Err(PolicyError::at(scalar, &format!("{name} has no value{hint}")));
     };
     parse(text.trim())
         .map(Some)
-        .map_err(|why| Fault::at(scalar, &format!("bad {name} {:?}: {why}", one_line(text, 80))))
+        .map_err(|why| PolicyError::at(scalar, &format!("bad {name} {:?}: {why}", one_line(text, 80))))
 }
 
 fn pool_name(text: &str) -> Result<String, String> {

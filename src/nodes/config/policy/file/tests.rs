@@ -2,11 +2,11 @@ use super::*;
 
 const SAMPLE: &str = include_str!("../../../../../tests/samples/policy-v1.yaml");
 
-fn read(bytes: &[u8]) -> Result<Policy, Fault> {
+fn read(bytes: &[u8]) -> Result<Policy, PolicyError> {
     parse(&decode(bytes, LARGEST)?)
 }
 
-fn fault(text: &str) -> String {
+fn error(text: &str) -> String {
     read(text.as_bytes()).unwrap_err().to_string()
 }
 
@@ -55,7 +55,7 @@ fn a_policy_may_have_no_pools() {
 }
 
 #[test]
-fn each_fault_gets_its_line_and_cause() {
+fn each_error_gets_its_line_and_cause() {
     let cases = [
         ("gracePeriod: 15m", "grace: 15m", "policy.yaml:6: unknown field \"grace\"; did you mean \"gracePeriod\"?"),
         ("pools:", "pool:", "policy.yaml:3: unknown field \"pool\"; did you mean \"pools\"?"),
@@ -75,11 +75,11 @@ fn each_fault_gets_its_line_and_cause() {
         ("  evict", "\tevict", "policy.yaml:8: "),
     ];
     for (good, bad, expected) in cases {
-        let fault = fault(&SAMPLE.replace(good, bad));
-        assert!(fault.starts_with(expected), "{bad:?} gave {fault}");
+        let error = error(&SAMPLE.replace(good, bad));
+        assert!(error.starts_with(expected), "{bad:?} gave {error}");
     }
-    assert_eq!(fault("# nothing\n"), "policy.yaml: it is empty");
-    assert_eq!(fault(&format!("{SAMPLE}---\n{SAMPLE}")), "policy.yaml: it holds 2 YAML documents; expected one");
+    assert_eq!(error("# nothing\n"), "policy.yaml: it is empty");
+    assert_eq!(error(&format!("{SAMPLE}---\n{SAMPLE}")), "policy.yaml: it holds 2 YAML documents; expected one");
 }
 
 #[test]
@@ -98,11 +98,11 @@ fn bytes_that_are_not_text_are_refused() {
 
 #[test]
 fn a_file_past_a_limit_is_refused() {
-    assert_eq!(fault(&format!("{SAMPLE}#{}", "x".repeat(LARGEST))), "policy.yaml: it is over the limit of 64 KiB");
+    assert_eq!(error(&format!("{SAMPLE}#{}", "x".repeat(LARGEST))), "policy.yaml: it is over the limit of 64 KiB");
     let levels =
         (1..12).map(|level| format!("l{level}: &l{level} [{}]\n", vec![format!("*l{}", level - 1); 9].join(",")));
-    let bomb = fault(&format!("{SAMPLE}l0: &l0 [x]\n{}", levels.collect::<String>()));
+    let bomb = error(&format!("{SAMPLE}l0: &l0 [x]\n{}", levels.collect::<String>()));
     assert!(bomb.contains("aliases"), "{bomb}");
-    let deep = fault(&format!("{SAMPLE}deep: {}{}", "[".repeat(100), "]".repeat(100)));
+    let deep = error(&format!("{SAMPLE}deep: {}{}", "[".repeat(100), "]".repeat(100)));
     assert!(deep.contains("nested"), "{deep}");
 }
