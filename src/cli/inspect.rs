@@ -80,6 +80,12 @@ fn listener_url(text: &str) -> Result<http::Uri, String> {
     url.ok_or_else(|| "expected a URL such as http://127.0.0.1:10290".to_owned())
 }
 
+/// One look at the cluster, as data and as text for a terminal.
+struct Look {
+    status: ClusterStatus,
+    text: String,
+}
+
 struct Source {
     /// A listener is worth reading even when the cluster cannot be.
     api: Result<Api>,
@@ -113,15 +119,15 @@ impl Source {
         Ok((status, now))
     }
 
-    /// Prints one look, or with `--watch` every look that differs. `look` gives the object and its text.
-    async fn show(&self, look: impl AsyncFn(bool) -> Result<(ClusterStatus, String)>) -> Result<ClusterStatus> {
+    /// Prints one look, or with `--watch` every look that differs. `look` is told whether to use colour.
+    async fn show(&self, look: impl AsyncFn(bool) -> Result<Look>) -> Result<ClusterStatus> {
         let ViewFlags { output, watch, .. } = self.flags;
         let (stdout, mut shown) = (std::io::stdout(), None);
         let redraws = watch && stdout.is_terminal() && matches!(output, None | Some(Output::Wide));
         loop {
             let began = Instant::now();
             match look(wants_colour(&stdout)).await {
-                Ok((status, text)) => {
+                Ok(Look { status, text }) => {
                     let fingerprint = Some(status.fingerprint());
                     if redraws || shown != fingerprint {
                         print(&match output {
@@ -167,7 +173,7 @@ pub async fn status(flags: StatusFlags, target: Target) -> Result<ExitCode> {
         }
         status.nodes.retain(|node| wide || flags.all || node.is_notable());
         let text = terminal::status(&status, selected, wide, colour);
-        Ok((status, text))
+        Ok(Look { status, text })
     };
     let status = source.show(look).await?;
     Ok(if flags.check && status.needs_attention() { ExitCode::from(NEEDS_ATTENTION) } else { ExitCode::SUCCESS })
@@ -175,8 +181,11 @@ pub async fn status(flags: StatusFlags, target: Target) -> Result<ExitCode> {
 
 enum Object {
     Node(String),
-    /// With the namespace, if the name came with one as it does in our logs.
-    Pod(Option<String>, String),
+    /// The namespace is known if the name came with one, as it does in our logs.
+    Pod {
+        namespace: Option<String>,
+        name: String,
+    },
 }
 
 fn object(words: &[String]) -> Result<Object, String> {
@@ -186,9 +195,9 @@ fn object(words: &[String]) -> Result<Object, String> {
     let text = words.join("/");
     match text.split('/').collect::<Vec<_>>().as_slice() {
         ["node" | "nodes" | "no", name] => flags::object_name(name).map(Object::Node),
-        ["pod" | "pods" | "po", name] => flags::object_name(name).map(|name| Object::Pod(None, name)),
+        ["pod" | "pods" | "po", name] => flags::object_name(name).map(|name| Object::Pod { namespace: None, name }),
         ["pod" | "pods" | "po", namespace, name] => {
-            Ok(Object::Pod(Some(flags::namespace(namespace)?), flags::object_name(name)?))
+            Ok(Object::Pod { namespace: Some(flags::namespace(namespace)?), name: flags::object_name(name)? })
         }
         _ => Err("expected node/NAME or pod/NAME".to_owned()),
     }
@@ -209,9 +218,9 @@ pub async fn explain(flags: ExplainFlags, target: Target) -> Result<ExitCode> {
                 (pod.evict_at.is_none(), pod.evict_at, pod.namespace.clone(), pod.name.clone())
             });
             let text = terminal::explain_node(&status, node, colour);
-            Ok((status, text))
+            Ok(Look { status, text })
         }
-        Object::Pod(namespace, name) => {
+        Object::Pod { namespace, name } => {
             let namespace = namespace.clone().or(flags.namespace.clone()).unwrap_or_else(|| api.default_namespace());
             let pod =
                 async { api.find::<Pod>(Call::get(paths::pod(&namespace, name))).await.context("cannot get the pod") };
@@ -221,7 +230,7 @@ pub async fn explain(flags: ExplainFlags, target: Target) -> Result<ExitCode> {
             let pod = PodStatus::new(&pod, status.nodes.first(), now);
             let text = terminal::explain_pod(&status, &pod, colour);
             status.pods = vec![pod];
-            Ok((status, text))
+            Ok(Look { status, text })
         }
     };
     source.show(look).await.map(|_| ExitCode::SUCCESS)

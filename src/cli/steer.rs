@@ -127,8 +127,13 @@ pub async fn resume(target: Target) -> Result<ExitCode> {
     done(&format!("Resumed, confirmed by {}.{backlog}", report.host()))
 }
 
-/// The time that a release of this node must name.
-async fn releasable(api: &Api, name: &str) -> Result<(Node, Wall)> {
+struct Releasable {
+    node: Node,
+    /// The Ready transition that a release of the node must name.
+    transition: Wall,
+}
+
+async fn releasable(api: &Api, name: &str) -> Result<Releasable> {
     let node = api.find::<Node>(Call::get(paths::node(name))).await.context("cannot get the node")?;
     let node = node.with_context(|| format!("node {name} not found"))?;
     ensure!(
@@ -136,19 +141,17 @@ async fn releasable(api: &Api, name: &str) -> Result<(Node, Wall)> {
         "node {name} is neither Unknown nor NotReady, so there is nothing to release"
     );
     let transition = node.ready.and_then(|ready| ready.transition);
-    Ok((
-        node,
-        transition.with_context(|| {
-            format!("the Ready condition of node {name} has no lastTransitionTime for a release to name")
-        })?,
-    ))
+    let transition = transition.with_context(|| {
+        format!("the Ready condition of node {name} has no lastTransitionTime for a release to name")
+    })?;
+    Ok(Releasable { node, transition })
 }
 
 pub async fn release(ReleaseFlags { nodes: names }: ReleaseFlags, target: Target) -> Result<ExitCode> {
     let api = Api::connect(&target).await?;
     let mut version = 0;
     // One wrong name releases nothing.
-    for (node, transition) in try_join_all(names.iter().map(|name| releasable(&api, name))).await? {
+    for Releasable { node, transition } in try_join_all(names.iter().map(|name| releasable(&api, name))).await? {
         let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": {RELEASE_ANNOTATION: rfc3339(transition)}}});
         let stored = api.object::<Node>(Call::patch(Patch::Merge, paths::node(&node.name), &patch)).await;
         version = stored.with_context(|| format!("cannot annotate node {}", node.name))?.version.max(version);

@@ -9,7 +9,13 @@ use super::names::{label_key, label_value};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
     text: String,
-    terms: Vec<(String, Constraint)>,
+    terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Term {
+    key: String,
+    constraint: Constraint,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +30,7 @@ enum Constraint {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.terms.iter().all(|(key, constraint)| {
+        self.terms.iter().all(|Term { key, constraint }| {
             let value = labels.get(key);
             let among = |values: &[String]| values.iter().any(|candidate| Some(candidate.as_str()) == value);
             let number = || value.and_then(|value| value.parse::<i64>().ok());
@@ -64,9 +70,9 @@ impl FromStr for Selector {
     }
 }
 
-fn parse_term(term: &str) -> Result<(String, Constraint), String> {
+fn parse_term(term: &str) -> Result<Term, String> {
     if let Some(key) = term.strip_prefix('!') {
-        return Ok((label_key(key.trim())?, Constraint::Absent));
+        return Ok(Term { key: label_key(key.trim())?, constraint: Constraint::Absent });
     }
     let (key, rest) =
         term.split_at(term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len()));
@@ -94,7 +100,7 @@ fn parse_term(term: &str) -> Result<(String, Constraint), String> {
     } else {
         return Err(format!("{term:?} has no operator; expected =, !=, in or notin"));
     };
-    Ok((key, constraint))
+    Ok(Term { key, constraint })
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ fn awaits_taint(view: &NodeView) -> bool {
 }
 
 impl Report {
-    /// `nodes` must include every node that has a `NodeDetail`. They come out soonest deadline first.
+    /// `nodes` must include every node that has a `NodeDetail`. The report lists them soonest deadline first.
     pub fn build(settings: &Settings, overview: &Overview, nodes: &[(Name, NodeView)], now: Now) -> Self {
         let deadlines = || nodes.iter().filter_map(|(_, view)| view.detail.as_ref()).flat_map(|detail| &detail.pods);
         let due_by = |end: Mono| deadlines().filter(|(deadline, _)| *deadline <= end).count();
@@ -82,7 +82,7 @@ impl Report {
 
     /// Cuts the report until it fits a ConfigMap, and returns its JSON.
     pub fn cut_to_size(&mut self) -> String {
-        // `release` waits to see its node here.
+        // Released nodes go first, because `release` waits to see its node in the report.
         self.nodes.sort_by_key(|node| !node.released);
         if self.zones.len() > MOST_ZONES {
             self.zones.sort_by_key(|zone| (zone.state == ReportedZoneState::Normal, zone.quiet == 0));
@@ -100,31 +100,68 @@ impl Report {
     }
 }
 
+/// Sorts the most urgent node first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Deadline { at: Wall, is_well: bool },
+    Troubled,
+    Well,
+}
+
 impl NodeReport {
     /// Soonest deadline first, then the other troubled nodes, then the rest.
     pub fn by_urgency(&self, other: &Self) -> std::cmp::Ordering {
-        let rank = |node: &Self| (node.next_deadline().is_none(), node.next_deadline(), !node.is_troubled());
-        rank(self).cmp(&rank(other)).then_with(|| self.name.cmp(&other.name))
+        self.urgency().cmp(&other.urgency()).then_with(|| self.name.cmp(&other.name))
     }
+
+    fn urgency(&self) -> Urgency {
+        match self.next_deadline() {
+            Some(at) => Urgency::Deadline { at, is_well: !self.is_troubled() },
+            None if self.is_troubled() => Urgency::Troubled,
+            None => Urgency::Well,
+        }
+    }
+}
+
+/// A node that waits for its NoExecute taint. The order of the fields is the order of the queue.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueuedNode<'a> {
+    earliest: Mono,
+    ticket: Option<u64>,
+    name: &'a Name,
+    zone: &'a Name,
+    released: bool,
+}
+
+struct ZoneTokens {
+    next_at: Mono,
+    interval: Duration,
 }
 
 /// Plays each zone's queue forward at its present rate.
 fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono) -> BTreeMap<&'a Name, Mono> {
-    let waiting = nodes.iter().filter_map(|(name, view)| {
+    let queued = nodes.iter().filter_map(|(name, view)| {
         let detail = view.detail.as_ref()?;
-        Some((detail.taint_from?.max(now), detail.ticket, name, &view.zone, detail.released))
+        let earliest = detail.taint_from?.max(now);
+        Some(QueuedNode { earliest, ticket: detail.ticket, name, zone: &view.zone, released: detail.released })
     });
-    let mut waiting: Vec<_> = waiting.collect();
-    waiting.sort_unstable();
-    let mut buckets: BTreeMap<_, _> =
-        overview.zones.iter().map(|zone| (&zone.key, (zone.token_at, token_interval(zone.rate)))).collect();
-    let times = waiting.into_iter().map(|(from, _, name, zone, released)| {
-        let Some((token_at, interval)) = buckets.get_mut(zone).filter(|_| !released) else { return (name, from) };
-        let at = from.max(*token_at);
-        *token_at = at + *interval;
-        (name, at)
-    });
-    times.collect()
+    let mut queue: Vec<_> = queued.collect();
+    queue.sort_unstable();
+    let mut zones = BTreeMap::new();
+    for zone in &overview.zones {
+        zones.insert(&zone.key, ZoneTokens { next_at: zone.token_at, interval: token_interval(zone.rate) });
+    }
+    let mut times = BTreeMap::new();
+    for node in queue {
+        let mut at = node.earliest;
+        // A released node needs no token.
+        if let Some(tokens) = zones.get_mut(node.zone).filter(|_| !node.released) {
+            at = at.max(tokens.next_at);
+            tokens.next_at = at + tokens.interval;
+        }
+        times.insert(node.name, at);
+    }
+    times
 }
 
 fn node_report(
@@ -165,7 +202,7 @@ fn node_report(
     NodeReport {
         taint_at: taint_at.and_then(|at| wall(now, at)),
         hold: hold.as_ref().map(|(hold, _)| ReportedHold::from(*hold)),
-        // A zone's count moves on without the node being looked at again.
+        // The brake's detail is made anew, because a zone's tally changes while the node's view does not.
         hold_detail: hold.as_ref().map(|(hold, detail)| {
             match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
                 Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),

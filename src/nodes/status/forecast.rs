@@ -9,14 +9,20 @@ use crate::model::{ConditionStatus, NOT_READY, Pod, UNREACHABLE};
 use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::{NodeReport, ReportedHold, TaintReport};
 
+/// A toleration counts from the later of the taint's start and the pod's binding.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TolerationStart {
+    Tainted(Wall),
+    Bound(Wall),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct EvictionForecast {
     pub taint: String,
     pub tolerance: Tolerance,
     /// The taint is not there yet, and comes only if the node does not recover.
     pub expected_taint: bool,
-    /// What the toleration counts from, and whether that is the pod's binding.
-    pub counts_from: (Wall, bool),
+    pub counts_from: TolerationStart,
     pub due_at: Wall,
     /// The deadline, or the end of a hold that is known to outlast it.
     pub evict_at: Wall,
@@ -41,11 +47,16 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
         let tolerance = Tolerance::of(&pod.tolerations, &running, cap);
         let deadline: Mono = tolerance.deadline(&running, bound);
         let due_at = now.wall_at(deadline)?.round_subsecs(3);
+        let counts_from = if bound > running.start {
+            TolerationStart::Bound(now.wall_at(bound)?)
+        } else {
+            TolerationStart::Tainted(now.wall_at(running.start)?)
+        };
         Some(EvictionForecast {
             taint: taint.key.clone(),
             tolerance,
             expected_taint,
-            counts_from: (now.wall_at(running.start.max(bound))?, bound > running.start),
+            counts_from,
             due_at,
             evict_at: taint.not_before.map_or(due_at, |not_before| not_before.max(due_at)),
             hold: taint.hold,

@@ -14,7 +14,7 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{Engine, Sighting};
-use crate::nodes::report::{NodeReport, Report};
+use crate::nodes::report::{NodeReport, Report, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
 use super::{ClusterStatus, NodeStatus, PoolStatus, View, phrases, warnings};
@@ -124,6 +124,14 @@ fn choose_view(reported: &Reported, stock_grace: Option<Duration>, now: Wall) ->
     (None, format!("{why_not}; {assumed} assumed"))
 }
 
+/// The parts of a status that come from the cluster if it can be read, and otherwise from the report alone.
+#[derive(Default)]
+struct Joined {
+    nodes: Vec<NodeStatus>,
+    zones: Vec<ZoneReport>,
+    full_disruption: bool,
+}
+
 impl ClusterStatus {
     /// Lists every node, and no pod. Without a cluster, a listener's report is shown as it is.
     pub fn join(
@@ -134,19 +142,19 @@ impl ClusterStatus {
     ) -> Self {
         let (report, view_detail) = choose_view(reported, stock_grace, now.wall);
         let config = report.map_or_else(|| KnownConfig::stock(stock_grace), KnownConfig::of);
-        let (mut nodes, zones, full_disruption) = match (cluster, report) {
+        let Joined { mut nodes, zones, full_disruption } = match (cluster, report) {
             (Some(cluster), _) => {
                 let estimate = config.estimate(cluster, now);
-                (
-                    join_nodes(estimate.nodes, report, &config, cluster, stock_grace, now),
-                    estimate.zones,
-                    estimate.full_disruption,
-                )
+                let nodes = join_nodes(estimate.nodes, report, &config, cluster, stock_grace, now);
+                let zones = recount_quiet(estimate.zones, &nodes);
+                Joined { nodes, zones, full_disruption: estimate.full_disruption }
             }
-            (None, Some(report)) => {
-                (report.nodes.iter().map(as_reported).collect(), report.zones.clone(), report.full_disruption)
-            }
-            (None, None) => (Vec::new(), Vec::new(), false),
+            (None, Some(report)) => Joined {
+                nodes: report.nodes.iter().map(as_reported).collect(),
+                zones: report.zones.clone(),
+                full_disruption: report.full_disruption,
+            },
+            (None, None) => Joined::default(),
         };
         for node in &mut nodes {
             let pool = config.pool(&node.report);
@@ -162,13 +170,6 @@ impl ClusterStatus {
         }
         nodes.sort_by(|a, b| a.report.by_urgency(&b.report));
         let pools: Vec<PoolStatus> = config.policy.pools.iter().map(|pool| pool_status(pool, &nodes)).collect();
-        let mut zones = zones;
-        if cluster.is_some() {
-            let mut quiet = BTreeMap::<&str, u32>::new();
-            let counted = nodes.iter().filter(|node| node.labels.get(EXCLUDE_DISRUPTION).is_none());
-            counted.for_each(|node| *quiet.entry(&node.report.zone).or_default() += u32::from(node.report.quiet));
-            zones.iter_mut().for_each(|zone| zone.quiet = quiet.get(zone.name.as_str()).copied().unwrap_or(0));
-        }
         let mut warnings = match report {
             Some(report) => warnings::with_report(report, cluster, &config.policy, &pools),
             None => warnings::without_report(reported, cluster, now.wall),
@@ -193,6 +194,18 @@ impl ClusterStatus {
             disagreements: report.map(|report| report.disagreements.clone()).unwrap_or_default(),
         }
     }
+}
+
+/// The report corrects the estimate of which nodes are quiet, so the zones' counts must follow the joined nodes.
+fn recount_quiet(mut zones: Vec<ZoneReport>, nodes: &[NodeStatus]) -> Vec<ZoneReport> {
+    let mut quiet = BTreeMap::<&str, u32>::new();
+    for node in nodes.iter().filter(|node| node.labels.get(EXCLUDE_DISRUPTION).is_none()) {
+        *quiet.entry(&node.report.zone).or_default() += u32::from(node.report.quiet);
+    }
+    for zone in &mut zones {
+        zone.quiet = quiet.get(zone.name.as_str()).copied().unwrap_or(0);
+    }
+    zones
 }
 
 fn as_reported(report: &NodeReport) -> NodeStatus {

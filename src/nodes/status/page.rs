@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use strum::VariantArray;
+
 use crate::base::text::{count, printable};
 use crate::base::time::{Wall, elapsed};
 use crate::model::ConditionStatus;
@@ -18,7 +20,7 @@ const MOST_ZONES: usize = 60;
 const MOST_NODES_A_ZONE: usize = 12;
 const OLDEST_SHOWN: usize = 6;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 enum NodeState {
     Unknown,
     NotReady,
@@ -26,9 +28,15 @@ enum NodeState {
     Well,
 }
 
-impl NodeState {
-    const ALL: [Self; 4] = [Self::Unknown, Self::NotReady, Self::Quiet, Self::Well];
+/// How the page shows a state.
+struct Looks {
+    /// A class in `page.css`.
+    class: &'static str,
+    sign: char,
+    word: &'static str,
+}
 
+impl NodeState {
     fn of(node: &NodeStatus) -> Self {
         match node.report.ready {
             Some(ConditionStatus::Unknown) => Self::Unknown,
@@ -38,13 +46,12 @@ impl NodeState {
         }
     }
 
-    /// Its class, sign and word.
-    fn looks(self) -> (&'static str, char, &'static str) {
+    fn looks(self) -> Looks {
         match self {
-            Self::Unknown => ("unknown", '?', "Unknown"),
-            Self::NotReady => ("notready", '✕', "not Ready"),
-            Self::Quiet => ("quiet", '!', "quiet"),
-            Self::Well => ("well", '✓', "Ready"),
+            Self::Unknown => Looks { class: "unknown", sign: '?', word: "Unknown" },
+            Self::NotReady => Looks { class: "notready", sign: '✕', word: "not Ready" },
+            Self::Quiet => Looks { class: "quiet", sign: '!', word: "quiet" },
+            Self::Well => Looks { class: "well", sign: '✓', word: "Ready" },
         }
     }
 }
@@ -68,10 +75,11 @@ pub fn render(status: &ClusterStatus) -> String {
         .iter()
         .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", phrases::pause(pause, now)));
     let banners: String = warnings.chain(pause).collect();
-    let legend = NodeState::ALL
-        .map(NodeState::looks)
-        .map(|(class, sign, word)| format!("<b class={class}>{sign}</b> {word}"))
-        .join(" &nbsp; ");
+    let legend = NodeState::VARIANTS.iter().map(|state| {
+        let Looks { class, sign, word } = state.looks();
+        format!("<b class={class}>{sign}</b> {word}")
+    });
+    let legend = legend.collect::<Vec<_>>().join(" &nbsp; ");
     format!(
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width,initial-scale=1'>\
          <meta http-equiv=refresh content={REFRESH_SECONDS}><link rel=icon href='data:,'><title>nodepulse: {headline}</title>\
@@ -126,7 +134,7 @@ fn coming(status: &ClusterStatus) -> String {
         vec![
             node.report.name.clone(),
             phrases::zone(&node.report.zone).into(),
-            NodeState::of(node).looks().2.into(),
+            NodeState::of(node).looks().word.into(),
             node.next.clone(),
         ]
     });
@@ -170,10 +178,10 @@ fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> Strin
     nodes.sort_by_key(|node| (NodeState::of(node) == NodeState::Well, silent_since(node)));
     let mut rows = String::new();
     if nodes.len() > MOST_NODES_A_ZONE {
-        for state in NodeState::ALL {
+        for &state in NodeState::VARIANTS {
             let number = nodes.iter().filter(|node| NodeState::of(node) == state).count();
             if number > 0 {
-                rows += &row(state, state.looks().2, number as f64 / nodes.len() as f64, &number.to_string());
+                rows += &row(state, state.looks().word, number as f64 / nodes.len() as f64, &number.to_string());
             }
         }
         rows += "<p class=faint>Longest silent</p>";
@@ -198,7 +206,9 @@ fn zone_card(zone: &ZoneReport, mut nodes: Vec<&NodeStatus>, now: Wall) -> Strin
 }
 
 fn row(state: NodeState, name: &str, share: f64, figure: &str) -> String {
-    let ((class, sign, word), name, percent) = (state.looks(), escape(name), (share * 100.0).min(100.0));
+    let Looks { class, sign, word } = state.looks();
+    let name = escape(name);
+    let percent = (share * 100.0).min(100.0);
     format!(
         "<div class='row {class}' title=\"{name}: {word}\"><b role=img aria-label='{word}'>{sign}</b><span class=name>{name}</span>\
          <div class=track><div class=bar style='width:{percent:.0}%'></div></div><span>{figure}</span></div>"

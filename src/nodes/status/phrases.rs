@@ -8,7 +8,7 @@ use crate::model::{ConditionStatus, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::ReportedPause;
 
-use super::forecast::EvictionForecast;
+use super::forecast::{EvictionForecast, TolerationStart};
 use super::{NodeStatus, PodStatus};
 
 /// What the API server gives a pod that sets no toleration of its own.
@@ -192,11 +192,12 @@ fn would_be_timed(node: &NodeStatus) -> bool {
 }
 
 fn basis(forecast: &EvictionForecast, now: Wall) -> String {
-    let (from, is_binding) = forecast.counts_from;
-    let start = match (is_binding, forecast.expected_taint) {
-        (true, _) => format!("bound {}", clock(from, now)),
-        (false, true) => format!("unless the node recovers: tainted ~{}", clock(from, now)),
-        (false, false) => format!("tainted {}", clock(from, now)),
+    let start = match forecast.counts_from {
+        TolerationStart::Bound(at) => format!("bound {}", clock(at, now)),
+        TolerationStart::Tainted(at) if forecast.expected_taint => {
+            format!("unless the node recovers: tainted ~{}", clock(at, now))
+        }
+        TolerationStart::Tainted(at) => format!("tainted {}", clock(at, now)),
     };
     let foreign = if LifecycleTaint::of_key(&forecast.taint).is_some() {
         String::new()
