@@ -105,7 +105,8 @@ impl Source {
             }
         };
         let (reported, cluster) = tokio::join!(reported, async { gather::cluster(self.api()?).await });
-        let (reported, grace) = (reported?, self.flags.node_monitor_grace_period);
+        let reported = reported?;
+        let grace = self.flags.node_monitor_grace_period;
         let now = gather::now(self.api().ok().filter(|_| cluster.is_ok())).await;
         let status = match cluster {
             Ok(cluster) => ClusterStatus::join(&reported, Some(&cluster), grace, now),
@@ -122,7 +123,8 @@ impl Source {
     /// Prints one look, or with `--watch` every look that differs. `look` is told whether to use colour.
     async fn show(&self, look: impl AsyncFn(bool) -> Result<Look>) -> Result<ClusterStatus> {
         let ViewFlags { output, watch, .. } = self.flags;
-        let (stdout, mut shown) = (std::io::stdout(), None);
+        let stdout = std::io::stdout();
+        let mut shown = None;
         let redraws = watch && stdout.is_terminal() && matches!(output, None | Some(Output::Wide));
         loop {
             let began = Instant::now();

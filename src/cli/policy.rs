@@ -57,8 +57,10 @@ struct Metadata {
 }
 
 pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Result<ExitCode> {
-    let (name, mut warnings) = (file.display().to_string(), Vec::new());
-    let policy = match check(&read(&file).with_context(|| format!("cannot read {name}"))?, &mut warnings) {
+    let name = file.display().to_string();
+    let bytes = read(&file).with_context(|| format!("cannot read {name}"))?;
+    let mut warnings = Vec::new();
+    let policy = match check(&bytes, &mut warnings) {
         Ok(policy) => policy,
         Err(error) => {
             writeln!(std::io::stderr(), "{}", printable(&error.in_file(&name)))?;
@@ -66,17 +68,16 @@ pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Resul
         }
     };
     let shortest = node_monitor_grace_period / 2 + RENEWAL_SPREAD;
-    for (pool, grace) in
-        policy.pools.iter().filter_map(|pool| Some((pool, pool.grace_period.filter(|grace| *grace < shortest)?)))
-    {
-        let (grace, shortest) = (duration::exact(grace), duration::exact(shortest));
+    for pool in &policy.pools {
+        let Some(grace) = pool.grace_period.filter(|grace| *grace < shortest) else { continue };
+        let grace = duration::exact(grace);
+        let shortest = duration::exact(shortest);
         warnings.push(format!(
             "pool {} has a grace of {grace}; under {shortest} it runs out before mass silence can be recognised",
             pool.name
         ));
     }
-    let mut from_catch_all = policy.pools.iter().skip_while(|pool| pool.selector != Selector::default());
-    if let (Some(all), Some(hidden)) = (from_catch_all.next(), from_catch_all.next()) {
+    if let Some([all, hidden]) = policy.pools.array_windows().find(|[pool, _]| pool.selector == Selector::default()) {
         warnings.push(format!("pool {} takes every node, so pool {} after it gets none", all.name, hidden.name));
     }
     for warning in warnings {
@@ -119,8 +120,8 @@ fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, PolicyError
 
 /// Moves an error to its line in the manifest, if the policy stands there line by line.
 fn locate(error: PolicyError, inner: &str, manifest: &str) -> PolicyError {
-    let (inner, outer): (Vec<&str>, Vec<&str>) =
-        (inner.lines().map(str::trim).collect(), manifest.lines().map(str::trim).collect());
+    let inner: Vec<&str> = inner.lines().map(str::trim).collect();
+    let outer: Vec<&str> = manifest.lines().map(str::trim).collect();
     match (error.line, outer.windows(inner.len().max(1)).position(|lines| lines == inner)) {
         (Some(line), Some(offset)) => PolicyError { line: Some(line + offset as u64), ..error },
         _ => PolicyError::whole(error.to_string()),

@@ -54,12 +54,11 @@ fn node_name(text: &str) -> Result<String, String> {
 async fn confirmation(api: &Api, request: &str, stored: Version, confirms: impl Fn(&Report) -> bool) -> Result<Report> {
     let deadline = Instant::now() + CONFIRM_WITHIN;
     let mut why_not = "the API server does not answer".to_owned();
-    while let Ok(reported) = timeout_at(deadline, async {
+    let next_look = async || {
         sleep(LOOK_EVERY).await;
         gather::stored_report(api).await
-    })
-    .await
-    {
+    };
+    while let Ok(reported) = timeout_at(deadline, next_look()).await {
         why_not = match reported {
             Reported::Stored(report, version) if version > stored && confirms(&report) => return Ok(*report),
             Reported::Missing => "no nodepulse reports in this cluster".to_owned(),
@@ -84,14 +83,12 @@ pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
     let until = flags.span.or(flags.bare_span).map(|span| (now + span).round_subsecs(0));
     let data = until.map_or(json!({}), |until| json!({"until": rfc3339(until)}));
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": PAUSE}, "data": data});
-    let stored =
-        match api.find::<ConfigMap>(Call::write(Method::PUT, paths::config_map(SYSTEM_NAMESPACE, PAUSE), &map)).await {
-            Ok(None) => api
-                .object(Call::write(Method::POST, paths::namespaced(SYSTEM_NAMESPACE, "configmaps"), &map))
-                .await
-                .map(Some),
-            replaced => replaced,
-        };
+    let replace = Call::write(Method::PUT, paths::config_map(SYSTEM_NAMESPACE, PAUSE), &map);
+    let create = Call::write(Method::POST, paths::namespaced(SYSTEM_NAMESPACE, "configmaps"), &map);
+    let stored = match api.find::<ConfigMap>(replace).await {
+        Ok(None) => api.object(create).await.map(Some),
+        replaced => replaced,
+    };
     let version = stored.context("cannot store the pause")?.map_or(0, |map| map.version);
     let shows_it = |report: &Report| report.pause.as_ref().is_some_and(|pause| pause.until == until);
     let is_over = |report: &Report| until.is_some_and(|until| report.generated_at >= until);
@@ -105,11 +102,12 @@ pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
 }
 
 pub async fn resume(target: Target) -> Result<ExitCode> {
-    let (api, path) = (Api::connect(&target).await?, paths::config_map(SYSTEM_NAMESPACE, PAUSE));
+    let api = Api::connect(&target).await?;
+    let path = paths::config_map(SYSTEM_NAMESPACE, PAUSE);
     let Some(pause) = api.find::<ConfigMap>(Call::get(&path)).await.context("cannot get the pause")? else {
         return done("Not paused.");
     };
-    // Afterwards the due pods are gone, and cannot be counted.
+    // The report is read first, because once the pause is deleted the due pods go, and cannot be counted.
     let (backlog, version) = match gather::stored_report(&api).await {
         Reported::Stored(report, version) => {
             let nodes = report.pause.as_ref().map(awaiting_taint).unwrap_or_default();
@@ -150,7 +148,7 @@ async fn releasable(api: &Api, name: &str) -> Result<Releasable> {
 pub async fn release(ReleaseFlags { nodes: names }: ReleaseFlags, target: Target) -> Result<ExitCode> {
     let api = Api::connect(&target).await?;
     let mut version = 0;
-    // One wrong name releases nothing.
+    // Every node is checked before any is annotated, so that one wrong name releases nothing.
     for Releasable { node, transition } in try_join_all(names.iter().map(|name| releasable(&api, name))).await? {
         let patch = json!({"metadata": {"uid": node.uid.to_string(), "annotations": {RELEASE_ANNOTATION: rfc3339(transition)}}});
         let stored = api.object::<Node>(Call::patch(Patch::Merge, paths::node(&node.name), &patch)).await;

@@ -8,7 +8,7 @@ use super::{Name, Version};
 #[derive(Clone, Debug)]
 pub enum Change<T> {
     ListStarted,
-    /// With the moment at which the list was asked for.
+    /// An object of the list, with the moment at which the list was asked for.
     Listed(T, Mono),
     ListFinished(Version, Unreadable),
     Updated(T),
@@ -19,7 +19,7 @@ pub enum Change<T> {
 #[derive(Clone, Debug, Default)]
 pub struct Unreadable {
     pub names: Vec<Name>,
-    /// Not even the name of one could be read, so it may be any of them.
+    /// One object's name could not be read either, so it may be any object.
     pub nameless: bool,
 }
 

@@ -19,7 +19,8 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut packed = String::new();
         for (key, value) in pairs {
-            let (key, value) = (key.as_ref(), value.as_ref());
+            let key = key.as_ref();
+            let value = value.as_ref();
             if !key.contains('\0') && !value.contains('\0') {
                 packed.extend([key, "\0", value, "\0"]);
             }

@@ -46,7 +46,7 @@ pub struct Node {
     pub pid_pressure: Option<ConditionStatus>,
     pub network_unavailable: Option<ConditionStatus>,
     pub unschedulable: bool,
-    /// All of them, in the server's order: patches remove by position.
+    /// Every taint, in the server's order: patches remove by position.
     pub taints: Vec<Taint>,
     /// The time in the release annotation.
     pub release: Option<Wall>,
@@ -65,7 +65,7 @@ impl Node {
         self.status() == Some(ConditionStatus::Unknown)
     }
 
-    /// The taint that its Ready condition calls for.
+    /// The taint that the node's Ready condition calls for.
     pub fn lifecycle_taint(&self) -> Option<LifecycleTaint> {
         match self.status()? {
             ConditionStatus::False => Some(LifecycleTaint::NotReady),
@@ -74,7 +74,7 @@ impl Node {
         }
     }
 
-    /// Its `not-ready` or `unreachable` NoExecute taint.
+    /// The node's `not-ready` or `unreachable` NoExecute taint.
     pub fn lifecycle_no_execute(&self) -> Option<&Taint> {
         self.taints
             .iter()

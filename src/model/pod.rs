@@ -37,7 +37,7 @@ pub struct Pod {
     /// `PodScheduled`'s transition time, else the creation time.
     pub bound: Option<Wall>,
     pub tolerations: Arc<[Toleration]>,
-    /// It has a Ready condition that is not False.
+    /// The pod has a Ready condition that is not False.
     pub ready: bool,
     pub disruption_target: bool,
     /// The `DisruptionTarget` condition is a taint eviction's.

@@ -74,9 +74,10 @@ fn parse_term(term: &str) -> Result<Term, String> {
     if let Some(key) = term.strip_prefix('!') {
         return Ok(Term { key: label_key(key.trim())?, constraint: Constraint::Absent });
     }
-    let (key, rest) =
-        term.split_at(term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len()));
-    let (key, rest) = (label_key(key)?, rest.trim());
+    let key_ends = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len());
+    let (key, rest) = term.split_at(key_ends);
+    let key = label_key(key)?;
+    let rest = rest.trim();
     let number = |text: &str| text.trim().parse().map_err(|_| format!("{term:?} needs a whole number"));
     let set = |text: &str| {
         let inner = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));

@@ -65,14 +65,14 @@ pub struct PoolStatus {
 pub struct NodeStatus {
     #[serde(flatten)]
     pub report: NodeReport,
-    /// Its times come from the API alone, not from the controller.
+    /// The node's times come from the API alone, not from the controller.
     pub estimated: bool,
     pub next: String,
     pub kubelet_alive: bool,
     pub grace_source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Wall>,
-    /// These two are on the API server's clock.
+    /// This and `last_status_post` are on the API server's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_renewal: Option<Wall>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,7 +91,7 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    /// Worth a line in `status`.
+    /// Whether the node is worth a line in `status`.
     pub fn is_notable(&self) -> bool {
         self.report.is_troubled() || self.report.timed_pods > 0
     }
@@ -107,10 +107,10 @@ pub struct PodStatus {
     pub terminating: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<String>,
-    /// When its toleration runs out.
+    /// When the pod's toleration runs out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub due_at: Option<Wall>,
-    /// The same, or the end of a hold that is known to outlast it. Under any other hold it is the earliest time.
+    /// `due_at`, or the end of a hold that is known to outlast it. Under any other hold this is the earliest time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evict_at: Option<Wall>,
     pub estimated: bool,

@@ -20,17 +20,21 @@ const AT_LEAST_EVERY: Duration = Duration::from_secs(9);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Receiver<Mono>) {
-    let (mut written, mut written_at, mut limiter) = (Report::default(), Mono::LONG_AGO, LogLimiter::default());
+    let mut written = Report::default();
+    let mut written_at = Mono::LONG_AGO;
+    let mut limiter = LogLimiter::default();
     let at_most_every = published.settings.monitor_period.min(AT_LEAST_EVERY);
     loop {
         sleep(LOOK_EVERY.min(at_most_every)).await;
-        let (now, term_ends) = (published.clock.mono(), *term.borrow());
+        let now = published.clock.mono();
+        let term_ends = *term.borrow();
         // Before the policy is loaded, a report would wipe the last good copy of it.
         if !published.policy.is_loaded() || now >= term_ends || now < written_at + at_most_every {
             continue;
         }
         let mut report = published.report(NodeFilter::WithDetail);
         let json = report.cut_to_size();
+        // A report that differs only in its time is unchanged.
         written.generated_at = report.generated_at;
         if report.leading_since.is_none() || (report == written && now < written_at + AT_LEAST_EVERY) {
             continue;
@@ -40,7 +44,8 @@ pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Re
         match api.call(call.send_by(published.clock.instant(term_ends))).await {
             Ok(()) => written = report,
             Err(error) => {
-                if limiter.allow(&error.to_string()) {
+                let is_news = limiter.allow(&error.to_string());
+                if is_news {
                     tracing::warn!("cannot create or patch the report, configmaps/{}: {error}", paths::REPORT);
                 }
                 sleep(error.retry_after().unwrap_or_default()).await;

@@ -84,10 +84,10 @@ impl Resource for SurveyedLease {
     }
 }
 
-/// The server's cache answers this from memory, and has an index of pods by node.
+/// Nodes come from the server's cache, which answers from memory.
 pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
-    let (nodes, pause) =
-        (paths::from_cache(paths::NODES), Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE)));
+    let nodes = paths::from_cache(paths::NODES);
+    let pause = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE));
     let (nodes, leases, pause) = tokio::join!(
         informer::list(api, &nodes),
         informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
@@ -100,11 +100,12 @@ pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
             .into_iter()
             .map(|lease| (lease.lease.name.clone(), lease))
             .collect(),
-        // It only adds a warning, so a reader without the right to it loses little.
+        // The stored pause only adds a warning, so a reader without the right to read it loses little.
         stored_pause: pause.ok().flatten().map(|map| Pause::from(&map)),
     })
 }
 
+/// The server's cache has an index of pods by node, so this list is cheap.
 pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>> {
     let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
     informer::list(api, &path).await.context("cannot list pods")

@@ -9,7 +9,7 @@ use chrono::{SubsecRound, TimeDelta};
 use crate::base::duration;
 use crate::base::time::{Now, Wall, brief, elapsed};
 use crate::model::names::API_VERSION;
-use crate::model::{EXCLUDE_DISRUPTION, LifecycleTaint};
+use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
@@ -54,7 +54,9 @@ impl KnownConfig {
         let sightings = cluster.nodes.iter().map(|surveyed| {
             let mut node = surveyed.node.clone();
             // `kubectl taint` stores no time of its own.
-            node.taints.iter_mut().for_each(|taint| taint.added = taint.added.or(surveyed.taints_written));
+            for taint in &mut node.taints {
+                taint.added = taint.added.or(surveyed.taints_written);
+            }
             Sighting { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
         });
         let mut engine =
@@ -231,26 +233,29 @@ fn join_nodes(
     } else {
         KnownConfig::stock(stock_grace.or(Some(config.settings.monitor_grace))).estimate(cluster, now).nodes
     };
-    let (stock, reported) = (by_name(&stock), by_name(report.map_or(&[], |report| &report.nodes)));
+    let stock = by_name(&stock);
+    let reported = by_name(report.map_or(&[], |report| &report.nodes));
     let surveyed: BTreeMap<&str, &SurveyedNode> =
         cluster.nodes.iter().map(|surveyed| (&*surveyed.node.name, surveyed)).collect();
     let joined = estimates.into_iter().filter_map(|estimate| {
         let surveyed = surveyed.get(estimate.name.as_str())?;
-        let (stock, entry) = (stock.get(estimate.name.as_str()), reported.get(estimate.name.as_str()).copied());
-        let (mut node, estimated) = match (entry, report) {
-            (Some(entry), _) if is_current(entry, &estimate) => {
-                (NodeReport { heard_at: entry.heard_at.or(estimate.heard_at), ..entry.clone() }, false)
-            }
-            (_, Some(report)) => (amend(estimate, entry, report, &config.settings), true),
-            (_, None) => (estimate, true),
+        let stock = stock.get(estimate.name.as_str());
+        let entry = reported.get(estimate.name.as_str()).copied();
+        let current = entry.filter(|entry| is_current(entry, &estimate));
+        let estimated = current.is_none();
+        let mut node = match (current, report) {
+            (Some(entry), _) => NodeReport { heard_at: entry.heard_at.or(estimate.heard_at), ..entry.clone() },
+            (None, Some(report)) => amend(estimate, entry, report, &config.settings),
+            (None, None) => estimate,
         };
         // The half of the work that stock does follows stock's rules.
         if let Some(stock) = stock.filter(|_| !eviction) {
             node.taints.clone_from(&stock.taints);
         }
         if let Some(stock) = stock.filter(|_| !lifecycle) {
-            (node.unknown_at, node.taint_at, node.grace_seconds) =
-                (stock.unknown_at, stock.taint_at, stock.grace_seconds);
+            node.unknown_at = stock.unknown_at;
+            node.taint_at = stock.taint_at;
+            node.grace_seconds = stock.grace_seconds;
         }
         let heartbeats = Heartbeats::of(surveyed, cluster);
         Some(NodeStatus {
@@ -285,12 +290,13 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
     for taint in &mut estimate.taints {
         let is_ours = |key: &str| LifecycleTaint::of_key(key).is_some();
         let mut known = entry.into_iter().flat_map(|entry| &entry.taints);
-        // Ours carry their own time, which also shows if one went and came back.
+        // Our own taints carry their time, which also shows if one went and came back.
         if let Some(known) = known.find(|known| known.key == taint.key && !is_ours(&known.key)) {
             taint.start = known.start;
         }
     }
-    // It knows blind time and each node's usual gaps. If it could have found this node quiet and did not, it is not.
+    // The controller knows its blind time and each node's usual gaps. If it could have found this node quiet and
+    // did not, the node is not quiet.
     let overlooked = estimate
         .heard_at
         .is_some_and(|heard| elapsed(heard, report.generated_at) > settings.quiet_after() + Duration::from_secs(2));
@@ -298,9 +304,12 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
         && report.nodes_omitted == 0
         && report.caches_full
         && overlooked
-        && estimate.ready == Some(crate::model::ConditionStatus::True)
+        && estimate.ready == Some(ConditionStatus::True)
     {
-        (estimate.quiet, estimate.taint_at, estimate.hold, estimate.hold_detail) = (false, None, None, None);
+        estimate.quiet = false;
+        estimate.taint_at = None;
+        estimate.hold = None;
+        estimate.hold_detail = None;
     }
     estimate
 }

@@ -156,7 +156,9 @@ fn disagreements(status: &ClusterStatus) -> String {
 
 fn zones(status: &ClusterStatus) -> String {
     let mut members = BTreeMap::<&str, Vec<&NodeStatus>>::new();
-    status.nodes.iter().for_each(|node| members.entry(&node.report.zone).or_default().push(node));
+    for node in &status.nodes {
+        members.entry(&node.report.zone).or_default().push(node);
+    }
     let mut zones: Vec<&ZoneReport> = status.zones.iter().collect();
     if zones.len() > MOST_ROWS {
         zones.sort_by_key(|zone| (zone.ready == zone.nodes, zone.quiet == 0));

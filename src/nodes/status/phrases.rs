@@ -102,31 +102,7 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     });
     let failed = matches!(report.ready, Some(ConditionStatus::False | ConditionStatus::Unknown));
     let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
-    let eviction = match (
-        report.next_eviction_at,
-        report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some()),
-    ) {
-        _ if !report.refusals.is_empty() => {
-            Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")))
-        }
-        (Some(at), _) if report.timed_pods == 1 => Some(format!("evict 1 pod {}", when(at, false, now))),
-        (Some(at), _) => Some(format!("evict {} pods, the first {}", report.timed_pods, when(at, false, now))),
-        (None, _) if report.due_pods > 0 => Some(format!("{} due", count(report.due_pods, "pod"))),
-        (None, Some(taint)) if node.evictions_estimated && taint.hold.is_none() => {
-            let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
-            Some(
-                match taint
-                    .start
-                    .checked_add_signed(chrono::TimeDelta::seconds(toleration.as_secs() as i64))
-                    .filter(|ends| *ends > now)
-                {
-                    Some(ends) => format!("evict pods with the default toleration {}", when(ends, true, now)),
-                    None => format!("tainted {} ago; the default toleration has run out", age(taint.start, now)),
-                },
-            )
-        }
-        _ => None,
-    };
+    let eviction = next_eviction(node, now);
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
     let steps: Vec<String> = [verdict, held(node), taint, eviction, recovery].into_iter().flatten().collect();
     match steps.is_empty() {
@@ -139,14 +115,42 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     }
 }
 
+fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
+    let report = &node.report;
+    if !report.refusals.is_empty() {
+        return Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")));
+    }
+    if let Some(at) = report.next_eviction_at {
+        let first = when(at, false, now);
+        return Some(match report.timed_pods {
+            1 => format!("evict 1 pod {first}"),
+            pods => format!("evict {pods} pods, the first {first}"),
+        });
+    }
+    if report.due_pods > 0 {
+        return Some(format!("{} due", count(report.due_pods, "pod")));
+    }
+    // An estimate knows no pods, so it speaks of those that have the default toleration.
+    let taint = report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some())?;
+    if !node.evictions_estimated || taint.hold.is_some() {
+        return None;
+    }
+    let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
+    let ends = taint.start.checked_add_signed(chrono::TimeDelta::seconds(toleration.as_secs() as i64));
+    Some(match ends.filter(|ends| *ends > now) {
+        Some(ends) => format!("evict pods with the default toleration {}", when(ends, true, now)),
+        None => format!("tainted {} ago; the default toleration has run out", age(taint.start, now)),
+    })
+}
+
 /// Whether the taint that the node's state calls for would give the pod a deadline.
 pub fn would_evict(node: &NodeStatus, pod: &Pod) -> bool {
-    let trouble = if node.report.ready == Some(ConditionStatus::False) {
+    let called_for = if node.report.ready == Some(ConditionStatus::False) {
         LifecycleTaint::NotReady
     } else {
         LifecycleTaint::Unreachable
     };
-    let taint = RunningTaint { key: trouble.key().into(), value: "".into(), added: None, start: Mono::START };
+    let taint = RunningTaint { key: called_for.key().into(), value: "".into(), added: None, start: Mono::START };
     node.report.is_troubled() && Tolerance::of(&pod.tolerations, &taint, None) != Tolerance::Endless
 }
 

@@ -44,7 +44,8 @@ fn grace(node: &NodeStatus) -> String {
 
 /// `selected` is how many nodes matched, listed or not.
 pub fn status(status: &ClusterStatus, selected: usize, wide: bool, colour: bool) -> String {
-    let (mut screen, now) = (Screen::new(colour), status.generated_at);
+    let mut screen = Screen::new(colour);
+    let now = status.generated_at;
     preamble(&mut screen, status);
     let pools = status.pools.iter().map(|pool| {
         (Tone::Plain, vec![pool.name.clone(), pool.nodes.to_string(), pool.selector.clone(), pool.settings.clone()])
@@ -112,38 +113,25 @@ fn kubelet(node: &NodeStatus, now: Wall) -> String {
 }
 
 pub fn explain_node(status: &ClusterStatus, node: &NodeStatus, colour: bool) -> String {
-    let (mut screen, now, report) = (Screen::new(colour), status.generated_at, &node.report);
-    preamble(&mut screen, status);
+    let mut screen = Screen::new(colour);
+    let now = status.generated_at;
+    let report = &node.report;
     let pool = report.pool.as_ref().map(|pool| format!(", pool {pool}")).unwrap_or_default();
     let released = if report.released { ", released" } else { "" };
-    field(
-        &mut screen,
-        Tone::Plain,
-        "Node",
-        &format!("{}, zone {}{pool}{released}", report.name, phrases::zone(&report.zone)),
-    );
+    let identity = format!("{}, zone {}{pool}{released}", report.name, phrases::zone(&report.zone));
+    let clock_off = skew(node).map(|skew| format!(", clock {skew}")).unwrap_or_default();
+    let lease = node.last_renewal.map_or("none".into(), |at| format!("renewed {}{clock_off}", ago(at, now)));
+    let posted = node.last_status_post.map_or("never posted".into(), |at| format!("posted {}", ago(at, now)));
+    let taints = if node.all_taints.is_empty() { "none".into() } else { node.all_taints.join(", ") };
+
+    preamble(&mut screen, status);
+    field(&mut screen, Tone::Plain, "Node", &identity);
     field(&mut screen, tone(node), "Ready", &ready_since(node, now));
     field(&mut screen, Tone::Plain, "Kubelet", &kubelet(node, now));
-    let clock_off = skew(node).map(|skew| format!(", clock {skew}")).unwrap_or_default();
-    field(
-        &mut screen,
-        Tone::Plain,
-        "Lease",
-        &node.last_renewal.map_or("none".into(), |at| format!("renewed {}{clock_off}", ago(at, now))),
-    );
-    field(
-        &mut screen,
-        Tone::Plain,
-        "Status",
-        &node.last_status_post.map_or("never posted".into(), |at| format!("posted {}", ago(at, now))),
-    );
+    field(&mut screen, Tone::Plain, "Lease", &lease);
+    field(&mut screen, Tone::Plain, "Status", &posted);
     field(&mut screen, Tone::Plain, "Grace", &format!("{} ({})", grace(node), node.grace_source));
-    field(
-        &mut screen,
-        Tone::Plain,
-        "Taints",
-        &if node.all_taints.is_empty() { "none".into() } else { node.all_taints.join(", ") },
-    );
+    field(&mut screen, Tone::Plain, "Taints", &taints);
     field(&mut screen, Tone::Plain, "Next", &node.next);
     let pods = status.pods.iter().map(|pod| {
         (pod_tone(pod), vec![format!("{}/{}", pod.namespace, pod.name), pod.ready.to_string(), pod.eviction.clone()])
@@ -153,7 +141,8 @@ pub fn explain_node(status: &ClusterStatus, node: &NodeStatus, colour: bool) -> 
 }
 
 pub fn explain_pod(status: &ClusterStatus, pod: &PodStatus, colour: bool) -> String {
-    let (mut screen, now) = (Screen::new(colour), status.generated_at);
+    let mut screen = Screen::new(colour);
+    let now = status.generated_at;
     preamble(&mut screen, status);
     if let Some(node) = status.nodes.first() {
         let state = ready_since(node, now).replacen("True", "Ready", 1).replacen("False", "NotReady", 1);

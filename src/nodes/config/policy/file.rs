@@ -15,7 +15,7 @@ use super::{Policy, Pool};
 
 pub const KEY: &str = "policy.yaml";
 
-/// The report keeps a copy, and must stay within 1 MiB.
+/// The most bytes in a policy. The report keeps a copy, and must stay within 1 MiB.
 pub const LARGEST: usize = 64 << 10;
 const MOST_POOLS: usize = 100;
 const DEEPEST_NESTING: usize = 16;
@@ -54,7 +54,7 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<S
     Scalar::deserialize(deserializer).map(Some)
 }
 
-/// Read first, so that a file of a later version is refused for its version and not for a new field.
+/// The header is read first, so that a file of a later version is refused for its version and not for a new field.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Header {
@@ -180,7 +180,7 @@ pub fn parse(text: &str) -> Result<Policy, PolicyError> {
     policy(text).map_err(|error| no_break_space(text).unwrap_or(error))
 }
 
-/// It comes with text that was pasted from a web page, cannot be seen, and gives an error that misleads.
+/// A no-break space comes with text pasted from a web page. It cannot be seen, and the error that it causes misleads.
 fn no_break_space(text: &str) -> Option<PolicyError> {
     let (line, _) =
         (1..).zip(text.lines()).find(|(_, line)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))?;
@@ -251,7 +251,7 @@ fn pool_name(text: &str) -> Result<String, String> {
     valid.ok_or_else(|| "expected up to 63 letters, digits, '-', '_' or '.'".to_owned())
 }
 
-/// YAML 1.1's words too, as Kubernetes reads them.
+/// Accepts YAML 1.1's words too, as Kubernetes reads them.
 fn boolean(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
