@@ -159,3 +159,26 @@ impl Published {
             .set(quotas.min().unwrap_or(self.thresholds.quota));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded(
+        labels: impl EncodeLabelSet + Clone + Eq + std::hash::Hash + std::fmt::Debug + Send + Sync + 'static,
+    ) -> String {
+        let mut registry = Registry::default();
+        add(&mut registry, "metric", "", Family::<_, Gauge>::default()).get_or_create(&labels).set(1);
+        encode(&registry)
+    }
+
+    #[test]
+    fn labels_keep_their_names_and_their_order() {
+        let action = encoded(ActionLabels { action: "remove", result: "success" });
+        assert!(action.contains(r#"{action="remove",result="success"}"#), "{action}");
+        let condition = encoded(ConditionLabels { r#type: "Available".into() });
+        assert!(condition.contains(r#"{type="Available"}"#), "{condition}");
+        let member = encoded(MemberLabels { member: "cp-1".into(), id: "a1".into() });
+        assert!(member.contains(r#"{member="cp-1",id="a1"}"#), "{member}");
+    }
+}

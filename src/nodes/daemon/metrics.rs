@@ -239,3 +239,28 @@ fn is_held_by(detail: &NodeDetail, hold: Hold) -> bool {
     let is_first = detail.hold.as_ref().is_some_and(|(first, _)| *first == hold);
     is_first || (hold == Hold::MassSilence && detail.in_mass_silence)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::base::time::{Mono, Wall};
+
+    use super::*;
+
+    #[test]
+    fn labels_keep_their_names_and_their_order() {
+        let metrics = Metrics::new();
+        metrics.requests.get_or_create(&RequestLabels { action: "evict", result: "done" }).inc();
+        metrics.evictions.get_or_create(&ZoneLabels { zone: "eu:\0:a".into() }).inc();
+        let now = Now { mono: Mono::START, wall: Wall::default() };
+        let text = metrics.scrape(&Settings::default(), &Overview::default(), &[], true, &Watches::default(), now);
+        for series in [
+            r#"nodepulse_actions_total{action="evict",result="done"} 1"#,
+            r#"nodepulse_disagreements_total{action="taint"} 0"#,
+            r#"nodepulse_held_nodes{hold="zone-brake"} 0"#,
+            r#"nodepulse_lists_total{resource="pods"} 0"#,
+            "node_collector_evictions_total{zone=\"eu:\0:a\"} 1",
+        ] {
+            assert!(text.lines().any(|line| line == series), "{series} is not in {text}");
+        }
+    }
+}
