@@ -1,5 +1,6 @@
 //! Time, text and other small things that everything uses. No I/O, and no Kubernetes objects.
 
+pub mod backoff;
 pub mod duration;
 pub mod screen;
 pub mod text;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::base::backoff::Backoff;
 use crate::base::text::printable;
 use crate::model::{Change, Unreadable, Version};
 use crate::runtime::clock::Clock;
@@ -29,8 +30,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 /// How long a watch may be mute once a reply has shown a version that it has yet to deliver.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(3);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(3) };
 
 /// What an informer shares with the rest of the process.
 #[derive(Debug, Default)]
@@ -154,17 +154,17 @@ pub struct Informer<T, M> {
 
 impl<T: Resource, M: Send> Informer<T, M> {
     pub async fn run(self) {
-        let (mut version, mut retry, mut limiter) = (None, FIRST_RETRY, LogLimiter::default());
+        let (mut version, mut retries, mut limiter) = (None, 0, LogLimiter::default());
         while !self.output.is_closed() {
             let began = Instant::now();
             let (verb, result) = match &mut version {
                 None => ("list", self.list().await.map(|listed| version = Some(listed))),
                 Some(version) => ("watch", self.watch(version).await),
             };
-            if began.elapsed() > LAST_RETRY * 2 {
-                retry = FIRST_RETRY;
+            if began.elapsed() > RETRY.longest * 2 {
+                retries = 0;
             }
-            let mut wait = retry;
+            let mut wait = RETRY.after(retries);
             match result {
                 Ok(()) if verb == "list" => continue,
                 Ok(()) => {}
@@ -179,7 +179,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
                 }
             }
             sleep(wait.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
-            retry = (retry * 2).min(LAST_RETRY);
+            retries = retries.saturating_add(1);
         }
     }
 

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::client::{Call, Patch, optional};
 use crate::api::error::ApiError;
 use crate::api::paths;
+use crate::base::backoff::Backoff;
 use crate::base::time::{Wall, rfc3339_micros};
 use crate::model::{Name, Uid, Version};
 use crate::runtime::logging::LogLimiter;
@@ -26,8 +27,7 @@ use super::{APPLIED_ANNOTATION, Error, Event, Fault, Shared, manifests};
 
 const RENEWAL_TRIES: u32 = 5;
 const RENEWAL_JITTER: f64 = 0.04;
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LAST_BACKOFF: Duration = Duration::from_secs(7);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(7) };
 const STATUS_REPORT: Duration = Duration::from_secs(300);
 
 pub struct Kubelet {
@@ -136,7 +136,7 @@ impl Kubelet {
         due = due.max(Instant::now());
         loop {
             sleep_until(due).await;
-            let mut backoff = FIRST_BACKOFF;
+            let mut failures = 0;
             loop {
                 let behaviour = self.behaviour.read().await;
                 let (renews, result) = (behaviour.renews(), self.renew(*behaviour).await);
@@ -152,8 +152,8 @@ impl Kubelet {
                 if self.succeeded("renew the Lease", result) {
                     break;
                 }
-                sleep(backoff).await;
-                backoff = (backoff * 2).min(LAST_BACKOFF);
+                sleep(RETRY.after(failures)).await;
+                failures = failures.saturating_add(1);
             }
             due = next_turn(due, interval.mul_f64(1.0 + RENEWAL_JITTER * fastrand::f64()), Instant::now());
         }
@@ -301,7 +301,7 @@ impl Kubelet {
             "acknowledge the fault",
             self.shared.api.call(Call::patch(Patch::Merge, paths::node(&self.name), &patch)).await,
         ) {
-            sleep(FIRST_BACKOFF).await;
+            sleep(RETRY.first).await;
         }
         let last_heartbeat = rfc3339_micros(self.memory.lock().last_heartbeat);
         (self.shared.tell)(Event::Fault {
