@@ -16,7 +16,7 @@ mod record;
 mod rehearsal;
 mod replies;
 mod schedule;
-mod sight;
+mod state;
 mod steps;
 mod taints;
 mod view;
@@ -42,7 +42,10 @@ use self::pods::Pods;
 use self::record::{NodeRecord, Slot};
 use self::rehearsal::Rehearsal;
 use self::schedule::Timers;
-use self::sight::Sight;
+use self::state::controls::Controls;
+use self::state::outbox::Outbox;
+use self::state::replan::Replan;
+use self::state::uptime::ApiUptime;
 use self::steps::Job;
 use self::zones::Zones;
 
@@ -53,15 +56,7 @@ pub use self::taints::no_schedule_causes;
 
 #[derive(Debug)]
 pub struct Engine {
-    settings: Settings,
-    leading: bool,
-    policy: Arc<Policy>,
-    policy_loaded: bool,
-    pause: Option<Pause>,
-    /// `None` until the pause is first loaded.
-    pause_version: Option<Version>,
-    /// Whether the pause was in force when the plans were made.
-    planned_as_paused: bool,
+    controls: Controls,
 
     /// The health map.
     nodes: BTreeMap<Name, Box<NodeRecord>>,
@@ -73,8 +68,7 @@ pub struct Engine {
     /// When Nodes and Leases had both been listed.
     caches_filled: Option<Mono>,
 
-    sight: Sight,
-    announced_blind: Option<Mono>,
+    uptime: ApiUptime,
     zones: Zones,
     mass_silence: MassSilence,
     lease_list: Slot,
@@ -93,21 +87,13 @@ pub struct Engine {
     /// Present in a dry run.
     rehearsal: Option<Rehearsal>,
 
-    /// Nodes whose view is out of date.
-    changed: BTreeSet<Name>,
-    notices: Vec<Notice>,
+    outbox: Outbox,
 }
 
 impl Engine {
     /// It starts as a standby, which takes everything in and asks only for reads.
     pub fn new(settings: Settings, now: Mono) -> Self {
         Self {
-            leading: false,
-            policy: Arc::default(),
-            policy_loaded: false,
-            pause: None,
-            pause_version: None,
-            planned_as_paused: false,
             nodes: BTreeMap::new(),
             leases: BTreeMap::new(),
             pods: Pods::default(),
@@ -115,8 +101,7 @@ impl Engine {
             leases_listed: false,
             pods_listed: false,
             caches_filled: None,
-            sight: Sight::new(&settings, now),
-            announced_blind: None,
+            uptime: ApiUptime::new(&settings, now),
             zones: Zones::default(),
             mass_silence: MassSilence::No,
             lease_list: Slot::default(),
@@ -128,48 +113,55 @@ impl Engine {
             retry_order: [Job::RetryMark, Job::RetryEvict],
             waiting_for_taint: BTreeMap::new(),
             rehearsal: settings.dry_run.then(Rehearsal::default),
-            changed: BTreeSet::new(),
-            notices: Vec::new(),
-            settings,
+            outbox: Outbox::default(),
+            controls: Controls::new(settings),
         }
     }
 
     pub fn handle(&mut self, input: Input, now: Now) {
-        self.sight.advance(now.mono);
+        self.uptime.advance(now.mono);
         match input {
             Input::Node(change) => self.on_node(change, now),
             Input::Lease(change) => self.on_lease(change, now),
             Input::Pod(change) => self.on_pod(change, now),
             Input::Policy(policy) => self.store_policy(policy),
             Input::Pause { pause, version, listed } => self.store_pause(pause, version, listed),
-            Input::Leading(leading) => self.all_dirty |= std::mem::replace(&mut self.leading, leading) != leading,
-            Input::LockWrite { worked: true, .. } => self.sight.writes_work(now.mono),
-            Input::LockWrite { worked: false, sent } => self.sight.write_failed(sent, now.mono),
+            Input::Leading(leading) => {
+                let replan = self.controls.set_leading(leading);
+                self.invalidate(replan);
+            }
+            Input::LockWrite { sent, worked } => self.uptime.saw_write(sent, worked, now.mono),
             Input::Reply(order, outcome) => self.on_reply(&order, outcome, now),
         }
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+        self.outbox.take_notices()
     }
 
     fn pool(&self, record: &NodeRecord) -> Option<&Pool> {
-        self.policy.pools.get(record.pool?)
+        self.controls.pool(record.pool?)
+    }
+
+    fn invalidate(&mut self, replan: Replan) {
+        match replan {
+            Replan::Nothing => {}
+            Replan::Node(name) => drop(self.dirty.insert(name)),
+            Replan::Nodes(names) => self.dirty.extend(names),
+            Replan::All => self.all_dirty = true,
+        }
     }
 
     fn store_policy(&mut self, policy: Arc<Policy>) {
+        let replan = self.controls.set_policy(policy);
+        self.invalidate(replan);
         for record in self.nodes.values_mut() {
-            record.pool = policy.pool_for(&record.node.labels);
+            record.pool = self.controls.pool_for(&record.node.labels);
         }
-        self.policy = policy;
-        self.policy_loaded = true;
-        self.all_dirty = true;
     }
 
     fn store_pause(&mut self, pause: Option<Pause>, version: Version, listed: bool) {
-        if listed || self.pause_version.is_some_and(|held| version > held) {
-            self.all_dirty |= self.pause != pause || self.pause_version.is_none();
-            (self.pause, self.pause_version) = (pause, Some(version));
-        }
+        let replan = self.controls.set_pause(pause, version, listed);
+        self.invalidate(replan);
     }
 }

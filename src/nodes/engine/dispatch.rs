@@ -19,7 +19,10 @@ impl Engine {
     pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
         self.settle(now);
         let (action, send_by) = match lane {
-            Lane::Probe => self.sight.start_probe(now.mono).then_some((Action::Probe, Mono::NEVER)),
+            Lane::Probe => self.uptime.is_probe_due(now.mono).then(|| {
+                self.uptime.start_probe(now.mono);
+                (Action::Probe, Mono::NEVER)
+            }),
             Lane::Verdicts => self
                 .next_from(Job::Verdict, Half::Writes, now)
                 .or_else(|| self.wants_lease_list(now.mono).then_some((Action::ListLeases, Mono::NEVER)))
@@ -33,10 +36,10 @@ impl Engine {
 
     /// The next moment after `now` at which there may be work without a new input.
     pub fn next_wake(&self, now: Mono) -> Mono {
-        let queued_zones = self.zones.by_key.values().filter(|zone| self.leading && zone.queue.len() > 0);
+        let queued_zones = self.zones.by_key.values().filter(|zone| self.controls.is_leading() && zone.queue.len() > 0);
         let comparison = self.rehearsal.as_ref().map_or(Mono::NEVER, |rehearsal| rehearsal.next_wake());
         let moments =
-            [self.timers.next(), self.sight.next_wake(), self.lease_list_due(), self.lease_list.free_at(), comparison];
+            [self.timers.next(), self.uptime.next_wake(), self.lease_list_due(), self.lease_list.free_at(), comparison];
         moments
             .into_iter()
             .chain(queued_zones.map(|zone| zone.token_at()))
@@ -54,9 +57,9 @@ impl Engine {
                 continue;
             }
             return match self.step(job, self.nodes.get(&name)?, now) {
-                Step::Write(_, Some((read, _))) if self.sight.casts_doubt_on(read) => None,
+                Step::Write(_, Some((read, _))) if self.uptime.has_older_probe_pending(read) => None,
                 Step::Write(action, Some((read, lasts))) => Some((action, read + lasts)),
-                Step::Write(action, None) => Some((action, now.mono + self.settings.read_validity())),
+                Step::Write(action, None) => Some((action, now.mono + self.controls.settings().read_validity())),
                 Step::Read(action) => Some((action, Mono::NEVER)),
                 Step::Wait(_) => None,
             };
@@ -88,7 +91,7 @@ impl Engine {
     }
 
     fn next_no_execute(&mut self, now: Now) -> Option<(Action, Mono)> {
-        if !self.leading || self.waiting_for_taint.is_empty() {
+        if !self.controls.is_leading() || self.waiting_for_taint.is_empty() {
             return None;
         }
         let is_free = |name: &Name| self.nodes.get(name).filter(|record| !record.requests.patch.in_flight);
@@ -98,7 +101,7 @@ impl Engine {
             zone.spend(now.mono);
             let patch = taints::patch_for(node, NoExecute::Add, now.wall);
             let action = Action::PatchNode { node: node.into(), patch, why: PatchReason::ZoneQueue(key.clone()) };
-            Some((action, now.mono + self.settings.read_validity()))
+            Some((action, now.mono + self.controls.settings().read_validity()))
         })
     }
 
@@ -107,7 +110,7 @@ impl Engine {
         match self.mass_silence {
             MassSilence::No => Mono::NEVER,
             MassSilence::Suspected { since } => since,
-            MassSilence::Confirmed { listed } => listed + self.settings.monitor_grace,
+            MassSilence::Confirmed { listed } => listed + self.controls.settings().monitor_grace,
         }
     }
 
@@ -132,7 +135,7 @@ impl Engine {
             evicting && !std::mem::replace(&mut attempt.eviction_announced, true)
         });
         if starts_eviction {
-            self.notices.push(Notice::EvictionStarted(pod.clone()));
+            self.outbox.push(Notice::EvictionStarted(pod.clone()));
         }
     }
 }

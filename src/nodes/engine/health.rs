@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, Node};
 
-use super::sight::Sight;
+use super::state::uptime::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
 
@@ -43,7 +43,13 @@ impl Health {
     }
 
     /// Any change counts, backwards too: a node's clock says nothing about its health.
-    pub fn observe_renewal(&mut self, renew_time: Option<Wall>, at_startup: bool, sight: &Sight, now: Mono) -> bool {
+    pub fn observe_renewal(
+        &mut self,
+        renew_time: Option<Wall>,
+        at_startup: bool,
+        uptime: &ApiUptime,
+        now: Mono,
+    ) -> bool {
         if renew_time == self.lease_renew_time {
             return false;
         }
@@ -52,21 +58,21 @@ impl Health {
         if first_sight {
             self.probe_timestamp = now;
         } else {
-            self.hear(sight, now);
+            self.hear(uptime, now);
         }
         !first_sight
     }
 
-    pub fn observe_status(&mut self, old: &Node, new: &Node, sight: &Sight, now: Mono) {
+    pub fn observe_status(&mut self, old: &Node, new: &Node, uptime: &ApiUptime, now: Mono) {
         if old.ready.map(|ready| (ready.status, ready.transition))
             != new.ready.map(|ready| (ready.status, ready.transition))
         {
             self.ready_transition_time = now;
         }
         match (old.ready, new.ready) {
-            (Some(old), Some(new)) if old.heartbeat != new.heartbeat => self.hear(sight, now),
+            (Some(old), Some(new)) if old.heartbeat != new.heartbeat => self.hear(uptime, now),
             // A Ready condition that appears as Unknown is a verdict, not a post.
-            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(sight, now),
+            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(uptime, now),
             (Some(_), None) => self.probe_timestamp = now,
             _ => {}
         }
@@ -81,13 +87,13 @@ impl Health {
     }
 
     /// The moment from which the node counts as quiet, unless it is heard first.
-    pub fn quiet_at(&self, node: &Node, quiet_after: Duration, sight: &Sight) -> Mono {
+    pub fn quiet_at(&self, node: &Node, quiet_after: Duration, uptime: &ApiUptime) -> Mono {
         if node.is_unknown() && !self.heard_since_unknown {
             return Mono::LONG_AGO;
         }
         // A node that is always slow is not quiet in each of its ordinary gaps.
         let usual = self.median_gap().map_or(Duration::ZERO, |gap| gap + Duration::from_micros(1));
-        sight.deadline(self.silent_since, quiet_after.max(usual))
+        uptime.deadline(self.silent_since, quiet_after.max(usual))
     }
 
     fn median_gap(&self) -> Option<Duration> {
@@ -97,10 +103,10 @@ impl Health {
         gaps.into_iter().flatten().nth(known.checked_sub(1)? / 2)
     }
 
-    fn hear(&mut self, sight: &Sight, now: Mono) {
+    fn hear(&mut self, uptime: &ApiUptime, now: Mono) {
         if self.ever_heard {
             self.gaps.rotate_right(1);
-            self.gaps[0] = Some(sight.served(self.silent_since, now));
+            self.gaps[0] = Some(uptime.served(self.silent_since, now));
         }
         self.ever_heard = true;
         self.heard_since_unknown = true;

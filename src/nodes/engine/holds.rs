@@ -45,16 +45,13 @@ fn while_true(applies: bool) -> Mono {
 impl Engine {
     /// A new process needs half a grace period to learn who is quiet.
     pub(super) fn started_at(&self) -> Mono {
-        self.caches_filled.map_or(Mono::NEVER, |filled| self.sight.deadline(filled, self.settings.quiet_after()))
-    }
-
-    pub(super) fn paused_until(&self, now: Now) -> Mono {
-        self.pause.map_or(Mono::LONG_AGO, |pause| pause.until.map_or(Mono::NEVER, |until| now.mono_at(until)))
+        self.caches_filled
+            .map_or(Mono::NEVER, |filled| self.uptime.deadline(filled, self.controls.settings().quiet_after()))
     }
 
     /// While stock does the tainting, `release` says that it is not in force, so it must not be.
     pub(super) fn honours_release(&self, record: &NodeRecord) -> bool {
-        self.settings.lifecycle && record.node.is_released()
+        self.controls.settings().lifecycle && record.node.is_released()
     }
 
     pub(super) fn gate(&self, record: &NodeRecord, harm: Harm, now: Now) -> Gate {
@@ -70,20 +67,20 @@ impl Engine {
         let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
         let mut shut = |until: Mono, hold: Option<Hold>| gate.shut_until(until, hold, now.mono);
 
-        let loaded = self.policy_loaded && self.pause_version.is_some() && self.caches_filled.is_some();
+        let loaded = self.controls.is_loaded() && self.caches_filled.is_some();
         // A pool may forbid marks, so they wait for the policy too.
-        shut(while_true(if marking { !self.policy_loaded } else { !loaded }), Some(Hold::Starting));
+        shut(while_true(if marking { self.controls.policy().is_none() } else { !loaded }), Some(Hold::Starting));
         if for_silence {
             shut(self.started_at(), Some(Hold::Starting));
-            shut(while_true(self.sight.blind_since().is_some()), None);
+            shut(while_true(self.uptime.blind_since().is_some()), None);
         }
         if for_silence && matches!(harm, Harm::Evict(_)) {
-            shut(self.sight.recovered_at(), None);
+            shut(self.uptime.recovered_at(), None);
         }
         if marking {
             shut(while_true(pool.is_some_and(|pool| !pool.mark_pods)), Some(Hold::Policy));
         } else {
-            shut(self.paused_until(now), Some(Hold::Paused));
+            shut(self.controls.paused_until(now), Some(Hold::Paused));
             shut(while_true(trouble.is_some() && pool.is_some_and(|pool| !pool.evict)), Some(Hold::Policy));
         }
         if self.honours_release(record) {
@@ -92,7 +89,7 @@ impl Engine {
         if for_silence {
             shut(while_true(matches!(self.mass_silence, MassSilence::Confirmed { .. })), Some(Hold::MassSilence));
             shut(while_true(matches!(self.mass_silence, MassSilence::Suspected { .. })), None);
-            let reprieve = record.reprieved_at.map(|from| self.sight.deadline(from, self.grace(record)));
+            let reprieve = record.reprieved_at.map(|from| self.uptime.deadline(from, self.grace(record)));
             shut(reprieve.unwrap_or(Mono::LONG_AGO), Some(Hold::MassSilence));
         }
         shut(while_true(!marking && trouble.is_some() && self.zones.full_disruption), Some(Hold::FullDisruption));
@@ -106,11 +103,9 @@ impl Engine {
     pub(super) fn hold_detail(&self, record: &NodeRecord, hold: Hold) -> String {
         let zone = self.zones.by_key.get(&record.zone);
         match hold {
-            Hold::Starting if self.policy_loaded && self.pause_version.is_some() => {
-                "still learning which nodes are quiet".into()
-            }
+            Hold::Starting if self.controls.is_loaded() => "still learning which nodes are quiet".into(),
             Hold::Starting => "the policy and the pause are not loaded yet".into(),
-            Hold::Paused => match self.pause.and_then(|pause| pause.until) {
+            Hold::Paused => match self.controls.pause().and_then(|pause| pause.until) {
                 Some(until) => format!("until {}", rfc3339(until)),
                 None => "until resumed".into(),
             },
@@ -118,7 +113,7 @@ impl Engine {
             Hold::MassSilence if self.mass_silence == MassSilence::No => "just ended; one more grace period".into(),
             Hold::MassSilence => "most workers in every zone are quiet".into(),
             Hold::FullDisruption => "no node is Ready".into(),
-            Hold::ZoneBrake => brake_detail(zone.map(|zone| zone.tally).unwrap_or_default(), &self.settings),
+            Hold::ZoneBrake => brake_detail(zone.map(|zone| zone.tally).unwrap_or_default(), self.controls.settings()),
             Hold::RateLimit => rate_detail(zone.map_or(0.0, |zone| zone.rate())),
         }
     }

@@ -106,7 +106,7 @@ impl Engine {
             self.remove_node(&node.name, &old_uid);
             return self.add_node(node, now);
         }
-        record.health.observe_status(&record.node, &node, &self.sight, now.mono);
+        record.health.observe_status(&record.node, &node, &self.uptime, now.mono);
         let arrival = if source == Source::Watch { Arrival::InOrder } else { Arrival::AfterGap };
         let was_tainted = record.taints.iter().any(|taint| taint.lifecycle().is_some());
         record.taints = running_taints(&node, &record.taints, arrival, now);
@@ -125,12 +125,12 @@ impl Engine {
             self.zones.leave(&record.zone, record.standing);
             record.zone = self.zones.join(&node.zone_key(), standing);
             record.standing = standing;
-            record.pool = self.policy.pool_for(&node.labels);
+            record.pool = self.controls.pool_for(&node.labels);
         }
         let name = record.node.name.clone();
         record.node = Node { name: name.clone(), ..node };
         record.received = now.mono;
-        if !was_tainted && !self.leading {
+        if !was_tainted && !self.controls.is_leading() {
             self.note_foreign_taint(&name);
         }
         self.dirty.insert(name);
@@ -147,7 +147,7 @@ impl Engine {
             health: Health::new(&node, renew_time, at_startup, now),
             zone: self.zones.join(&node.zone_key(), standing),
             standing,
-            pool: self.policy.pool_for(&node.labels),
+            pool: self.controls.pool_for(&node.labels),
             taints: running_taints(&node, &[], if at_startup { Arrival::AtStartup } else { Arrival::AfterGap }, now),
             reprieved_at: None,
             evidence: Evidence::default(),
@@ -190,9 +190,9 @@ impl Engine {
             pod.timed = false;
             pod.update_attempt(|attempt| attempt.forget_eviction());
         }
-        self.changed.insert(name.clone());
-        if self.leading && self.settings.lifecycle {
-            self.notices.push(Notice::Removed((&record.node).into()));
+        self.outbox.view_changed(name);
+        if self.controls.is_leading() && self.controls.settings().lifecycle {
+            self.outbox.push(Notice::Removed((&record.node).into()));
         }
     }
 
@@ -205,9 +205,9 @@ impl Engine {
             None => drop(self.leases.insert(lease.name.clone(), fresh)),
         }
         let Some(record) = self.nodes.get_mut(&lease.name) else { return };
-        if record.health.observe_renewal(lease.renew_time, !self.leases_listed, &self.sight, now) {
+        if record.health.observe_renewal(lease.renew_time, !self.leases_listed, &self.uptime, now) {
             record.requests.verdict.backoff = Default::default();
-            self.sight.writes_work(now);
+            self.uptime.writes_work(now);
         }
         self.dirty.insert(record.node.name.clone());
     }

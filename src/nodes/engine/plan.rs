@@ -41,10 +41,9 @@ impl Engine {
     /// Takes in the passing of time and all inputs so far. Zones are judged before any node is planned,
     /// so no step is ever chosen under a brake that is out of date.
     pub fn settle(&mut self, now: Now) {
-        self.notice_sight(now.mono);
-        // A step of the wall clock can end a timed pause, or bring it back, with no input and no timer.
-        let paused = self.paused_until(now) > now.mono;
-        self.all_dirty |= std::mem::replace(&mut self.planned_as_paused, paused) != paused;
+        for replan in [self.uptime.tick(now.mono, &mut self.outbox), self.controls.tick(now)] {
+            self.invalidate(replan);
+        }
         while let Some(name) = self.timers.pop_due(now.mono) {
             self.dirty.insert(name);
         }
@@ -70,22 +69,9 @@ impl Engine {
         std::mem::take(&mut self.dirty)
     }
 
-    fn notice_sight(&mut self, now: Mono) {
-        self.sight.advance(now);
-        if !self.sight.take_changed() {
-            return;
-        }
-        self.all_dirty = true;
-        match (std::mem::replace(&mut self.announced_blind, self.sight.blind_since()), self.sight.blind_since()) {
-            (None, Some(_)) => self.notices.push(Notice::Blind),
-            (Some(since), None) => self.notices.push(Notice::ServedAgain { after: now.since(since) }),
-            _ => {}
-        }
-    }
-
     fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.nodes.get_mut(name) else { return };
-        let quiet = now >= record.health.quiet_at(&record.node, self.settings.quiet_after(), &self.sight);
+        let quiet = now >= record.health.quiet_at(&record.node, self.controls.settings().quiet_after(), &self.uptime);
         if quiet != record.standing.quiet {
             self.zones.leave(&record.zone, record.standing);
             record.standing = Standing { quiet, ..record.standing };
@@ -95,14 +81,16 @@ impl Engine {
 
     fn judge_zones(&mut self, now: Mono) {
         let was_down = self.zones.full_disruption;
-        let changes = self.zones.judge(&self.settings, now);
-        self.notices.extend(changes.states.into_iter().map(|(key, state, tally)| Notice::Zone { key, state, tally }));
+        let changes = self.zones.judge(self.controls.settings(), now);
+        for notice in (changes.states.into_iter().map(|(key, state, tally)| Notice::Zone { key, state, tally })) {
+            self.outbox.push(notice);
+        }
         if !changes.rates.is_empty() {
             let braked = self.waiting_for_taint.iter().filter(|(_, zone)| changes.rates.binary_search(zone).is_ok());
             self.dirty.extend(braked.map(|(name, _)| name.clone()));
         }
         if was_down != self.zones.full_disruption {
-            self.notices.push(Notice::FullDisruption(!was_down));
+            self.outbox.push(Notice::FullDisruption(!was_down));
             self.all_dirty = true;
             if was_down {
                 self.nodes.values_mut().for_each(|record| record.health.restart_grace(now));
@@ -120,9 +108,9 @@ impl Engine {
         };
         match (std::mem::replace(&mut self.mass_silence, next), next) {
             (old, new) if std::mem::discriminant(&old) == std::mem::discriminant(&new) => return,
-            (_, MassSilence::Confirmed { .. }) => self.notices.push(Notice::MassSilence(true)),
+            (_, MassSilence::Confirmed { .. }) => self.outbox.push(Notice::MassSilence(true)),
             (MassSilence::Confirmed { .. }, _) => {
-                self.notices.push(Notice::MassSilence(false));
+                self.outbox.push(Notice::MassSilence(false));
                 // Kubelets come back one by one, and each renews before it posts its status.
                 for record in self.nodes.values_mut().filter(|record| record.standing.quiet || record.node.is_unknown())
                 {
@@ -140,7 +128,7 @@ impl Engine {
         let steps = Job::ALL.map(|job| self.step(job, record, now));
         let taint_gate = self.taint_gate(record, now);
         let taint_at = taint_gate.map_or(Mono::NEVER, |gate| gate.opens.max(record.requests.patch.free_at()));
-        let quiet_at = record.health.quiet_at(&record.node, self.settings.quiet_after(), &self.sight);
+        let quiet_at = record.health.quiet_at(&record.node, self.controls.settings().quiet_after(), &self.uptime);
         // A pool that only leaves pods unmarked holds no eviction, and must not hide what does.
         let mark_gate = self.mark_gate(record, now).filter(|_| self.pool(record).is_none_or(|pool| pool.mark_pods));
         let mut gates: Vec<_> = taint_gate.into_iter().chain(mark_gate).collect();
@@ -152,8 +140,8 @@ impl Engine {
         let wake = moments.filter(|at| *at > now.mono).min().unwrap_or(Mono::NEVER);
 
         for (job, step) in Job::ALL.into_iter().zip(&steps) {
-            self.queues.of(job, Half::Reads).set(name, self.leading && step.is_read());
-            self.queues.of(job, Half::Writes).set(name, self.leading && step.is_write());
+            self.queues.of(job, Half::Reads).set(name, self.controls.is_leading() && step.is_read());
+            self.queues.of(job, Half::Writes).set(name, self.controls.is_leading() && step.is_write());
         }
         // A node whose NoSchedule patch is in flight keeps its place, and so the zone's order is that of failure.
         let queued = taint_gate.is_some_and(|gate| gate.opens <= now.mono)
@@ -175,20 +163,24 @@ impl Engine {
             self.waiting_for_taint.remove(name);
         }
         let announcements = self.announcements(record, hold);
-        self.notices.extend(announcements);
-        self.changed.insert(name.clone());
+        for notice in announcements {
+            self.outbox.push(notice);
+        }
+        self.outbox.view_changed(name);
         let Some(record) = self.nodes.get_mut(name) else { return };
         record.hold = hold;
-        record.registered |= self.leading;
+        record.registered |= self.controls.is_leading();
         self.timers.set(name, &mut record.timer, wake);
     }
 
     fn announcements(&self, record: &NodeRecord, hold: Option<Hold>) -> Vec<Notice> {
         let mut notices = Vec::new();
-        if self.leading && self.settings.lifecycle && !record.registered {
+        if self.controls.is_leading() && self.controls.settings().lifecycle && !record.registered {
             notices.push(Notice::Registered((&record.node).into()));
         }
-        if let Some(hold) = hold.filter(|hold| self.leading && (record.hold != Some(*hold) || !record.registered)) {
+        if let Some(hold) =
+            hold.filter(|hold| self.controls.is_leading() && (record.hold != Some(*hold) || !record.registered))
+        {
             notices.push(Notice::Held { node: (&record.node).into(), hold, detail: self.hold_detail(record, hold) });
         }
         notices
@@ -205,8 +197,8 @@ impl Engine {
         for (pod, timed) in self.pods.on_mut(name).iter_mut().zip(&timed) {
             if std::mem::replace(&mut pod.timed, *timed) && !timed {
                 pod.update_attempt(|attempt| attempt.forget_eviction());
-                if self.leading && !pod.pod.terminating {
-                    self.notices.push(Notice::EvictionCancelled(pod.pod.clone()));
+                if self.controls.is_leading() && !pod.pod.terminating {
+                    self.outbox.push(Notice::EvictionCancelled(pod.pod.clone()));
                 }
             }
         }

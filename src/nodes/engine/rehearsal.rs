@@ -75,7 +75,7 @@ fn zone_object(key: &str) -> String {
 
 impl Engine {
     fn last_chance(&self, now: Mono) -> Mono {
-        now + self.settings.monitor_period * 3
+        now + self.controls.settings().monitor_period * 3
     }
 
     /// Notes a write that we would have sent.
@@ -107,7 +107,7 @@ impl Engine {
 
     /// Looks for stock's hand in a new version of a node, before it is stored.
     pub(super) fn compare_node(&mut self, new: &Node, now: Now) {
-        if self.rehearsal.is_none() || !self.settings.lifecycle {
+        if self.rehearsal.is_none() || !self.controls.settings().lifecycle {
             return;
         }
         let is_older = |record: &&NodeRecord| record.node.uid == new.uid && record.node.version < new.version;
@@ -145,7 +145,7 @@ impl Engine {
             ours if ours <= last_chance => {
                 zone.spend(ours.max(now.mono));
                 let (object, reason) = (format!("node/{}", new.name), PatchReason::ZoneQueue(key).to_string());
-                self.notices.push(Notice::StockWasFirst { action: "taint", object, reason });
+                self.outbox.push(Notice::StockWasFirst { action: "taint", object, reason });
             }
             _ => {
                 let detail = format!(
@@ -153,7 +153,7 @@ impl Engine {
                     new.name,
                     why_shut.unwrap_or_else(|| "faster than the zone's rate".to_owned())
                 );
-                self.notices.push(Notice::Disagreement(Disagreement {
+                self.outbox.push(Notice::Disagreement(Disagreement {
                     action: "taint",
                     object: zone_object(&key),
                     only: Side::Stock,
@@ -170,8 +170,9 @@ impl Engine {
         }
         let (Some(record), Some(old)) = (self.nodes.get(&new.node), self.pods.get(&new.node, &new.uid)) else { return };
         let is_newer = new.version > old.pod.version;
-        let marked = is_newer && self.settings.lifecycle && old.pod.ready && !new.ready && !new.terminating;
-        let evicted = is_newer && self.settings.eviction && new.disrupted_by_taint && !old.pod.disrupted_by_taint;
+        let marked = is_newer && self.controls.settings().lifecycle && old.pod.ready && !new.ready && !new.terminating;
+        let evicted =
+            is_newer && self.controls.settings().eviction && new.disrupted_by_taint && !old.pod.disrupted_by_taint;
         let would_have_marked = old.attempt.as_ref().is_some_and(|attempt| attempt.mark.is_silenced());
         let would_have_evicted = old.attempt.as_ref().is_some_and(|attempt| attempt.evict.is_silenced());
         let (last_chance, goes_at) = (self.last_chance(now.mono), self.pod_goes_at(record, old, now));
@@ -189,7 +190,7 @@ impl Engine {
         if evicted && would_have_evicted {
             rehearsal.close(&evict);
         } else if evicted && goes_at <= last_chance {
-            self.notices.push(Notice::StockWasFirst {
+            self.outbox.push(Notice::StockWasFirst {
                 action: "evict",
                 object: pod_object(new),
                 reason: "it is due".to_owned(),
@@ -199,7 +200,7 @@ impl Engine {
                 Mono::NEVER => "it has no deadline".to_owned(),
                 later => format!("its deadline is {} later", brief(later.since(now.mono))),
             });
-            self.notices.push(Notice::Disagreement(Disagreement {
+            self.outbox.push(Notice::Disagreement(Disagreement {
                 action: "evict",
                 object: pod_object(new),
                 only: Side::Stock,
@@ -213,20 +214,22 @@ impl Engine {
         while let Some((_, deed)) = rehearsal.checks.first().filter(|(at, _)| *at <= now.mono).cloned() {
             let Some(mut open) = rehearsal.close(&deed) else { break };
             let Some(detail) = self.still_differs(&deed, &open.disagreement, now) else {
-                self.notices.extend(self.forestalled(&deed, open.disagreement));
+                for notice in self.forestalled(&deed, open.disagreement) {
+                    self.outbox.push(notice);
+                }
                 continue;
             };
             if now.mono < open.last_chance {
                 open.check = open.last_chance;
                 rehearsal.open(deed, open);
             } else {
-                self.notices.push(Notice::Disagreement(Disagreement { detail, ..open.disagreement }));
+                self.outbox.push(Notice::Disagreement(Disagreement { detail, ..open.disagreement }));
             }
         }
         rehearsal.unmatched_taints.retain(|key, waiting| {
             while waiting.pop_front_if(|last_chance| *last_chance <= now.mono).is_some() {
                 let detail = "one NoExecute taint more than stock".to_owned();
-                self.notices.push(Notice::Disagreement(Disagreement {
+                self.outbox.push(Notice::Disagreement(Disagreement {
                     action: "taint",
                     object: zone_object(key),
                     only: Side::Nodepulse,

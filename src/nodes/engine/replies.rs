@@ -53,10 +53,10 @@ impl Engine {
             Ending::Done | Ending::Skipped | Ending::Failed(Failure { kind: FailureKind::Server, .. })
         );
         match (action, &ending) {
-            (Action::Probe, _) => self.sight.finish_probe(*sent, matches!(ending, Ending::Done), now.mono),
-            (Action::MarkUnknown(_), Ending::Done) => self.sight.writes_work(now.mono),
+            (Action::Probe, _) => self.uptime.finish_probe(*sent, matches!(ending, Ending::Done), now.mono),
+            (Action::MarkUnknown(_), Ending::Done) => self.uptime.writes_work(now.mono),
             (Action::MarkUnknown(_), Ending::Failed(Failure { kind: FailureKind::Server, .. })) => {
-                self.sight.write_failed(*sent, now.mono)
+                self.uptime.saw_write(*sent, false, now.mono)
             }
             (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !may_have_landed => {
                 self.zones.by_key.get_mut(key).into_iter().for_each(|zone| zone.refund(*sent));
@@ -137,7 +137,9 @@ impl Engine {
             let is_news = !matches!(action, Action::MarkPodNotReady(_)) && attempt.refusal.as_ref() != Some(message);
             is_news.then(|| attempt.refusal.insert(message.clone()).clone())
         });
-        self.notices.extend(new_refusal.map(|cause| Notice::EvictionRefused { pod: pod.clone(), cause }));
+        for notice in (new_refusal.map(|cause| Notice::EvictionRefused { pod: pod.clone(), cause })) {
+            self.outbox.push(notice);
+        }
     }
 
     pub(super) fn slot_for(&mut self, action: &Action) -> Option<&mut Slot> {

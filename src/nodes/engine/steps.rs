@@ -71,21 +71,23 @@ impl Engine {
 
     pub(super) fn grace(&self, record: &NodeRecord) -> Duration {
         match record.node.ready {
-            None => self.settings.startup_grace,
-            Some(_) => self.pool(record).and_then(|pool| pool.grace_period).unwrap_or(self.settings.monitor_grace),
+            None => self.controls.settings().startup_grace,
+            Some(_) => {
+                self.pool(record).and_then(|pool| pool.grace_period).unwrap_or(self.controls.settings().monitor_grace)
+            }
         }
     }
 
     pub(super) fn unknown_at(&self, record: &NodeRecord) -> Mono {
-        self.sight.deadline(record.health.probe_timestamp, self.grace(record))
+        self.uptime.deadline(record.health.probe_timestamp, self.grace(record))
     }
 
     fn verdict_step(&self, record: &NodeRecord, now: Now) -> Step {
         let node = &record.node;
-        if !self.settings.lifecycle
+        if !self.controls.settings().lifecycle
             || node.is_unknown()
             || self.caches_filled.is_none()
-            || self.sight.blind_since().is_some()
+            || self.uptime.blind_since().is_some()
         {
             return NOTHING;
         }
@@ -94,7 +96,7 @@ impl Engine {
         if now.mono < due {
             return Step::Wait(due);
         }
-        let (read, lasts) = (record.evidence.lease, self.settings.read_validity());
+        let (read, lasts) = (record.evidence.lease, self.controls.settings().read_validity());
         if !is_fresh(read, deadline, lasts, now) {
             return Step::Read(Action::ReadLease(node.into()));
         }
@@ -119,8 +121,10 @@ impl Engine {
 
     /// `None` unless the node lacks a NoExecute taint that its Ready condition calls for.
     pub(super) fn taint_gate(&self, record: &NodeRecord, now: Now) -> Option<Gate> {
-        let trouble =
-            record.node.lifecycle_taint().filter(|_| self.settings.lifecycle && !record.tainted_in_rehearsal)?;
+        let trouble = record
+            .node
+            .lifecycle_taint()
+            .filter(|_| self.controls.settings().lifecycle && !record.tainted_in_rehearsal)?;
         record.node.lifecycle_no_execute().is_none().then(|| self.gate(record, Harm::Taint(trouble), now))
     }
 
@@ -138,7 +142,7 @@ impl Engine {
 
     fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
         let node = &record.node;
-        if !self.settings.lifecycle || !self.nodes_listed {
+        if !self.controls.settings().lifecycle || !self.nodes_listed {
             return NOTHING;
         }
         let released = node.is_released() && self.taint_gate(record, now).is_some_and(|gate| gate.opens <= now.mono);
@@ -154,15 +158,17 @@ impl Engine {
     /// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
     pub(super) fn silent_at(&self, record: &NodeRecord) -> Mono {
         let grace = self.grace(record);
-        let span = if record.health.heard_since_unknown { grace } else { grace.min(self.settings.quiet_after()) };
-        self.sight.deadline(record.health.silent_since, span)
+        let span =
+            if record.health.heard_since_unknown { grace } else { grace.min(self.controls.settings().quiet_after()) };
+        self.uptime.deadline(record.health.silent_since, span)
     }
 
     /// `None` unless the node is Unknown and has a Ready pod.
     pub(super) fn mark_gate(&self, record: &NodeRecord, now: Now) -> Option<Gate> {
         let node = &record.node;
-        let wanted =
-            self.settings.lifecycle && node.is_unknown() && self.pods.on(&node.name).iter().any(|pod| pod.pod.ready);
+        let wanted = self.controls.settings().lifecycle
+            && node.is_unknown()
+            && self.pods.on(&node.name).iter().any(|pod| pod.pod.ready);
         wanted.then(|| self.gate(record, Harm::MarkPods, now))
     }
 
@@ -179,7 +185,7 @@ impl Engine {
         if now.mono < allowed.max(free_at) {
             return Step::Wait(allowed.max(free_at));
         }
-        let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.settings.read_validity());
+        let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.controls.settings().read_validity());
         if is_fresh(read, allowed.max(record.evidence.ready_pod_seen), lasts, now) {
             Step::Write(Action::MarkPodNotReady(pod.pod.clone()), Some((read, lasts)))
         } else {
@@ -192,7 +198,8 @@ impl Engine {
         &self,
         record: &'a NodeRecord,
     ) -> impl Iterator<Item = &'a RunningTaint> + use<'a> {
-        let (enabled, recovered) = (self.settings.eviction, self.settings.lifecycle && record.node.is_ready());
+        let (enabled, recovered) =
+            (self.controls.settings().eviction, self.controls.settings().lifecycle && record.node.is_ready());
         record.taints.iter().filter(move |taint| enabled && !(recovered && taint.lifecycle().is_some()))
     }
 

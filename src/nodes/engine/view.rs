@@ -18,24 +18,21 @@ impl Engine {
             token_at: zone.token_at(),
         });
         Overview {
-            leading: self.leading,
-            caches_full: self.caches_filled.is_some()
-                && self.pods_listed
-                && self.policy_loaded
-                && self.pause_version.is_some(),
-            probes_succeed: self.sight.probes_succeed(),
-            blind_since: self.sight.blind_since(),
+            leading: self.controls.is_leading(),
+            caches_full: self.caches_filled.is_some() && self.pods_listed && self.controls.is_loaded(),
+            probes_succeed: self.uptime.probes_succeed(),
+            blind_since: self.uptime.blind_since(),
             mass_silence: matches!(self.mass_silence, MassSilence::Confirmed { .. }),
             full_disruption: self.zones.full_disruption,
-            pause: self.pause,
-            policy: self.policy.clone(),
+            pause: self.controls.pause(),
+            policy: self.controls.policy().cloned().unwrap_or_default(),
             zones: zones.collect(),
         }
     }
 
     /// The nodes whose view may differ since the last call. A deleted one has none.
     pub fn take_changed(&mut self, now: Now) -> impl Iterator<Item = (Name, Option<NodeView>)> {
-        let changed = std::mem::take(&mut self.changed);
+        let changed = self.outbox.take_changed();
         let engine = &*self;
         changed.into_iter().map(move |name| {
             let view = engine.nodes.get(&name).map(|record| engine.view(record, now));
@@ -76,7 +73,8 @@ impl Engine {
             && matches!(self.mass_silence, MassSilence::Confirmed { .. });
         let hold = record.hold.or(in_mass_silence.then_some(Hold::MassSilence));
         let after_verdict = || {
-            let expected = self.settings.lifecycle && record.standing.quiet && record.node.lifecycle_taint().is_none();
+            let expected =
+                self.controls.settings().lifecycle && record.standing.quiet && record.node.lifecycle_taint().is_none();
             expected.then(|| {
                 self.gate(record, Harm::Taint(LifecycleTaint::Unreachable), now).opens.max(self.unknown_at(record))
             })

@@ -1,0 +1,104 @@
+//! What the engine is told from above: its flags, the policy, the pause, and whether it leads.
+
+use std::sync::Arc;
+
+use crate::base::time::{Mono, Now};
+use crate::model::{Labels, Version};
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::{Policy, Pool};
+use crate::nodes::config::settings::Settings;
+
+use super::replan::Replan;
+
+#[derive(Debug)]
+pub struct Controls {
+    settings: Settings,
+    leading: bool,
+    /// `None` until the policy is first loaded.
+    policy: Option<Arc<Policy>>,
+    /// `None` until the pause's ConfigMap is first seen, or found to be absent.
+    pause: Option<LoadedPause>,
+    /// Whether the pause was in force at the last tick.
+    was_paused: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct LoadedPause {
+    pause: Option<Pause>,
+    version: Version,
+}
+
+impl Controls {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, leading: false, policy: None, pause: None, was_paused: false }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.leading
+    }
+
+    pub fn policy(&self) -> Option<&Arc<Policy>> {
+        self.policy.as_ref()
+    }
+
+    /// The position in the policy of the pool that these labels select.
+    pub fn pool_for(&self, labels: &Labels) -> Option<usize> {
+        self.policy.as_ref()?.pool_for(labels)
+    }
+
+    pub fn pool(&self, position: usize) -> Option<&Pool> {
+        self.policy.as_ref()?.pools.get(position)
+    }
+
+    /// Whether both the policy and the pause have been loaded.
+    pub fn is_loaded(&self) -> bool {
+        self.policy.is_some() && self.pause.is_some()
+    }
+
+    /// The stored pause, which may have run out.
+    pub fn pause(&self) -> Option<Pause> {
+        self.pause?.pause
+    }
+
+    pub fn paused_until(&self, now: Now) -> Mono {
+        match self.pause() {
+            None => Mono::LONG_AGO,
+            Some(Pause { until: None }) => Mono::NEVER,
+            Some(Pause { until: Some(until) }) => now.mono_at(until),
+        }
+    }
+
+    pub fn set_leading(&mut self, leading: bool) -> Replan {
+        let changed = self.leading != leading;
+        self.leading = leading;
+        Replan::all_if(changed)
+    }
+
+    pub fn set_policy(&mut self, policy: Arc<Policy>) -> Replan {
+        self.policy = Some(policy);
+        Replan::All
+    }
+
+    /// Live reads race with the watch, so versions decide. A list overrules them: they go back when etcd is restored.
+    pub fn set_pause(&mut self, pause: Option<Pause>, version: Version, listed: bool) -> Replan {
+        let is_newer = self.pause.is_some_and(|held| version > held.version);
+        if !listed && !is_newer {
+            return Replan::Nothing;
+        }
+        let changed = self.pause.is_none_or(|held| held.pause != pause);
+        self.pause = Some(LoadedPause { pause, version });
+        Replan::all_if(changed)
+    }
+
+    /// A step of the wall clock can end a timed pause, or bring it back, with no input and no timer.
+    pub fn tick(&mut self, now: Now) -> Replan {
+        let paused = self.paused_until(now) > now.mono;
+        let changed = self.was_paused != paused;
+        self.was_paused = paused;
+        Replan::all_if(changed)
+    }
+}
