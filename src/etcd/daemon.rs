@@ -15,10 +15,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::events::{Severity, Subject};
 use crate::base::time::Mono;
-use crate::leader::driver::{self, Driver, Election};
+use crate::leader::driver::{self, Election};
+use crate::leader::leadership::Leadership;
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Listener;
 use crate::runtime::logging::{self, LogLimiter};
+use crate::runtime::tasks::Tasks;
 
 use super::io::client::Client;
 use super::io::inventory::{Freshness, Kubernetes};
@@ -52,37 +54,36 @@ pub struct Options {
 
 pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let Options { client, kubernetes, settings, election, listener, dry_run } = options;
-    let (clock, resign) = (Clock::start(), CancellationToken::new());
-    let always = watch::channel(Mono::NEVER);
-    let (elections, term, named) = match election {
-        Some(election) => {
-            let (driver, term, _) = Driver::new(kubernetes.api.clone(), election, driver::identity(), clock);
-            let named = driver.named_until();
-            (Some(tokio::spawn(driver.run(resign.clone()))), term, named)
-        }
-        None => (None, always.1.clone(), always.1.clone()),
-    };
-    let published = Arc::new(Published::new(clock, settings.thresholds, term));
+    let clock = Clock::start();
+    let has_lock = election.is_some();
+    let (leadership, _) = Leadership::start(kubernetes.api.clone(), election, driver::identity(), clock);
+    let published = Arc::new(Published::new(clock, settings.thresholds, leadership.term()));
     let routes = published.clone();
     listener.serve(move |path| routes.route(path))?;
     let (notes, backlog) = mpsc::channel(reporter::BACKLOG);
+    let mut tasks = Tasks::default();
     if dry_run.is_none() {
-        tokio::spawn(
-            Reporter::new(kubernetes.api.clone(), kubernetes.namespace.clone(), published.clone(), backlog).run(),
-        );
+        let reporter = Reporter::new(kubernetes.api.clone(), kubernetes.namespace.clone(), published.clone(), backlog);
+        tasks.spawn("the reporter", reporter.run());
     }
 
     let mut planner = Planner::new(settings, clock.mono());
-    if elections.is_some() {
+    if has_lock {
         planner.stand_by();
     }
-    let (said, failures) = Default::default();
-    let mut care = Care { client, kubernetes, settings, planner, published, named, notes, dry_run, said, failures };
-    shutdown.run_until_cancelled(care.keep_stepping()).await;
-    resign.cancel();
-    if let Some(elections) = elections {
-        elections.await?;
-    }
+    let mut care = Care {
+        client,
+        kubernetes,
+        settings,
+        planner,
+        published,
+        named_until: leadership.named_until(),
+        notes,
+        dry_run,
+        said: Said::default(),
+        failures: LogLimiter::default(),
+    };
+    leadership.resign_after(tasks, shutdown.run_until_cancelled(care.keep_stepping())).await?;
     Ok(())
 }
 
@@ -92,7 +93,7 @@ struct Care {
     settings: Settings,
     planner: Planner,
     published: Arc<Published>,
-    named: watch::Receiver<Mono>,
+    named_until: watch::Receiver<Mono>,
     notes: mpsc::Sender<Note>,
     dry_run: Option<PlanPrinter>,
     said: Said,
@@ -149,7 +150,7 @@ impl Care {
     fn authority(&self) -> Authority {
         match self.published.clock.mono() {
             now if now < *self.published.term.borrow() => Authority::Leader,
-            now if now < *self.named.borrow() => Authority::StillNamed,
+            now if now < *self.named_until.borrow() => Authority::StillNamed,
             _ => Authority::Standby,
         }
     }

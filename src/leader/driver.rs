@@ -39,7 +39,7 @@ pub fn identity() -> String {
     format!("{}_{:08x}", gethostname::gethostname().to_string_lossy(), fastrand::u32(..))
 }
 
-pub struct Driver {
+pub(super) struct Driver {
     api: Api,
     election: Election,
     identity: String,
@@ -54,23 +54,28 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Also returns the end of the term, and what became of each write.
-    pub fn new(
-        api: Api,
-        election: Election,
-        identity: String,
-        clock: Clock,
-    ) -> (Self, watch::Receiver<Mono>, mpsc::Receiver<LockWrite>) {
-        let ((term, term_ends), (writes, written)) = (watch::channel(Mono::LONG_AGO), mpsc::channel(8));
-        let (elector, named) = (Elector::new(identity.clone(), election.timings), watch::Sender::new(Mono::LONG_AGO));
-        (
-            Self { api, election, identity, clock, elector, ours: None, holder: String::new(), term, named, writes },
-            term_ends,
-            written,
-        )
+    /// `writes` is told what became of each write of the lock.
+    pub fn new(api: Api, election: Election, identity: String, clock: Clock, writes: mpsc::Sender<LockWrite>) -> Self {
+        Self {
+            elector: Elector::new(identity.clone(), election.timings),
+            api,
+            election,
+            identity,
+            clock,
+            ours: None,
+            holder: String::new(),
+            term: watch::Sender::new(Mono::LONG_AGO),
+            named: watch::Sender::new(Mono::LONG_AGO),
+            writes,
+        }
     }
 
-    /// Until then, a recent read has shown our name in the lock. That is no term, unless nobody can write.
+    /// The end of our term as leader.
+    pub fn term(&self) -> watch::Receiver<Mono> {
+        self.term.subscribe()
+    }
+
+    /// Until when the last read of the lock, if it showed our name, counts as recent.
     pub fn named_until(&self) -> watch::Receiver<Mono> {
         self.named.subscribe()
     }
