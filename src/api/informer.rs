@@ -152,28 +152,46 @@ pub struct Informer<T, M> {
     pub wrap: fn(Change<T>) -> Option<M>,
 }
 
+/// What an informer does next. It prints as the verb that RBAC must allow for that.
+#[derive(Clone, Copy, strum::Display)]
+enum State {
+    /// No version is known from which a watch could start.
+    #[strum(to_string = "list")]
+    Listing,
+    /// The consumer has been told of everything up to this version.
+    #[strum(to_string = "watch")]
+    Watching(Version),
+}
+
 impl<T: Resource, M: Send> Informer<T, M> {
+    /// Ends only when the consumer has gone.
     pub async fn run(self) {
-        let (mut version, mut retries, mut limiter) = (None, 0, LogLimiter::default());
+        let mut state = State::Listing;
+        let mut retries = 0;
+        let mut limiter = LogLimiter::default();
         while !self.output.is_closed() {
             let began = Instant::now();
-            let (verb, result) = match &mut version {
-                None => ("list", self.list().await.map(|listed| version = Some(listed))),
-                Some(version) => ("watch", self.watch(version).await),
+            let result = match &mut state {
+                State::Listing => self.list().await,
+                State::Watching(version) => self.watch(version).await.map(|()| *version),
             };
+            // A request that lasted shows that the server had recovered from any earlier failures.
             if began.elapsed() > RETRY.longest * 2 {
                 retries = 0;
             }
             let mut wait = RETRY.after(retries);
-            match result {
-                Ok(()) if verb == "list" => continue,
-                Ok(()) => {}
-                Err(error) => {
-                    if cannot_resume(&error) {
-                        version = None;
-                    }
+            match (state, result) {
+                (State::Listing, Ok(version)) => {
+                    state = State::Watching(version);
+                    continue;
+                }
+                (State::Watching(_), Ok(_)) => {}
+                (_, Err(error)) => {
                     if limiter.allow(&error.to_string()) {
-                        tracing::warn!("cannot {verb} {}, and will keep trying: {error}", T::PLURAL);
+                        tracing::warn!("cannot {state} {}, and will keep trying: {error}", T::PLURAL);
+                    }
+                    if cannot_resume(&error) {
+                        state = State::Listing;
                     }
                     wait = wait.max(error.retry_after().unwrap_or_default());
                 }
