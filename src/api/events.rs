@@ -40,7 +40,8 @@ impl Subject {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An event's `type`. The variants' names are sent as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Severity {
     Normal,
     Warning,
@@ -72,7 +73,7 @@ impl Event {
                 uid: Some(uid.to_string()),
                 ..core::ObjectReference::default()
             },
-            type_: Some(format!("{:?}", self.severity)),
+            type_: Some(self.severity.to_string()),
             reason: Some(self.reason.to_owned()),
             message: Some(self.message.clone()),
             source: Some(core::EventSource { component: Some(self.source.to_owned()), host: None }),

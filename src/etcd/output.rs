@@ -8,7 +8,6 @@ use crate::base::screen::{Screen, Tone};
 use crate::base::text::count;
 use crate::base::time::brief;
 
-use super::plan::defrag::Need;
 use super::plan::forecast::Forecast;
 use super::plan::members::{AlarmKind, Member, Snapshot};
 use super::plan::settings::Thresholds;
@@ -117,7 +116,7 @@ impl MemberView {
             db_in_use_bytes: status.map(|status| status.in_use),
             quota_bytes: status.map(|status| thresholds.quota_of(status)),
             fragmentation_percent: status.map(|status| status.fragmentation()),
-            defrag: thresholds.need(member, snapshot).map(|need| if need == Need::Urgent { "urgent" } else { "due" }),
+            defrag: thresholds.need(member, snapshot).map(Into::into),
             alarms: snapshot.alarms.iter().filter(|it| it.member == member.id).map(|it| it.kind.name()).collect(),
             peer_urls: member.peer_urls.clone(),
             client_urls: member.client_urls.clone(),

@@ -85,7 +85,7 @@ impl Conditions {
             ("MembersDegraded", flag(cache.degraded().map(|why| ("RefreshesFail".into(), why.into())))),
             ("DefragDegraded", flag((!failing.is_empty()).then(|| ("TurnsFail".into(), failing.join(", "))))),
             ("NoSpace", seen(&no_space)),
-            ("MembershipBlocked", seen(&|_| flag(blocked.map(|(reason, text)| (format!("{reason:?}"), text.into()))))),
+            ("MembershipBlocked", seen(&|_| flag(blocked.map(|(reason, text)| (reason.to_string(), text.into()))))),
         ];
         let updated = findings.map(|(kind, (status, reason, message))| {
             let unchanged = self.conditions.iter().find(|old| old.kind == kind && old.status == status);

@@ -185,8 +185,7 @@ fn alarm_kind(number: i32) -> AlarmKind {
 /// Without a quorum, and under CORRUPT, alarms show only among a status's errors: `memberID:42 alarm:CORRUPT`.
 fn alarm_in(error: &str) -> Option<Alarm> {
     let field = |name: &str| error.split_once(name)?.1.split_whitespace().next();
-    let named = field("alarm:")?;
-    let kind = [AlarmKind::NoSpace, AlarmKind::Corrupt].into_iter().find(|kind| kind.name() == named);
+    let kind = field("alarm:")?.parse().unwrap_or(AlarmKind::Other);
     let member = field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0);
-    Some(Alarm { member: Id(member), kind: kind.unwrap_or(AlarmKind::Other) })
+    Some(Alarm { member: Id(member), kind })
 }

@@ -3,9 +3,12 @@
 use super::hosts::Host;
 use super::members::Id;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Action {
+    #[strum(serialize = "add-hook")]
     Hook(Box<Host>),
+    #[strum(serialize = "release-hook")]
     Release(Box<Host>),
     /// `via` is a healthy voter that stays.
     Remove {
@@ -23,6 +26,7 @@ pub enum Action {
     },
     Defragment(Id),
     /// Sends nothing. The member kept its leadership, so its turn counts as failed.
+    #[strum(serialize = "defragment")]
     FailTurn(Id),
     Disarm {
         member: Id,
@@ -44,16 +48,7 @@ pub enum Errand {
 impl Action {
     /// As logs, metrics and JSON name it.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Hook(_) => "add-hook",
-            Self::Release(_) => "release-hook",
-            Self::Remove { .. } => "remove",
-            Self::Promote { .. } => "promote",
-            Self::MoveLeader { .. } => "move-leader",
-            Self::Defragment(_) | Self::FailTurn(_) => "defragment",
-            Self::Disarm { .. } => "disarm",
-            Self::Compact { .. } => "compact",
-        }
+        self.into()
     }
 
     pub fn member(&self) -> Option<Id> {
@@ -93,8 +88,8 @@ impl Step {
     }
 }
 
-/// The reasons of the condition `MembershipBlocked`, the most telling first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The reasons of the condition `MembershipBlocked`, the most telling first. Their names are stored as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Blocked {
     OtherOwner,
     NoInventory,

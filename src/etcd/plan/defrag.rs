@@ -17,7 +17,8 @@ const FAILURES_TO_DEGRADE: u32 = 3;
 /// With fewer, blocking one voter blocks the quorum.
 pub const VOTERS_TO_SPARE_ONE: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Need {
     Due,
     Urgent,

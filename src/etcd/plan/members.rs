@@ -86,21 +86,20 @@ impl fmt::Display for Member {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum AlarmKind {
     NoSpace,
     Corrupt,
-    /// Of a later etcd.
+    /// A kind that a later etcd has added.
+    #[strum(serialize = "UNKNOWN")]
     Other,
 }
 
 impl AlarmKind {
+    /// As etcd names it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NoSpace => "NOSPACE",
-            Self::Corrupt => "CORRUPT",
-            Self::Other => "UNKNOWN",
-        }
+        self.into()
     }
 }
 
