@@ -13,9 +13,9 @@
 //! ```
 
 mod fault;
-mod inventory;
 mod kubelet;
 mod manifests;
+mod objects;
 mod options;
 pub(crate) mod seen;
 
@@ -39,12 +39,12 @@ use crate::base::text::count;
 use crate::model::{Change, Name, Node};
 use crate::runtime::clock::Clock;
 
-use self::inventory::Inventory;
 use self::kubelet::Kubelet;
+use self::objects::Objects;
 use self::seen::{SeenNode, SeenPod};
 
 pub use self::fault::Fault;
-pub(crate) use self::inventory::clean;
+pub(crate) use self::objects::clean;
 pub use self::options::Options;
 
 const LABEL: &str = "nodepulse.io/sim";
@@ -87,7 +87,7 @@ struct Shared {
 pub struct Sim {
     shared: Arc<Shared>,
     kubelets: Arc<BTreeMap<Name, Arc<Kubelet>>>,
-    inventory: Inventory,
+    objects: Objects,
     tasks: JoinSet<()>,
 }
 
@@ -119,7 +119,7 @@ impl Sim {
     ) -> Result<Self, Error> {
         options.check().map_err(Error)?;
         let shared = Arc::new(Shared { api, options, late_renewals: AtomicU64::new(0), tell });
-        let mut sim = Self { shared, kubelets: Arc::default(), inventory: Inventory::default(), tasks: JoinSet::new() };
+        let mut sim = Self { shared, kubelets: Arc::default(), objects: Objects::default(), tasks: JoinSet::new() };
         let Err(error) = sim.populate(cancel).await else { return Ok(sim) };
         Err(match sim.stop().await {
             Ok(()) => error,
@@ -151,12 +151,12 @@ impl Sim {
             self.tasks.spawn(kubelet.clone().run(f64::from(index) / f64::from(options.nodes)));
             kubelets.insert(kubelet.name.clone(), kubelet);
         };
-        self.inventory.create_nodes(&shared, cancel, register).await?;
+        self.objects.create_nodes(&shared, cancel, register).await?;
         self.kubelets = Arc::new(kubelets);
         for kubelet in self.kubelets.values() {
             kubelet.first_renewal().await?;
         }
-        self.inventory.create_pods(&shared, cancel).await?;
+        self.objects.create_pods(&shared, cancel).await?;
         self.start_watching();
         if !cancel.is_cancelled() {
             tell(Event::Ready { nodes: options.nodes, pods: u64::from(options.nodes) * u64::from(options.pods) });
@@ -240,6 +240,6 @@ impl Sim {
         let quiet = futures::future::join_all(self.kubelets.values().map(|kubelet| kubelet.silence()));
         let _ = timeout(Duration::from_secs(5), quiet).await;
         self.tasks.shutdown().await;
-        self.inventory.delete(&self.shared.api, &self.shared.options.name).await
+        self.objects.delete(&self.shared.api, &self.shared.options.name).await
     }
 }

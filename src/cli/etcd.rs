@@ -18,14 +18,14 @@ use crate::base::text::printable;
 use crate::etcd::daemon::{self, PlanPrinter};
 use crate::etcd::io::client::tls::TlsFiles;
 use crate::etcd::io::client::{Client, Connection};
-use crate::etcd::io::inventory::{Kind, Kubernetes};
+use crate::etcd::io::kubernetes::{InventoryKind, Kubernetes};
 use crate::etcd::io::survey::survey;
 use crate::etcd::manual::Round;
 use crate::etcd::output::{ClusterView, Form, PlanView, Shown};
 use crate::etcd::plan::forecast::forecast;
 use crate::etcd::plan::members::Snapshot;
 use crate::etcd::plan::planner::{Planner, Situation};
-use crate::etcd::plan::settings::{NAME, Pace, Settings, Thresholds};
+use crate::etcd::plan::settings::{DefragPace, NAME, Settings, Thresholds};
 use crate::etcd::plan::size;
 use crate::model::selector::Selector;
 use crate::runtime::clock::Clock;
@@ -123,7 +123,7 @@ pub struct RunFlags {
     defrag_interval: Duration,
     /// What the members run on
     #[arg(long, value_enum, value_name = "KIND", default_value = "none")]
-    inventory: Kind,
+    inventory: InventoryKind,
     /// The namespace of the lock and the two ConfigMaps
     #[arg(long, default_value = paths::SYSTEM_NAMESPACE, value_parser = flags::namespace)]
     namespace: String,
@@ -179,7 +179,7 @@ impl Common {
 }
 
 impl Acting {
-    fn settings(&self, pace: Pace) -> Settings {
+    fn settings(&self, pace: DefragPace) -> Settings {
         let Self { refresh_interval, settle, member_grace, .. } = *self;
         Settings { refresh_interval, settle, member_grace, pace, thresholds: self.common.thresholds() }
     }
@@ -187,7 +187,11 @@ impl Acting {
 
 impl RunFlags {
     fn settings(&self) -> Settings {
-        self.acting.settings(if self.defrag_interval.is_zero() { Pace::Off } else { Pace::Every(self.defrag_interval) })
+        self.acting.settings(if self.defrag_interval.is_zero() {
+            DefragPace::Off
+        } else {
+            DefragPace::Every(self.defrag_interval)
+        })
     }
 }
 
@@ -215,7 +219,8 @@ async fn status(flags: Common) -> Result<ExitCode> {
 }
 
 async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode> {
-    let (settings, form, clock) = (acting.settings(Pace::Manual { compact }), acting.common.output, Clock::start());
+    let (settings, form, clock) =
+        (acting.settings(DefragPace::Manual { compact }), acting.common.output, Clock::start());
     let mut client = acting.common.client(acting.defrag_timeout)?;
     let snapshot = first_look(&mut client, clock).await?;
     if acting.dry_run {
@@ -228,9 +233,9 @@ async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode
         let line = printable(line) + "\n";
         let _ = if form == Form::Json { std::io::stderr().write_all(line.as_bytes()) } else { print(&line) };
     };
-    let outcome = Round { client, settings, clock, tell: &tell }.run(snapshot).await;
-    let shown = show(&outcome, form);
-    ensure!(outcome.problems.is_empty(), "{}", outcome.problems.join("; "));
+    let summary = Round { client, settings, clock, tell: &tell }.run(snapshot).await;
+    let shown = show(&summary, form);
+    ensure!(summary.problems.is_empty(), "{}", summary.problems.join("; "));
     Ok(shown.map(|()| ExitCode::SUCCESS)?)
 }
 
@@ -239,7 +244,7 @@ async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
     let names_machines =
         flags.machine_kubeconfig.is_some() || flags.machine_namespace.is_some() || flags.machine_selector.is_some();
     ensure!(
-        !names_machines || matches!(flags.inventory, Kind::ClusterApi | Kind::Openshift),
+        !names_machines || matches!(flags.inventory, InventoryKind::ClusterApi | InventoryKind::Openshift),
         BadUsage("the --machine flags need --inventory=cluster-api or --inventory=openshift".into())
     );
     let election = flags.election.election(&flags.namespace, NAME)?.filter(|_| !dry_run);

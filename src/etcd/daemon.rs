@@ -23,7 +23,7 @@ use crate::runtime::logging::{self, LogLimiter};
 use crate::runtime::tasks::Tasks;
 
 use super::io::client::Client;
-use super::io::inventory::{Freshness, Kubernetes};
+use super::io::kubernetes::{Freshness, Kubernetes};
 use super::io::survey::survey;
 use super::output::PlanView;
 use super::plan::action::{Action, Blocked, Step};
@@ -80,7 +80,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         named_until: leadership.named_until(),
         notes,
         dry_run,
-        said: Said::default(),
+        logged: LastLogged::default(),
         failures: LogLimiter::default(),
     };
     leadership.resign_after(tasks, shutdown.run_until_cancelled(care.keep_stepping())).await?;
@@ -96,13 +96,13 @@ struct Care {
     named_until: watch::Receiver<Mono>,
     notes: mpsc::Sender<Note>,
     dry_run: Option<PlanPrinter>,
-    said: Said,
+    logged: LastLogged,
     failures: LogLimiter,
 }
 
-/// What the last step found. It is said again only after it has ended and come back.
+/// What the last step found. A finding is logged again only after it has ended and come back.
 #[derive(Default)]
-struct Said {
+struct LastLogged {
     warnings: Vec<String>,
     waits: Vec<String>,
     blocked: Option<(Blocked, String)>,
@@ -134,7 +134,7 @@ impl Care {
         let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
         if let Some(print) = &self.dry_run {
             let plan = PlanView::from(forecast(self.planner.clone(), situation, self.published.clock.mono()));
-            if self.said.plan.replace(plan.fingerprint()) != self.said.plan {
+            if self.logged.plan.replace(plan.fingerprint()) != self.logged.plan {
                 print(&plan);
             }
             return false;
@@ -166,7 +166,7 @@ impl Care {
             (situation, plan)
         });
         let (cache, failing) = (self.published.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
-        let blocked = self.said.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
+        let blocked = self.logged.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
         self.published.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.published.clock.now()));
         seen
     }
@@ -183,7 +183,7 @@ impl Care {
                     tracing::warn!("cannot refresh the members: {error}");
                 }
                 self.published.cache.lock().failed(error);
-                self.planner.lose_sight();
+                self.planner.refresh_failed();
                 None
             }
         }
@@ -191,7 +191,7 @@ impl Care {
 
     fn log(&mut self, situation: &Situation, plan: &Plan) {
         let Situation { snapshot, authority, .. } = situation;
-        match (self.said.authority.replace(*authority), authority) {
+        match (self.logged.authority.replace(*authority), authority) {
             (before, _) if before == Some(*authority) || self.dry_run.is_some() => {}
             (_, Authority::Leader) => tracing::info!("leading"),
             (Some(_), Authority::StillNamed) => {
@@ -205,23 +205,23 @@ impl Care {
             Err(error) => vec![error.clone()],
         };
         warnings.extend(snapshot.version_warning());
-        warnings.extend(snapshot.all().filter_map(|it| Some(format!("{it} is unhealthy: {}", it.trouble.as_ref()?))));
+        warnings.extend(snapshot.all().filter_map(|it| Some(format!("{it} is unhealthy: {}", it.problem.as_ref()?))));
         warnings.extend(
             snapshot.alarms.iter().map(|it| format!("{} raised {}", snapshot.name_of(it.member), it.kind.name())),
         );
-        warnings.iter().filter(|it| !self.said.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
-        self.said.warnings = warnings;
+        warnings.iter().filter(|it| !self.logged.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
+        self.logged.warnings = warnings;
 
         let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
         let desired = situation.steering.as_ref().ok().and_then(|steering| steering.desired_voters);
         let shown = desired.map_or_else(|| "unset".to_owned(), |desired| desired.to_string());
         let ours = plan.waits.iter().filter(|_| *authority != Authority::Standby);
         let waits: Vec<String> = ours.map(|wait| wait.text.clone()).collect();
-        for wait in waits.iter().filter(|wait| !self.said.waits.contains(wait)) {
+        for wait in waits.iter().filter(|wait| !self.logged.waits.contains(wait)) {
             tracing::info!(voters, healthy, desired, "{wait} (voters {voters}, healthy {healthy}, desired {shown})");
         }
-        self.said.waits = waits;
-        self.said.blocked = plan.blocked().map(|(reason, text)| (reason, text.to_owned()));
+        self.logged.waits = waits;
+        self.logged.blocked = plan.blocked().map(|(reason, text)| (reason, text.to_owned()));
     }
 
     async fn take(&mut self, step: &Step, live: &Situation) {

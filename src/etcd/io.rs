@@ -1,5 +1,5 @@
 //! Reads and writes of etcd, and of the Nodes and Machines that its members run on.
 
 pub mod client;
-pub mod inventory;
+pub mod kubernetes;
 pub mod survey;

@@ -25,7 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct DefragSummary {
     steps: Vec<Taken>,
     members: Vec<Sizes>,
     /// Empty if all went well.
@@ -49,7 +49,7 @@ struct Sizes {
     after_bytes: Option<i64>,
 }
 
-impl Shown for Outcome {
+impl Shown for DefragSummary {
     fn draw(&self, screen: &mut Screen) {
         let size = |bytes: Option<i64>| bytes.map_or_else(|| "-".to_owned(), show);
         let row = |it: &Sizes| vec![it.name.clone(), it.id.clone(), size(it.before_bytes), size(it.after_bytes)];
@@ -66,8 +66,8 @@ pub struct Round<'a> {
 }
 
 impl Round<'_> {
-    pub async fn run(mut self, first: Arc<Snapshot>) -> Outcome {
-        let (mut planner, mut outcome) = (Planner::new(self.settings, self.clock.mono()), Outcome::default());
+    pub async fn run(mut self, first: Arc<Snapshot>) -> DefragSummary {
+        let (mut planner, mut summary) = (Planner::new(self.settings, self.clock.mono()), DefragSummary::default());
         let (mut snapshot, mut sight) = (first.clone(), Ok(()));
         let (mut stuck_since, mut told) = (None::<Mono>, String::new());
         loop {
@@ -77,10 +77,10 @@ impl Round<'_> {
             let obstacle = sight.err().or_else(|| snapshot.health_gate().err());
             stuck_since = obstacle.as_ref().map(|_| stuck_since.unwrap_or(now));
             if snapshot.has(AlarmKind::Corrupt) {
-                outcome.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
+                summary.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
                 break;
             } else if let Some(step) = plan.step {
-                let worked = self.take(&step, &snapshot, &mut outcome).await;
+                let worked = self.take(&step, &snapshot, &mut summary).await;
                 planner.record(&step, worked, &snapshot, self.clock.mono());
                 if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
                     break;
@@ -88,7 +88,7 @@ impl Round<'_> {
             } else if let Some(obstacle) = obstacle {
                 let grace = self.settings.member_grace;
                 if stuck_since.is_some_and(|since| now >= since + grace) {
-                    outcome.problems.push(format!("gave up after {}: {obstacle}", brief(grace)));
+                    summary.problems.push(format!("gave up after {}: {obstacle}", brief(grace)));
                     break;
                 } else if obstacle != told {
                     (self.tell)(&format!("waiting up to {}: {obstacle}", brief(grace)));
@@ -96,7 +96,7 @@ impl Round<'_> {
                 }
                 sleep_until(self.clock.instant(now + LOOK_EVERY.min(self.settings.refresh_interval))).await;
             } else if planner.is_settled(now) {
-                outcome.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
+                summary.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
                 break;
             } else {
                 sleep_until(self.clock.instant(planner.next_wake(now))).await;
@@ -104,12 +104,12 @@ impl Round<'_> {
             let refreshed = survey(&mut self.client, Some(&snapshot), self.clock.mono()).await;
             sight = refreshed.map(|fresh| snapshot = Arc::new(fresh));
         }
-        self.conclude(outcome, &first, &snapshot)
+        self.conclude(summary, &first, &snapshot)
     }
 
     /// Returns whether it worked.
-    async fn take(&self, step: &Step, snapshot: &Snapshot, outcome: &mut Outcome) -> bool {
-        if outcome.steps.is_empty() {
+    async fn take(&self, step: &Step, snapshot: &Snapshot, summary: &mut DefragSummary) -> bool {
+        if summary.steps.is_empty() {
             let too_few = snapshot.voters().count() < VOTERS_TO_SPARE_ONE;
             let blocks = too_few.then(|| "with under three voters, each turn blocks the whole cluster".to_owned());
             snapshot.version_warning().into_iter().chain(blocks).for_each(|it| (self.tell)(&format!("Warning: {it}")));
@@ -123,19 +123,19 @@ impl Round<'_> {
         (self.tell)(&format!("{what}: {ending}"));
         // Whether a failed transfer matters shows in the turn that follows it.
         if error.is_some() && !matches!(step.action, Action::MoveLeader { .. }) {
-            outcome.problems.push(format!("{what} {ending}"));
+            summary.problems.push(format!("{what} {ending}"));
         }
         let worked = error.is_none();
         let (action, object) = (step.action.name(), step.object.clone());
-        outcome.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
+        summary.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
         worked
     }
 
-    fn conclude(&self, mut outcome: Outcome, first: &Snapshot, last: &Snapshot) -> Outcome {
-        if outcome.problems.is_empty() && last.has(AlarmKind::NoSpace) {
-            outcome.problems.push("NOSPACE was raised during the round; run another".to_owned());
+    fn conclude(&self, mut summary: DefragSummary, first: &Snapshot, last: &Snapshot) -> DefragSummary {
+        if summary.problems.is_empty() && last.has(AlarmKind::NoSpace) {
+            summary.problems.push("NOSPACE was raised during the round; run another".to_owned());
         }
-        if outcome.problems.is_empty() && outcome.steps.iter().all(|step| step.action == "compact") {
+        if summary.problems.is_empty() && summary.steps.iter().all(|step| step.action == "compact") {
             let (percent, size) = (self.settings.thresholds.percent, show(self.settings.thresholds.min_size));
             (self.tell)(&format!("No voter is due. That takes {percent}% fragmentation and {size}."));
         }
@@ -146,8 +146,8 @@ impl Round<'_> {
             before_bytes: size(first, &voter.id),
             after_bytes: size(last, &voter.id),
         });
-        outcome.members = sizes.collect();
-        outcome.members.sort_by(|one, other| one.name.cmp(&other.name));
-        outcome
+        summary.members = sizes.collect();
+        summary.members.sort_by(|one, other| one.name.cmp(&other.name));
+        summary
     }
 }

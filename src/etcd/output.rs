@@ -110,7 +110,7 @@ impl MemberView {
             role: member.role(),
             leader: snapshot.leader() == Some(member.id),
             healthy: member.is_healthy(),
-            problem: member.trouble.clone(),
+            problem: member.problem.clone(),
             version: status.map(|status| status.version.clone()),
             db_size_bytes: status.map(|status| status.size),
             db_in_use_bytes: status.map(|status| status.in_use),

@@ -21,7 +21,7 @@ use crate::base::time::{Wall, rfc3339_micros};
 use crate::model::{Name, Uid, Version};
 use crate::runtime::logging::LogLimiter;
 
-use super::inventory::delete_now;
+use super::objects::delete_now;
 use super::seen::{Chore, SeenNode, SeenPod};
 use super::{APPLIED_ANNOTATION, Error, Event, Fault, Shared, manifests};
 

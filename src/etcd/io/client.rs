@@ -51,7 +51,7 @@ impl Client {
         Ok(())
     }
 
-    pub async fn status(&self, url: &str) -> Result<messages::Status, String> {
+    pub async fn status(&self, url: &str) -> Result<messages::StatusResponse, String> {
         self.call(url, "/etcdserverpb.Maintenance/Status", (), self.connection.call_timeout).await
     }
 

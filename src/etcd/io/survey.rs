@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use crate::base::text::one_line;
 use crate::base::time::Mono;
-use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot, Status};
+use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, MemberStatus, Snapshot};
 
 use super::client::{Client, messages};
 
@@ -15,7 +15,7 @@ const MOST_URLS: usize = 256;
 
 #[derive(Clone)]
 pub struct Answer {
-    pub status: messages::Status,
+    pub status: messages::StatusResponse,
     /// Linearizable, unless the status is a learner's.
     pub read: Result<(), String>,
 }
@@ -29,7 +29,7 @@ impl Answer {
 /// By URL.
 pub type Probes = BTreeMap<String, Result<Answer, String>>;
 
-pub struct Listing {
+pub struct MembersAndAlarms {
     pub list: messages::MemberList,
     /// `None` without a quorum.
     pub alarms: Option<Vec<messages::Alarm>>,
@@ -89,13 +89,16 @@ fn cluster_of(probes: &Probes) -> Result<Id, String> {
     }
 }
 
-async fn list(client: &Client, probes: &Probes) -> Result<Listing, String> {
+async fn list(client: &Client, probes: &Probes) -> Result<MembersAndAlarms, String> {
     let voters = || answers(probes).filter(|(_, answer)| !answer.status.learner);
     for (url, _) in voters().filter(|(_, answer)| answer.read.is_ok()) {
         // A slow member's probe may have ended seconds after this one's, and 3.4 lists from its own state.
         let live = async {
             client.read(url, false).await?;
-            Ok::<_, String>(Listing { alarms: Some(client.alarms(url).await?), list: client.members(url, true).await? })
+            Ok::<_, String>(MembersAndAlarms {
+                alarms: Some(client.alarms(url).await?),
+                list: client.members(url, true).await?,
+            })
         };
         if let Ok(listing) = live.await {
             return Ok(listing);
@@ -104,14 +107,14 @@ async fn list(client: &Client, probes: &Probes) -> Result<Listing, String> {
     let mut failure = "only a learner answers; give --endpoints a voter".to_owned();
     for (url, _) in voters() {
         match client.members(url, false).await {
-            Ok(list) => return Ok(Listing { list, alarms: None }),
+            Ok(list) => return Ok(MembersAndAlarms { list, alarms: None }),
             Err(error) => failure = format!("{}: {error}", one_line(url, 200)),
         }
     }
     Err(format!("cannot list the members: {failure}"))
 }
 
-pub fn assemble(listing: &Listing, probes: &Probes, taken: Mono) -> Result<Snapshot, String> {
+pub fn assemble(listing: &MembersAndAlarms, probes: &Probes, taken: Mono) -> Result<Snapshot, String> {
     let (cluster, listed) = (cluster_of(probes)?, &listing.list.members);
     let members: BTreeMap<Id, Member> = listed.iter().map(|it| (Id(it.id), member(it, probes))).collect();
     let flaws = [
@@ -143,10 +146,10 @@ fn member(listed: &messages::Member, probes: &Probes) -> Member {
         peer_urls: listed.peer_urls.clone(),
         client_urls: listed.client_urls.clone(),
         learner: listed.learner,
-        trouble: None,
+        problem: None,
         status: best.map(|(url, answer)| status(url, answer)),
     };
-    member.trouble = match best {
+    member.problem = match best {
         _ if !member.is_started() => Some("it has not started".to_owned()),
         Some((_, Answer { read: Err(error), .. })) => Some(format!("a read fails: {error}")),
         Some((_, answer)) if answer.status.learner && !listed.learner => Some("it takes itself for a learner".into()),
@@ -160,17 +163,17 @@ fn member(listed: &messages::Member, probes: &Probes) -> Member {
     member
 }
 
-fn status(url: &str, answer: &Answer) -> Status {
-    let said = &answer.status;
-    Status {
+fn status(url: &str, answer: &Answer) -> MemberStatus {
+    let response = &answer.status;
+    MemberStatus {
         url: url.to_owned(),
-        version: said.version.clone(),
-        size: said.size,
-        in_use: said.in_use,
-        quota: (said.quota != 0).then_some(if said.quota < 0 { i64::MAX } else { said.quota }),
-        leader: Id(said.leader),
+        version: response.version.clone(),
+        size: response.size,
+        in_use: response.in_use,
+        quota: (response.quota != 0).then_some(if response.quota < 0 { i64::MAX } else { response.quota }),
+        leader: Id(response.leader),
         revision: answer.header().revision,
-        raft_index: said.raft_index,
+        raft_index: response.raft_index,
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Action {
     MoveLeader {
         from: Id,
         to: Id,
-        before: Errand,
+        purpose: TransferFor,
     },
     Defragment(Id),
     /// Sends nothing. The member kept its leadership, so its turn counts as failed.
@@ -40,7 +40,7 @@ pub enum Action {
 
 /// What leadership is moved for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum TransferFor {
     Removal,
     Turn,
 }

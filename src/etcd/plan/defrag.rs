@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::time::Mono;
 
-use super::action::{Action, Errand, Proposal, Step, Wait};
-use super::members::{AlarmKind, Id, Member, Snapshot, Status};
-use super::settings::{Pace, Settings, Thresholds};
+use super::action::{Action, Proposal, Step, TransferFor, Wait};
+use super::members::{AlarmKind, Id, Member, MemberStatus, Snapshot};
+use super::settings::{DefragPace, Settings, Thresholds};
 use super::size::{MIB, percent, show};
 
 const URGENT_QUOTA_PERCENT: u32 = 80;
@@ -25,7 +25,7 @@ pub enum Need {
 }
 
 impl Thresholds {
-    pub fn quota_of(&self, status: &Status) -> i64 {
+    pub fn quota_of(&self, status: &MemberStatus) -> i64 {
         status.quota.unwrap_or(self.quota)
     }
 
@@ -79,8 +79,8 @@ impl Rounds {
 
     pub fn next_regular_turn(&self) -> Mono {
         match self.settings.pace {
-            Pace::Every(interval) => self.last_turn + interval,
-            Pace::Off | Pace::Manual { .. } => Mono::NEVER,
+            DefragPace::Every(interval) => self.last_turn + interval,
+            DefragPace::Off | DefragPace::Manual { .. } => Mono::NEVER,
         }
     }
 
@@ -89,7 +89,7 @@ impl Rounds {
     }
 
     fn is_manual(&self) -> bool {
-        matches!(self.settings.pace, Pace::Manual { .. })
+        matches!(self.settings.pace, DefragPace::Manual { .. })
     }
 
     fn need(&self, member: &Member, snapshot: &Snapshot) -> Option<Need> {
@@ -101,7 +101,7 @@ impl Rounds {
     }
 
     /// No write has followed our compaction, so what it freed does not show yet.
-    fn hides_free_space(&self, status: &Status) -> bool {
+    fn hides_free_space(&self, status: &MemberStatus) -> bool {
         self.compacted == Some(status.revision) && status.size >= self.settings.thresholds.min_size
     }
 
@@ -123,10 +123,10 @@ impl Rounds {
         }
     }
 
-    /// `heir_rank` is lower for a voter that is a better next leader.
-    pub fn propose(&mut self, snapshot: &Snapshot, heir_rank: impl Fn(&Member) -> u8, now: Mono) -> Proposal {
+    /// `transferee_rank` is lower for a voter that is a better next leader.
+    pub fn propose(&mut self, snapshot: &Snapshot, transferee_rank: impl Fn(&Member) -> u8, now: Mono) -> Proposal {
         let (due, no_space) = (self.due(snapshot), snapshot.has(AlarmKind::NoSpace));
-        if self.settings.pace == Pace::Off {
+        if self.settings.pace == DefragPace::Off {
             return if no_space {
                 Wait::new("NOSPACE stays: defragmentation is off").into()
             } else {
@@ -140,7 +140,7 @@ impl Rounds {
             Err(_) if !manual && due.is_empty() => return Proposal::default(),
             Err(why) => return Wait::new(format!("defragmentation waits: {why}")).into(),
         };
-        if self.settings.pace == (Pace::Manual { compact: true }) && self.compacted.is_none() {
+        if self.settings.pace == (DefragPace::Manual { compact: true }) && self.compacted.is_none() {
             let revision = snapshot.members.get(&leader).and_then(|it| it.status.as_ref()).map_or(0, |it| it.revision);
             let reason = format!("to revision {revision}, the current one");
             return Step::new(Action::Compact { revision, via: leader }, "the history", reason).into();
@@ -173,7 +173,7 @@ impl Rounds {
             }
         };
         let turn = Turn { rounds: self, snapshot, round, leader };
-        Proposal { steps: turn.next(waiting, heir_rank).into_iter().collect(), waits: Vec::new() }
+        Proposal { steps: turn.next(waiting, transferee_rank).into_iter().collect(), waits: Vec::new() }
     }
 
     fn disarming(&self, last: &Round, snapshot: &Snapshot, via: Id) -> Result<Step, Wait> {
@@ -199,7 +199,7 @@ impl Rounds {
     /// `snapshot` is the one that the action was planned from.
     pub fn record(&mut self, action: &Action, worked: bool, snapshot: &Snapshot, now: Mono) {
         match *action {
-            Action::MoveLeader { before: Errand::Turn, .. } => self.under_way(snapshot).transfer_tried = true,
+            Action::MoveLeader { purpose: TransferFor::Turn, .. } => self.under_way(snapshot).transfer_tried = true,
             Action::Defragment(member) | Action::FailTurn(member) => {
                 let round = self.under_way(snapshot);
                 round.waiting.remove(&member);
@@ -244,7 +244,7 @@ struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    fn next(&self, waiting: &BTreeSet<Id>, heir_rank: impl Fn(&Member) -> u8) -> Option<Step> {
+    fn next(&self, waiting: &BTreeSet<Id>, transferee_rank: impl Fn(&Member) -> u8) -> Option<Step> {
         let candidates = self.snapshot.voters().filter(|voter| waiting.contains(&voter.id));
         let (member, status) = candidates
             .filter_map(|voter| Some((voter, voter.status.as_ref()?)))
@@ -253,18 +253,19 @@ impl Turn<'_> {
         let reason = self.reason(status, urgent);
         let is_done = |voter: &Member| self.round.is_some_and(|round| round.done.contains(&voter.id));
         let others = self.snapshot.voters().filter(|voter| voter.id != member.id);
-        let heir = others.min_by_key(|voter| (heir_rank(voter), !is_done(voter))).filter(|_| member.id == self.leader);
-        Some(match heir {
-            Some(heir) if !self.round.is_some_and(|round| round.transfer_tried) => {
-                let action = Action::MoveLeader { from: member.id, to: heir.id, before: Errand::Turn };
-                Step::new(action, member, format!("to {heir}, before its turn"))
+        let transferee =
+            others.min_by_key(|voter| (transferee_rank(voter), !is_done(voter))).filter(|_| member.id == self.leader);
+        Some(match transferee {
+            Some(transferee) if !self.round.is_some_and(|round| round.transfer_tried) => {
+                let action = Action::MoveLeader { from: member.id, to: transferee.id, purpose: TransferFor::Turn };
+                Step::new(action, member, format!("to {transferee}, before its turn"))
             }
             Some(_) if !urgent => Step::new(Action::FailTurn(member.id), member, reason),
             _ => Step::new(Action::Defragment(member.id), member, reason),
         })
     }
 
-    fn reason(&self, status: &Status, urgent: bool) -> String {
+    fn reason(&self, status: &MemberStatus, urgent: bool) -> String {
         let (size, quota) = (show(status.size), self.rounds.settings.thresholds.quota_of(status));
         let fragmented = format!("{size} is {}% fragmented", status.fragmentation());
         if self.snapshot.has(AlarmKind::NoSpace) {

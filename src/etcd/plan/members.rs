@@ -27,13 +27,13 @@ pub struct Member {
     pub client_urls: Vec<String>,
     pub learner: bool,
     /// Why it is not healthy.
-    pub trouble: Option<String>,
-    pub status: Option<Status>,
+    pub problem: Option<String>,
+    pub status: Option<MemberStatus>,
 }
 
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Status {
+pub struct MemberStatus {
     /// Where it answered.
     pub url: String,
     pub version: String,
@@ -47,7 +47,7 @@ pub struct Status {
     pub raft_index: u64,
 }
 
-impl Status {
+impl MemberStatus {
     /// In percent.
     pub fn fragmentation(&self) -> u32 {
         percent(self.size.saturating_sub(self.in_use), self.size)
@@ -68,7 +68,7 @@ impl Status {
 
 impl Member {
     pub fn is_healthy(&self) -> bool {
-        self.trouble.is_none()
+        self.problem.is_none()
     }
 
     pub fn is_started(&self) -> bool {
@@ -200,13 +200,13 @@ mod tests {
 
     #[test]
     fn fragmentation_is_zero_for_sizes_that_make_no_sense() {
-        let of = |size, in_use| Status { size, in_use, ..Status::default() }.fragmentation();
+        let of = |size, in_use| MemberStatus { size, in_use, ..MemberStatus::default() }.fragmentation();
         assert_eq!([of(200, 110), of(0, 0), of(-5, -10), of(100, 101), of(i64::MAX, 0)], [45, 0, 0, 0, 100]);
     }
 
     #[test]
     fn versions_before_the_fix_of_their_series_are_known() {
-        let fix = |version: &str| Status { version: version.into(), ..Status::default() }.lacks_fix();
+        let fix = |version: &str| MemberStatus { version: version.into(), ..MemberStatus::default() }.lacks_fix();
         assert_eq!(["3.4.16", "3.5.22", "3.6.0-rc.1"].map(fix), ["3.4.38", "3.5.23", "3.6.5"].map(Some));
         assert_eq!(["3.4.38", "3.5.100", "3.6.5", "3.7.0", "", "3.4é"].map(fix), [None; 6]);
     }

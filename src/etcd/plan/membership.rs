@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, brief};
 
-use super::action::{Action, Blocked, Errand, Proposal, Step, Wait};
+use super::action::{Action, Blocked, Proposal, Step, TransferFor, Wait};
 use super::hosts::{Host, Inventory, Place};
 use super::members::{Id, Member, Snapshot, names, quorum_of};
 use super::settings::Steering;
 
 /// Since when each member has been as it is. A timer starts again whenever that could not be seen.
 #[derive(Clone, Debug, Default)]
-pub struct Timers {
+pub struct MemberTimers {
     health: BTreeMap<Id, (bool, Mono)>,
     orphaned: BTreeMap<Id, Mono>,
     /// The highest raft index of the last snapshot, with when that was taken, and of the one before it.
@@ -20,7 +20,7 @@ pub struct Timers {
     earlier_index: u64,
 }
 
-impl Timers {
+impl MemberTimers {
     pub fn observe(&mut self, snapshot: &Snapshot, inventory: Option<&Inventory>, now: Mono) {
         // Without a quorum every voter looks ill, and that says nothing about any one of them.
         let seen = || snapshot.all().filter(|_| snapshot.quorum);
@@ -54,18 +54,18 @@ enum Rule {
     ReplacedVoter,
 }
 
-pub struct Review<'a> {
+pub struct Context<'a> {
     pub snapshot: &'a Snapshot,
     pub inventory: &'a Inventory,
     pub steering: &'a Steering,
-    pub timers: &'a Timers,
+    pub timers: &'a MemberTimers,
     pub grace: Duration,
     /// Targets to which leadership has failed to move.
-    pub shunned: &'a BTreeSet<Id>,
+    pub failed_transferees: &'a BTreeSet<Id>,
     pub now: Mono,
 }
 
-impl Review<'_> {
+impl Context<'_> {
     pub fn propose(&self) -> Proposal {
         let hosts = self.inventory.hosts();
         if let Some((host, hook)) = hosts.iter().find_map(|host| Some((host, host.rival_hook?))) {
@@ -216,10 +216,11 @@ impl Review<'_> {
         if !member.is_healthy() {
             return Err(stays("it does not answer, but it leads"));
         }
-        let heir = staying().min_by_key(|it| (self.shunned.contains(&it.id), is_departing(self.inventory, it)));
-        let heir = heir.ok_or_else(|| stays("no voter could lead"))?;
-        let action = Action::MoveLeader { from: leader, to: heir.id, before: Errand::Removal };
-        Ok(Step::new(action, member, format!("to {heir}, before its removal: {reason}")))
+        let transferee =
+            staying().min_by_key(|it| (self.failed_transferees.contains(&it.id), is_departing(self.inventory, it)));
+        let transferee = transferee.ok_or_else(|| stays("no voter could lead"))?;
+        let action = Action::MoveLeader { from: leader, to: transferee.id, purpose: TransferFor::Removal };
+        Ok(Step::new(action, member, format!("to {transferee}, before its removal: {reason}")))
     }
 }
 

@@ -9,7 +9,7 @@ use super::action::{Action, Blocked, Proposal, Step, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
-use super::membership::{Review, Timers, is_departing};
+use super::membership::{Context, MemberTimers, is_departing};
 use super::settings::{Settings, Steering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,25 +65,25 @@ impl Plan {
 #[derive(Clone, Debug)]
 pub struct Planner {
     settings: Settings,
-    timers: Timers,
+    timers: MemberTimers,
     rounds: Rounds,
     settled_at: Mono,
     stood_by: bool,
     /// When each step that is still wanted last failed.
     failed: BTreeMap<(&'static str, String), Mono>,
-    shunned: BTreeSet<Id>,
+    failed_transferees: BTreeSet<Id>,
 }
 
 impl Planner {
     pub fn new(settings: Settings, now: Mono) -> Self {
         Self {
             settings,
-            timers: Timers::default(),
+            timers: MemberTimers::default(),
             rounds: Rounds::new(settings, now),
             settled_at: now,
             stood_by: false,
             failed: BTreeMap::new(),
-            shunned: BTreeSet::new(),
+            failed_transferees: BTreeSet::new(),
         }
     }
 
@@ -109,14 +109,14 @@ impl Planner {
             waits.insert(0, Wait::new(format!("nothing is done: {why}")));
             return Plan { step: None, waits };
         }
-        let heir_rank = |voter: &Member| {
-            2 * u8::from(self.shunned.contains(&voter.id))
+        let transferee_rank = |voter: &Member| {
+            2 * u8::from(self.failed_transferees.contains(&voter.id))
                 + u8::from(inventory.is_some_and(|it| is_departing(it, voter)))
         };
         let turn = if inventory.is_some_and(Inventory::has_rival_that_defragments) {
             Wait::new("defragmentation is left to OpenShift's etcd operator").into()
         } else {
-            self.rounds.propose(snapshot, heir_rank, now)
+            self.rounds.propose(snapshot, transferee_rank, now)
         };
         steps.extend(turn.steps.into_iter().filter(|_| may_defragment));
         waits.extend(turn.waits);
@@ -129,9 +129,18 @@ impl Planner {
                 Wait::blocked(Blocked::NoInventory, format!("membership is left alone: {why}")).into()
             }
             (Some(Ok(inventory)), Ok(steering)) => {
-                let (snapshot, timers, shunned) = (&*situation.snapshot, &self.timers, &self.shunned);
-                Review { snapshot, inventory, steering, timers, grace: self.settings.member_grace, shunned, now }
-                    .propose()
+                let (snapshot, timers, failed_transferees) =
+                    (&*situation.snapshot, &self.timers, &self.failed_transferees);
+                Context {
+                    snapshot,
+                    inventory,
+                    steering,
+                    timers,
+                    grace: self.settings.member_grace,
+                    failed_transferees,
+                    now,
+                }
+                .propose()
             }
             _ => Proposal::default(),
         }
@@ -154,17 +163,17 @@ impl Planner {
             self.failed.insert(step.key(), now);
         }
         if let Action::MoveLeader { to, .. } = step.action {
-            // Once every possible heir has been tried, each gets another chance.
-            if worked || !self.shunned.insert(to) {
-                self.shunned.clear();
+            // Once every possible transferee has been tried, each gets another chance.
+            if worked || !self.failed_transferees.insert(to) {
+                self.failed_transferees.clear();
             }
         }
         self.rounds.record(&step.action, worked, snapshot, now);
     }
 
     /// A refresh failed, so no member is known to have stayed as it was.
-    pub fn lose_sight(&mut self) {
-        self.timers = Timers::default();
+    pub fn refresh_failed(&mut self) {
+        self.timers = MemberTimers::default();
     }
 
     pub fn is_settled(&self, now: Mono) -> bool {

@@ -11,7 +11,7 @@ use super::size::{GIB, MIB};
 pub const NAME: &str = "nodepulse-etcd";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
+pub enum DefragPace {
     Off,
     /// One turn in this time, unless a member is urgent.
     Every(Duration),
@@ -34,7 +34,7 @@ pub struct Settings {
     pub refresh_interval: Duration,
     pub settle: Duration,
     pub member_grace: Duration,
-    pub pace: Pace,
+    pub pace: DefragPace,
     pub thresholds: Thresholds,
 }
 
@@ -44,7 +44,7 @@ impl Default for Settings {
             refresh_interval: Duration::from_secs(30),
             settle: Duration::from_secs(10),
             member_grace: Duration::from_secs(5 * 60),
-            pace: Pace::Every(Duration::from_secs(11 * 60)),
+            pace: DefragPace::Every(Duration::from_secs(11 * 60)),
             thresholds: Thresholds { percent: 45, min_size: 100 * MIB, quota: 2 * GIB },
         }
     }

@@ -3,14 +3,14 @@
 use crate::etcd::plan::defrag::Need;
 use crate::etcd::plan::members::{AlarmKind, Id};
 use crate::etcd::plan::planner::Authority;
-use crate::etcd::plan::settings::{Pace, Settings};
+use crate::etcd::plan::settings::{DefragPace, Settings};
 
 use super::world::*;
 
 const INTERVAL: u64 = 11 * MINUTE;
 const ROUND: [&str; 4] = ["defragment 2", "defragment 3", "move 1>2", "defragment 1"];
 
-fn paced(voters: u64, pace: Pace) -> World {
+fn paced(voters: u64, pace: DefragPace) -> World {
     World::with(voters, Hosts::Unmanaged, Settings { pace, ..Settings::default() })
 }
 
@@ -150,26 +150,26 @@ fn with_under_three_voters_only_urgent_and_manual_turns_are_taken() {
     w.fill(2, 1800, 50);
     w.expect(HOUR, &["defragment 2"]);
 
-    let mut alone = paced(1, Pace::Manual { compact: false });
+    let mut alone = paced(1, DefragPace::Manual { compact: false });
     alone.fill_all(200, 50);
     alone.expect(0, &["defragment 1"]);
 }
 
 #[test]
 fn a_manual_round_happens_once_and_compacts_only_if_told_to() {
-    let mut w = paced(3, Pace::Manual { compact: false });
+    let mut w = paced(3, DefragPace::Manual { compact: false });
     w.fill_all(1900, 50);
     w.refills = true;
     w.expect(HOUR, &ROUND);
 
-    let mut idle = paced(3, Pace::Manual { compact: true });
+    let mut idle = paced(3, DefragPace::Manual { compact: true });
     idle.fill_all(200, 0);
     idle.expect(HOUR, &[&["compact"], &ROUND[..]].concat());
 }
 
 #[test]
 fn an_interval_of_zero_leaves_even_no_space_alone() {
-    let mut w = paced(3, Pace::Off);
+    let mut w = paced(3, DefragPace::Off);
     w.fill_all(2048, 90);
     w.raise(1, AlarmKind::NoSpace);
     w.expect(HOUR, &[]);

@@ -92,7 +92,7 @@ fn the_grace_starts_again_after_a_recovery_a_lost_quorum_a_failed_refresh_and_a_
         }
     };
     let interruptions: [&dyn Fn(&mut World); 4] =
-        [&|w| flap(w, 3), &|w| flap(w, 2), &|w| w.planner.lose_sight(), &World::restart];
+        [&|w| flap(w, 3), &|w| flap(w, 2), &|w| w.planner.refresh_failed(), &World::restart];
     for interrupt in interruptions {
         let mut w = World::of(3);
         w.server(3).up = false;

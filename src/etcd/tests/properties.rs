@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::etcd::plan::action::{Action, Step};
 use crate::etcd::plan::members::{AlarmKind, Id};
 use crate::etcd::plan::planner::Authority;
-use crate::etcd::plan::settings::{Pace, Settings};
+use crate::etcd::plan::settings::{DefragPace, Settings};
 use crate::etcd::plan::size::MIB;
 
 use super::world::*;
@@ -30,7 +30,7 @@ fn disturb(w: &mut World, rng: &mut fastrand::Rng, fresh: u64) {
         }
         16 => w.slow = rng.bool().then_some(any).into_iter().collect(),
         17 => w.restart(),
-        18 if matches!(w.settings.pace, Pace::Every(_)) => {
+        18 if matches!(w.settings.pace, DefragPace::Every(_)) => {
             w.authority = [Authority::Standby, Authority::StillNamed, Authority::Leader][rng.usize(..6).min(2)]
         }
         19 if w.servers[&any].up && !w.servers[&any].learner => w.leader = any,
@@ -76,7 +76,7 @@ fn check(w: &World, step: &Step) {
             let urgent = no_space || server.size * 10 >= 2048 * MIB * 8;
             assert!(is_serving_voter(member) && serving == voters, "another voter is down or being defragmented");
             let blocks_quorum = serving - 1 < quorum(voters);
-            assert!(!blocks_quorum || voters < 3 && (urgent || matches!(w.settings.pace, Pace::Manual { .. })));
+            assert!(!blocks_quorum || voters < 3 && (urgent || matches!(w.settings.pace, DefragPace::Manual { .. })));
             assert!(member.0 != w.leader || urgent || voters == 1, "it leads");
         }
         Action::MoveLeader { from, to, .. } => assert!(from.0 == w.leader && from != to && is_serving_voter(to)),
@@ -89,7 +89,7 @@ fn check(w: &World, step: &Step) {
 
 fn simulate(seed: u64) -> Vec<String> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let pace = if rng.u8(..8) == 0 { Pace::Manual { compact: rng.bool() } } else { Settings::default().pace };
+    let pace = if rng.u8(..8) == 0 { DefragPace::Manual { compact: rng.bool() } } else { Settings::default().pace };
     let kind = if rng.bool() { Hosts::Nodes } else { Hosts::Machines };
     let mut w = World::with(rng.u64(1..=6), kind, Settings { pace, ..Settings::default() });
     w.refills = rng.u8(..4) == 0;

@@ -7,7 +7,7 @@ use crate::base::time::{Mono, Now, parse_rfc3339};
 use crate::etcd::daemon::cache::MemberCache;
 use crate::etcd::daemon::conditions::{Conditions, Truth};
 use crate::etcd::io::client::messages::{self, Header, MemberList};
-use crate::etcd::io::survey::{Answer, Listing, Probes, assemble};
+use crate::etcd::io::survey::{Answer, MembersAndAlarms, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
 use crate::etcd::plan::action::Blocked;
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot};
@@ -18,7 +18,7 @@ fn url(id: u64) -> String {
     format!("http://10.0.0.{id}:2379")
 }
 
-fn three() -> (Listing, Probes) {
+fn three() -> (MembersAndAlarms, Probes) {
     let header = |member| Some(Header { cluster: 0xc1, member, revision: 7 });
     let listed = |id| messages::Member {
         id,
@@ -27,19 +27,21 @@ fn three() -> (Listing, Probes) {
         client_urls: vec![url(id)],
         learner: false,
     };
-    let answer =
-        |id| Answer { status: messages::Status { header: header(id), leader: 1, ..Default::default() }, read: Ok(()) };
+    let answer = |id| Answer {
+        status: messages::StatusResponse { header: header(id), leader: 1, ..Default::default() },
+        read: Ok(()),
+    };
     let list = MemberList { header: header(1), members: (1..=3).map(listed).collect() };
-    (Listing { list, alarms: Some(vec![]) }, (1..=3).map(|id| (url(id), Ok(answer(id)))).collect())
+    (MembersAndAlarms { list, alarms: Some(vec![]) }, (1..=3).map(|id| (url(id), Ok(answer(id)))).collect())
 }
 
-fn changed(change: impl Fn(&mut Listing, &mut Answer)) -> Result<Snapshot, String> {
+fn changed(change: impl Fn(&mut MembersAndAlarms, &mut Answer)) -> Result<Snapshot, String> {
     let (mut listing, mut probes) = three();
     change(&mut listing, probes.get_mut(&url(3)).unwrap().as_mut().unwrap());
     assemble(&listing, &probes, Mono::START)
 }
 
-type Change = fn(&mut Listing, &mut Answer);
+type Change = fn(&mut MembersAndAlarms, &mut Answer);
 
 #[test]
 fn an_unhealthy_member_is_data() {
@@ -51,7 +53,7 @@ fn an_unhealthy_member_is_data() {
     ];
     for (change, trouble) in troubles {
         let snapshot = changed(change).unwrap();
-        assert_eq!(snapshot.unhealthy().map(|it| it.trouble.as_deref().unwrap()).collect::<Vec<_>>(), [trouble]);
+        assert_eq!(snapshot.unhealthy().map(|it| it.problem.as_deref().unwrap()).collect::<Vec<_>>(), [trouble]);
     }
 }
 

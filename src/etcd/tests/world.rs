@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::base::time::{Mono, Wall};
 use crate::etcd::plan::action::{Action, Blocked, Step};
 use crate::etcd::plan::hosts::{Host, Inventory};
-use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot, Status};
+use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, MemberStatus, Snapshot};
 use crate::etcd::plan::planner::{Authority, Plan, Planner, Situation};
 use crate::etcd::plan::settings::{Settings, Steering};
 use crate::etcd::plan::size::MIB;
@@ -185,12 +185,12 @@ impl World {
             self.leader = self.servers.iter().find(|(_, it)| it.up && !it.learner).map_or(0, |(number, _)| *number);
         }
         let members = self.servers.iter().map(|(number, server)| {
-            let status = Status {
+            let status = MemberStatus {
                 size: server.size,
                 in_use: server.in_use,
                 leader: Id(self.leader),
                 raft_index: if server.cut_off { 0 } else { self.now.since(Mono::START).as_secs() },
-                ..Status::default()
+                ..MemberStatus::default()
             };
             let member = Member {
                 id: Id(*number),
@@ -198,7 +198,7 @@ impl World {
                 peer_urls: vec![format!("https://10.0.0.{number}:2380")],
                 client_urls: vec![],
                 learner: server.learner,
-                trouble: (!self.serves(server) || !quorum && !server.learner).then(|| "no answer".into()),
+                problem: (!self.serves(server) || !quorum && !server.learner).then(|| "no answer".into()),
                 status: self.serves(server).then_some(status),
             };
             (member.id, member)

@@ -73,7 +73,7 @@ pub struct MemberRequest {
 }
 
 #[derive(Clone, Message)]
-pub struct Status {
+pub struct StatusResponse {
     #[prost(message, optional, tag = "1")]
     pub header: Option<Header>,
     #[prost(string, tag = "2")]

@@ -22,7 +22,7 @@ const OWNER: &str = "nodepulse";
 const PRE_DRAIN_HOOK: &str = "NodepulseEtcd";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
+pub enum InventoryKind {
     /// Change no membership
     None,
     /// Nodes, held by a finalizer
@@ -39,7 +39,7 @@ struct MachineApi {
     cluster_label: &'static str,
 }
 
-impl Kind {
+impl InventoryKind {
     fn is_hooked(self, host: &Value) -> bool {
         match self {
             Self::None | Self::Nodes => items(&host["metadata"]["finalizers"]).iter().any(|it| it == FINALIZER),
@@ -75,7 +75,7 @@ pub enum Freshness {
 pub struct Kubernetes {
     pub api: Api,
     pub namespace: String,
-    pub kind: Kind,
+    pub kind: InventoryKind,
     /// The same as `api`, unless another cluster holds the Machines.
     pub machines: Api,
     pub machine_namespace: Option<String>,
@@ -91,7 +91,7 @@ impl Kubernetes {
     }
 
     pub async fn inventory(&self, freshness: Freshness) -> Option<Result<Inventory, String>> {
-        if self.kind == Kind::None {
+        if self.kind == InventoryKind::None {
             return None;
         }
         let (nodes, machines) = tokio::join!(self.nodes(freshness), self.list_machines());
@@ -154,11 +154,11 @@ impl Kubernetes {
         let with =
             |ours: Value| -> Vec<Value> { host.other_hooks.iter().cloned().chain(wanted.then_some(ours)).collect() };
         let mut patch = match self.kind {
-            Kind::None | Kind::Nodes => json!({"metadata": {"finalizers": with(FINALIZER.into())}}),
-            Kind::ClusterApi => {
+            InventoryKind::None | InventoryKind::Nodes => json!({"metadata": {"finalizers": with(FINALIZER.into())}}),
+            InventoryKind::ClusterApi => {
                 json!({"metadata": {"annotations": {format!("{PRE_TERMINATE}{OWNER}"): wanted.then_some(OWNER)}}})
             }
-            Kind::Openshift => {
+            InventoryKind::Openshift => {
                 let hooks = with(json!({"name": PRE_DRAIN_HOOK, "owner": OWNER}));
                 json!({"metadata": {}, "spec": {"lifecycleHooks": {"preDrain": hooks}}})
             }
@@ -222,7 +222,7 @@ fn has_pre_terminate(machine: &Value, hook: &str) -> bool {
     machine["metadata"]["annotations"].get(format!("{PRE_TERMINATE}{hook}")).is_some()
 }
 
-fn machine_host(machine: &Value, root: &str, kind: Kind) -> Host {
+fn machine_host(machine: &Value, root: &str, kind: InventoryKind) -> Host {
     let metadata = &machine["metadata"];
     let (name, namespace) = (text(&metadata["name"]), text(&metadata["namespace"]));
     let has = |hook: &&str| has_pre_terminate(machine, hook) || has_pre_drain(machine, hook);

@@ -22,7 +22,7 @@ const AT_ONCE: usize = 8;
 
 /// Objects by path and UID, so that a namesake is never deleted.
 #[derive(Default)]
-pub struct Inventory {
+pub struct Objects {
     nodes: Vec<(Name, Uid)>,
     pods: Vec<(String, Uid)>,
     leases: Vec<LeaseIdentity>,
@@ -50,7 +50,7 @@ where
     outcome
 }
 
-impl Inventory {
+impl Objects {
     pub async fn create_nodes(
         &mut self,
         shared: &Shared,
@@ -122,7 +122,7 @@ impl Inventory {
     async fn delete_all(self, api: &Api) -> Result<(), Error> {
         let leases = self.leases.into_iter().map(|lease| (paths::node_lease(&lease.name), lease.uid));
         let nodes = self.nodes.into_iter().map(|(name, uid)| (paths::node(&name), uid));
-        let objects: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
+        let all: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
         let delete = |(path, uid): (String, Uid)| async move {
             let result = delete_now(api, &path, &uid).await;
             let answered = result.as_ref().map_or_else(|error| error.code().is_some(), |()| true);
@@ -136,7 +136,7 @@ impl Inventory {
             }
             Ok(())
         };
-        for_each(objects.into_iter(), &CancellationToken::new(), delete, note).await.and(first_refusal)
+        for_each(all.into_iter(), &CancellationToken::new(), delete, note).await.and(first_refusal)
     }
 }
 
@@ -173,12 +173,12 @@ pub async fn clean(api: &Api, run: &str) -> Result<[usize; 3], Error> {
     let nodes = labelled::<Node>(api, paths::NODES, run).await?;
     let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
     let pods = labelled::<Pod>(api, paths::PODS, run).await?;
-    let mut inventory = Inventory {
+    let mut objects = Objects {
         nodes: nodes.into_iter().map(|node| (node.name, node.uid)).collect(),
         pods: pods.into_iter().map(|pod| (paths::pod(&pod.namespace, &pod.name), pod.uid)).collect(),
         leases,
     };
-    inventory.add_guests(api).await?;
-    let counts = [inventory.nodes.len(), inventory.leases.len(), inventory.pods.len()];
-    inventory.delete_all(api).await.map(|()| counts)
+    objects.add_guests(api).await?;
+    let counts = [objects.nodes.len(), objects.leases.len(), objects.pods.len()];
+    objects.delete_all(api).await.map(|()| counts)
 }
