@@ -40,7 +40,20 @@ impl Thresholds {
     }
 }
 
-/// The round under way, or the last one if nobody is waiting.
+#[derive(Clone, Debug, Default)]
+enum State {
+    /// No round has begun, or NOSPACE has cut the last one short.
+    #[default]
+    Fresh,
+    /// At least one voter is waiting for its turn.
+    UnderWay(Round),
+    /// The last round answered NOSPACE. That alarm is now to be disarmed, and must not start another round at once.
+    Disarming(Disarming),
+    Finished {
+        had_failure: bool,
+    },
+}
+
 #[derive(Clone, Debug, Default)]
 struct Round {
     waiting: BTreeSet<Id>,
@@ -48,18 +61,58 @@ struct Round {
     /// The leader's turn has begun.
     transfer_tried: bool,
     had_failure: bool,
-    /// It answers the NOSPACE alarm that is set, or was set last.
+    /// NOSPACE was set when the round began.
     for_no_space: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Disarming {
+    had_failure: bool,
+    /// The members whose alarms have been disarmed since the round.
     disarmed: BTreeSet<Id>,
+    /// The size of the largest voter when an alarm was last disarmed.
     size_when_disarmed: Option<i64>,
+}
+
+impl From<Round> for State {
+    /// A round is over once nobody is waiting.
+    fn from(round: Round) -> Self {
+        let had_failure = round.had_failure;
+        if !round.waiting.is_empty() {
+            Self::UnderWay(round)
+        } else if round.for_no_space {
+            Self::Disarming(Disarming { had_failure, disarmed: BTreeSet::new(), size_when_disarmed: None })
+        } else {
+            Self::Finished { had_failure }
+        }
+    }
+}
+
+impl State {
+    fn keep_waiting(&mut self, keep: impl Fn(&Id) -> bool) {
+        if let Self::UnderWay(round) = self {
+            round.waiting.retain(keep);
+            *self = std::mem::take(round).into();
+        }
+    }
+
+    fn had_failure(&self) -> bool {
+        match self {
+            Self::Fresh => false,
+            Self::UnderWay(Round { had_failure, .. })
+            | Self::Disarming(Disarming { had_failure, .. })
+            | Self::Finished { had_failure } => *had_failure,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Rounds {
     settings: Settings,
-    round: Option<Round>,
+    state: State,
     last_turn: Mono,
     failures_in_a_row: BTreeMap<Id, u32>,
+    /// The revision to which this process has compacted the history.
     compacted: Option<i64>,
 }
 
@@ -69,10 +122,10 @@ fn largest(snapshot: &Snapshot) -> i64 {
 
 impl Rounds {
     pub fn new(settings: Settings, now: Mono) -> Self {
-        Self { settings, round: None, last_turn: now, failures_in_a_row: BTreeMap::new(), compacted: None }
+        Self { settings, state: State::Fresh, last_turn: now, failures_in_a_row: BTreeMap::new(), compacted: None }
     }
 
-    /// Another replica may have just taken a turn.
+    /// For a new leader: the last one may have just taken a turn.
     pub fn restart_interval(&mut self, now: Mono) {
         self.last_turn = now;
     }
@@ -113,19 +166,26 @@ impl Rounds {
     fn observe(&mut self, snapshot: &Snapshot, due: &BTreeSet<Id>) {
         let voter = |id: &Id| snapshot.members.get(id).filter(|member| !member.learner);
         self.failures_in_a_row.retain(|id, _| voter(id).is_some_and(|it| !it.is_healthy() || due.contains(id)));
-        // NOSPACE makes every voter urgent, so a round that it interrupts gives way to one of them all.
-        self.round.take_if(|it| !it.waiting.is_empty() && !it.for_no_space && snapshot.has(AlarmKind::NoSpace));
-        let Some(round) = &mut self.round else { return };
-        round.waiting.retain(|id| voter(id).is_some());
-        // An alarm that returns before the database has grown is the old one, and another round would not help.
-        if round.size_when_disarmed.is_some_and(|size| largest(snapshot).saturating_sub(size) > size / 20 + MIB) {
-            round.for_no_space = false;
+        match &self.state {
+            // NOSPACE makes every voter urgent, so a round that it interrupts gives way to one of them all.
+            State::UnderWay(round) if !round.for_no_space && snapshot.has(AlarmKind::NoSpace) => {
+                self.state = State::Fresh;
+            }
+            State::UnderWay(_) => self.state.keep_waiting(|id| voter(id).is_some()),
+            // An alarm that returns before the database has grown is the old one, and another round would not help.
+            State::Disarming(disarming) => {
+                let has_grown = |size: i64| largest(snapshot).saturating_sub(size) > size / 20 + MIB;
+                if disarming.size_when_disarmed.is_some_and(has_grown) {
+                    self.state = State::Finished { had_failure: disarming.had_failure };
+                }
+            }
+            State::Fresh | State::Finished { .. } => {}
         }
     }
 
-    /// `transferee_rank` is lower for a voter that is a better next leader.
+    /// The next step of defragmentation, or why it waits. `transferee_rank` is lower for a better next leader.
     pub fn propose(&mut self, snapshot: &Snapshot, transferee_rank: impl Fn(&Member) -> u8, now: Mono) -> Proposal {
-        let (due, no_space) = (self.due(snapshot), snapshot.has(AlarmKind::NoSpace));
+        let no_space = snapshot.has(AlarmKind::NoSpace);
         if self.settings.pace == DefragPace::Off {
             return if no_space {
                 Wait::new("NOSPACE stays: defragmentation is off").into()
@@ -133,6 +193,7 @@ impl Rounds {
                 Proposal::default()
             };
         }
+        let due = self.due(snapshot);
         self.observe(snapshot, &due);
         let manual = self.is_manual();
         let leader = match snapshot.health_gate() {
@@ -141,42 +202,79 @@ impl Rounds {
             Err(why) => return Wait::new(format!("defragmentation waits: {why}")).into(),
         };
         if self.settings.pace == (DefragPace::Manual { compact: true }) && self.compacted.is_none() {
-            let revision = snapshot.members.get(&leader).and_then(|it| it.status.as_ref()).map_or(0, |it| it.revision);
-            let reason = format!("to revision {revision}, the current one");
-            return Step::new(Action::Compact { revision, via: leader }, "the history", reason).into();
+            return compaction(snapshot, leader).into();
         }
 
         let urgent = snapshot.voters().any(|voter| self.need(voter, snapshot) == Some(Need::Urgent));
         let interval_over = now >= self.next_regular_turn();
-        if let Some(round) = self.round.as_mut().filter(|round| !round.waiting.is_empty()) {
+        if let State::UnderWay(round) = &self.state {
             if !(manual || urgent || interval_over || round.transfer_tried) {
                 return Wait::new("the round's next turn waits for --defrag-interval").into();
             }
-            round.waiting.retain(|id| due.contains(id));
+            self.state.keep_waiting(|id| due.contains(id));
         }
-        let (waiting, round) = match &self.round {
-            Some(round) if !round.waiting.is_empty() => (&round.waiting, Some(round)),
-            last => {
-                let unsolved = last.as_ref().filter(|last| last.for_no_space && no_space);
-                let held_back = unsolved.is_some() || last.as_ref().is_some_and(|last| last.had_failure);
-                let may_start = if manual { last.is_none() } else { interval_over || urgent && !held_back };
-                match unsolved.map(|last| self.disarming(last, snapshot, leader)) {
-                    Some(Ok(step)) => return step.into(),
-                    Some(Err(wait)) if !may_start => return wait.into(),
-                    _ if may_start || manual || due.is_empty() => {}
-                    _ => return Wait::new("a round waits for --defrag-interval").into(),
-                }
-                if !may_start {
-                    return Proposal::default();
-                }
-                (&due, None)
-            }
+
+        let new_round = Round { waiting: due, ..Round::default() };
+        let round = match &self.state {
+            State::UnderWay(round) => round,
+            State::Disarming(disarming) if no_space => match self.disarm(disarming, snapshot, leader) {
+                Ok(step) => return step.into(),
+                Err(_) if interval_over => &new_round,
+                Err(wait) => return wait.into(),
+            },
+            // `etcd defrag` runs one round and no more.
+            State::Fresh if manual => &new_round,
+            State::Disarming(_) | State::Finished { .. } if manual => return Proposal::default(),
+            // After a failure even an urgent round waits, or a member that keeps failing would be blocked without end.
+            last if interval_over || urgent && !last.had_failure() => &new_round,
+            _ if new_round.waiting.is_empty() => return Proposal::default(),
+            _ => return Wait::new("a round waits for --defrag-interval").into(),
         };
-        let turn = Turn { rounds: self, snapshot, round, leader };
-        Proposal { steps: turn.next(waiting, transferee_rank).into_iter().collect(), waits: Vec::new() }
+        self.next_turn(round, snapshot, leader, transferee_rank).map(Proposal::from).unwrap_or_default()
     }
 
-    fn disarming(&self, last: &Round, snapshot: &Snapshot, via: Id) -> Result<Step, Wait> {
+    /// The most fragmented voter goes first. The leader goes last, and first hands its leadership on.
+    fn next_turn(
+        &self,
+        round: &Round,
+        snapshot: &Snapshot,
+        leader: Id,
+        transferee_rank: impl Fn(&Member) -> u8,
+    ) -> Option<Step> {
+        let candidates = snapshot.voters().filter(|voter| round.waiting.contains(&voter.id));
+        let (member, status) = candidates
+            .filter_map(|voter| Some((voter, voter.status.as_ref()?)))
+            .min_by_key(|(voter, status)| (voter.id == leader, Reverse(status.fragmentation())))?;
+        let urgent = self.need(member, snapshot) == Some(Need::Urgent);
+        let reason = self.reason(status, snapshot, urgent);
+        let others = snapshot.voters().filter(|voter| voter.id != member.id);
+        let best_other = others.min_by_key(|voter| (transferee_rank(voter), !round.done.contains(&voter.id)));
+        Some(match best_other.filter(|_| member.id == leader) {
+            Some(transferee) if !round.transfer_tried => {
+                let action = Action::MoveLeader { from: member.id, to: transferee.id, purpose: TransferFor::Turn };
+                Step::new(action, member, format!("to {transferee}, before its turn"))
+            }
+            Some(_) if !urgent => Step::new(Action::FailTurn(member.id), member, reason),
+            _ => Step::new(Action::Defragment(member.id), member, reason),
+        })
+    }
+
+    fn reason(&self, status: &MemberStatus, snapshot: &Snapshot, urgent: bool) -> String {
+        let size = show(status.size);
+        let fragmented = format!("{size} is {}% fragmented", status.fragmentation());
+        if snapshot.has(AlarmKind::NoSpace) {
+            format!("NOSPACE is set, and it takes {size}")
+        } else if urgent {
+            let quota = self.settings.thresholds.quota_of(status);
+            format!("{fragmented}, and {}% of the quota", percent(status.size, quota))
+        } else if self.hides_free_space(status) {
+            format!("it takes {size}, and what the compaction freed does not show yet")
+        } else {
+            fragmented
+        }
+    }
+
+    fn disarm(&self, disarming: &Disarming, snapshot: &Snapshot, via: Id) -> Result<Step, Wait> {
         for (voter, status) in snapshot.voters().filter_map(|voter| Some((voter, voter.status.as_ref()?))) {
             let quota = self.settings.thresholds.quota_of(status);
             if percent(status.size, quota) >= DISARM_BELOW_QUOTA_PERCENT {
@@ -188,7 +286,7 @@ impl Rounds {
             }
         }
         let mut alarms = snapshot.alarms.iter().filter(|alarm| alarm.kind == AlarmKind::NoSpace);
-        let member = alarms.find(|alarm| !last.disarmed.contains(&alarm.member)).map(|alarm| alarm.member);
+        let member = alarms.find(|alarm| !disarming.disarmed.contains(&alarm.member)).map(|alarm| alarm.member);
         let member = member.ok_or_else(|| {
             Wait::new("NOSPACE came back as soon as it was disarmed: is --quota above etcd's --quota-backend-bytes?")
         })?;
@@ -199,9 +297,12 @@ impl Rounds {
     /// `snapshot` is the one that the action was planned from.
     pub fn record(&mut self, action: &Action, worked: bool, snapshot: &Snapshot, now: Mono) {
         match *action {
-            Action::MoveLeader { purpose: TransferFor::Turn, .. } => self.under_way(snapshot).transfer_tried = true,
+            Action::MoveLeader { purpose: TransferFor::Turn, .. } => {
+                let round = self.take_round(snapshot);
+                self.state = Round { transfer_tried: true, ..round }.into();
+            }
             Action::Defragment(member) | Action::FailTurn(member) => {
-                let round = self.under_way(snapshot);
+                let mut round = self.take_round(snapshot);
                 round.waiting.remove(&member);
                 if worked {
                     round.done.insert(member);
@@ -210,72 +311,43 @@ impl Rounds {
                     round.had_failure = true;
                     *self.failures_in_a_row.entry(member).or_default() += 1;
                 }
+                self.state = round.into();
                 self.last_turn = now;
             }
             Action::Disarm { member, .. } if worked => {
-                if let Some(round) = &mut self.round {
-                    round.disarmed.insert(member);
-                    round.size_when_disarmed = Some(largest(snapshot));
+                if let State::Disarming(disarming) = &mut self.state {
+                    disarming.disarmed.insert(member);
+                    disarming.size_when_disarmed = Some(largest(snapshot));
                 }
             }
             Action::Compact { revision, .. } if worked => self.compacted = Some(revision),
-            _ => {}
+            Action::MoveLeader { purpose: TransferFor::Removal, .. }
+            | Action::Disarm { .. }
+            | Action::Compact { .. }
+            | Action::Hook(_)
+            | Action::Release(_)
+            | Action::Remove { .. }
+            | Action::Promote { .. } => {}
         }
     }
 
+    /// The round under way, or a new one.
     /// A round starts with its first action, so one that is only suggested leaves no trace.
-    fn under_way(&mut self, snapshot: &Snapshot) -> &mut Round {
-        let round = self.round.take().filter(|round| !round.waiting.is_empty()).unwrap_or_else(|| Round {
-            waiting: self.due(snapshot),
-            for_no_space: snapshot.has(AlarmKind::NoSpace),
-            ..Round::default()
-        });
-        self.round.insert(round)
-    }
-}
-
-/// Every voter is healthy, and it is time for a turn.
-struct Turn<'a> {
-    rounds: &'a Rounds,
-    snapshot: &'a Snapshot,
-    /// `None` if this turn starts one.
-    round: Option<&'a Round>,
-    leader: Id,
-}
-
-impl Turn<'_> {
-    fn next(&self, waiting: &BTreeSet<Id>, transferee_rank: impl Fn(&Member) -> u8) -> Option<Step> {
-        let candidates = self.snapshot.voters().filter(|voter| waiting.contains(&voter.id));
-        let (member, status) = candidates
-            .filter_map(|voter| Some((voter, voter.status.as_ref()?)))
-            .min_by_key(|(voter, status)| (voter.id == self.leader, Reverse(status.fragmentation())))?;
-        let urgent = self.rounds.need(member, self.snapshot) == Some(Need::Urgent);
-        let reason = self.reason(status, urgent);
-        let is_done = |voter: &Member| self.round.is_some_and(|round| round.done.contains(&voter.id));
-        let others = self.snapshot.voters().filter(|voter| voter.id != member.id);
-        let transferee =
-            others.min_by_key(|voter| (transferee_rank(voter), !is_done(voter))).filter(|_| member.id == self.leader);
-        Some(match transferee {
-            Some(transferee) if !self.round.is_some_and(|round| round.transfer_tried) => {
-                let action = Action::MoveLeader { from: member.id, to: transferee.id, purpose: TransferFor::Turn };
-                Step::new(action, member, format!("to {transferee}, before its turn"))
-            }
-            Some(_) if !urgent => Step::new(Action::FailTurn(member.id), member, reason),
-            _ => Step::new(Action::Defragment(member.id), member, reason),
-        })
-    }
-
-    fn reason(&self, status: &MemberStatus, urgent: bool) -> String {
-        let (size, quota) = (show(status.size), self.rounds.settings.thresholds.quota_of(status));
-        let fragmented = format!("{size} is {}% fragmented", status.fragmentation());
-        if self.snapshot.has(AlarmKind::NoSpace) {
-            format!("NOSPACE is set, and it takes {size}")
-        } else if urgent {
-            format!("{fragmented}, and {}% of the quota", percent(status.size, quota))
-        } else if self.rounds.hides_free_space(status) {
-            format!("it takes {size}, and what the compaction freed does not show yet")
-        } else {
-            fragmented
+    fn take_round(&mut self, snapshot: &Snapshot) -> Round {
+        match std::mem::take(&mut self.state) {
+            State::UnderWay(round) => round,
+            State::Fresh | State::Disarming(_) | State::Finished { .. } => Round {
+                waiting: self.due(snapshot),
+                for_no_space: snapshot.has(AlarmKind::NoSpace),
+                ..Round::default()
+            },
         }
     }
+}
+
+fn compaction(snapshot: &Snapshot, leader: Id) -> Step {
+    let status = snapshot.members.get(&leader).and_then(|member| member.status.as_ref());
+    let revision = status.map_or(0, |status| status.revision);
+    let reason = format!("to revision {revision}, the current one");
+    Step::new(Action::Compact { revision, via: leader }, "the history", reason)
 }
