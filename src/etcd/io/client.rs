@@ -21,6 +21,7 @@ use self::messages::{AlarmRequest, Alarms, CompactRequest, MemberListRequest, Me
 use self::tls::{Credentials, TlsFiles};
 
 const LARGEST_REPLY: usize = 1 << 20;
+const ALARM: &str = "/etcdserverpb.Maintenance/Alarm";
 
 #[derive(Clone, Debug)]
 pub struct Connection {
@@ -35,6 +36,39 @@ pub struct Client {
     pub connection: Connection,
     credentials: Credentials,
     channels: Mutex<BTreeMap<String, Channel>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CallError {
+    #[error("{1}")]
+    Refused(Refusal, String),
+    /// Any other failure. Its text is only shown.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The refusals of etcd that can mean that an action has been done already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Refusal {
+    MemberNotFound,
+    NotALearner,
+    Compacted,
+}
+
+impl CallError {
+    /// etcd's codes vary by version and its texts do not, so the text decides.
+    fn from_etcd(message: &str) -> Self {
+        let text = one_line(message, 300);
+        if text.contains("member not found") {
+            Self::Refused(Refusal::MemberNotFound, text)
+        } else if text.ends_with("can only promote a learner member") {
+            Self::Refused(Refusal::NotALearner, text)
+        } else if text.contains("been compacted") {
+            Self::Refused(Refusal::Compacted, text)
+        } else {
+            Self::Failed(text)
+        }
+    }
 }
 
 impl Client {
@@ -52,48 +86,46 @@ impl Client {
     }
 
     pub async fn status(&self, url: &str) -> Result<messages::StatusResponse, String> {
-        self.call(url, "/etcdserverpb.Maintenance/Status", (), self.connection.call_timeout).await
+        self.query(url, "/etcdserverpb.Maintenance/Status", ()).await
     }
 
     pub async fn read(&self, url: &str, serializable: bool) -> Result<(), String> {
         let request = RangeRequest { key: b"health".into(), serializable, count_only: true };
-        self.call(url, "/etcdserverpb.KV/Range", request, self.connection.call_timeout).await
+        self.query(url, "/etcdserverpb.KV/Range", request).await
     }
 
     pub async fn members(&self, url: &str, linearizable: bool) -> Result<messages::MemberList, String> {
         let request = MemberListRequest { linearizable };
-        self.call(url, "/etcdserverpb.Cluster/MemberList", request, self.connection.call_timeout).await
+        self.query(url, "/etcdserverpb.Cluster/MemberList", request).await
     }
 
     pub async fn alarms(&self, url: &str) -> Result<Vec<messages::Alarm>, String> {
-        Ok(self.alarm(url, AlarmRequest { action: messages::ALARM_GET, member: 0, kind: 0 }).await?.alarms)
+        let request = AlarmRequest { action: messages::ALARM_GET, member: 0, kind: 0 };
+        let reply: Alarms = self.query(url, ALARM, request).await?;
+        Ok(reply.alarms)
     }
 
-    async fn alarm(&self, url: &str, request: AlarmRequest) -> Result<Alarms, String> {
-        self.call(url, "/etcdserverpb.Maintenance/Alarm", request, self.connection.call_timeout).await
-    }
-
-    /// Members are reached where they answered for `snapshot`.
+    /// Members are reached where they answered for `snapshot`. An action that was done already counts as a success.
     pub async fn perform(&self, action: &Action, snapshot: &Snapshot) -> Result<(), String> {
+        match self.send(action, snapshot).await {
+            Err(CallError::Refused(refusal, _)) if shows_it_is_done(refusal, action) => Ok(()),
+            result => result.map_err(|error| error.to_string()),
+        }
+    }
+
+    async fn send(&self, action: &Action, snapshot: &Snapshot) -> Result<(), CallError> {
         let Connection { call_timeout, defrag_timeout, .. } = self.connection;
         let url = |id: Id| {
             let status = snapshot.members.get(&id).and_then(|member| member.status.as_ref());
-            status.map(|status| status.url.as_str()).ok_or_else(|| format!("{} did not answer", snapshot.name_of(id)))
+            let url = status.map(|status| status.url.as_str());
+            url.ok_or_else(|| CallError::Failed(format!("{} did not answer", snapshot.name_of(id))))
         };
         let about = |member: Id, to: Id, path: &'static str| async move {
             self.call(url(to)?, path, MemberRequest { id: member.0 }, call_timeout).await
         };
         match *action {
-            Action::Remove { member, via } => {
-                done_if(about(member, via, "/etcdserverpb.Cluster/MemberRemove").await, "member not found")
-            }
-            Action::Promote { member, via } => {
-                let promoted = about(member, via, "/etcdserverpb.Cluster/MemberPromote").await;
-                // kubeadm promotes its own learner, and may have been first.
-                promoted.or_else(
-                    |error| if error.ends_with("can only promote a learner member") { Ok(()) } else { Err(error) },
-                )
-            }
+            Action::Remove { member, via } => about(member, via, "/etcdserverpb.Cluster/MemberRemove").await,
+            Action::Promote { member, via } => about(member, via, "/etcdserverpb.Cluster/MemberPromote").await,
             Action::MoveLeader { from, to, .. } => about(to, from, "/etcdserverpb.Maintenance/MoveLeader").await,
             Action::Defragment(member) => {
                 self.call(url(member)?, "/etcdserverpb.Maintenance/Defragment", (), defrag_timeout).await
@@ -101,37 +133,44 @@ impl Client {
             Action::Disarm { member, via } => {
                 let request =
                     AlarmRequest { action: messages::ALARM_DISARM, member: member.0, kind: messages::NO_SPACE };
-                self.alarm(url(via)?, request).await.map(drop)
+                self.call::<_, Alarms>(url(via)?, ALARM, request, call_timeout).await.map(drop)
             }
             Action::Compact { revision, via } => {
                 let request = CompactRequest { revision, physical: true };
-                done_if(
-                    self.call(url(via)?, "/etcdserverpb.KV/Compact", request, defrag_timeout).await,
-                    "been compacted",
-                )
+                self.call(url(via)?, "/etcdserverpb.KV/Compact", request, defrag_timeout).await
             }
-            Action::FailTurn(_) => Err("it still leads after the transfer".to_owned()),
-            Action::Hook(_) | Action::Release(_) => Err("etcd holds no hooks".to_owned()),
+            Action::FailTurn(_) => Err(CallError::Failed("it still leads after the transfer".to_owned())),
+            Action::Hook(_) | Action::Release(_) => Err(CallError::Failed("etcd holds no hooks".to_owned())),
         }
     }
 
-    async fn call<Q, A>(&self, url: &str, path: &'static str, request: Q, limit: Duration) -> Result<A, String>
+    /// A read, whose failure is only shown.
+    async fn query<Q, A>(&self, url: &str, path: &'static str, request: Q) -> Result<A, String>
+    where
+        Q: Message + 'static,
+        A: Message + Default + 'static,
+    {
+        self.call(url, path, request, self.connection.call_timeout).await.map_err(|error| error.to_string())
+    }
+
+    async fn call<Q, A>(&self, url: &str, path: &'static str, request: Q, limit: Duration) -> Result<A, CallError>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
         let exchange = async {
-            let mut grpc = tonic::client::Grpc::new(self.channel(url).await?).max_decoding_message_size(LARGEST_REPLY);
-            grpc.ready().await.map_err(|error| describe(&error, url))?;
-            let (path, codec) = (PathAndQuery::from_static(path), tonic_prost::ProstCodec::<Q, A>::default());
-            let reply = grpc.unary(tonic::Request::new(request), path, codec).await;
+            let channel = self.channel(url).await.map_err(CallError::Failed)?;
+            let mut grpc = tonic::client::Grpc::new(channel).max_decoding_message_size(LARGEST_REPLY);
+            grpc.ready().await.map_err(|error| CallError::Failed(describe(&error, url)))?;
+            let codec = tonic_prost::ProstCodec::<Q, A>::default();
+            let reply = grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(path), codec).await;
             reply.map(tonic::Response::into_inner).map_err(|status| match status.source() {
-                None => one_line(status.message(), 300),
-                Some(_) => describe(&status, url),
+                None => CallError::from_etcd(status.message()),
+                Some(_) => CallError::Failed(describe(&status, url)),
             })
         };
         let result = tokio::time::timeout(limit, exchange).await;
-        let result = result.unwrap_or_else(|_| Err(format!("no answer within {}", brief(limit))));
+        let result = result.unwrap_or_else(|_| Err(CallError::Failed(format!("no answer within {}", brief(limit)))));
         if result.is_err() {
             // The connection may be the cause, and a dead one can look open for minutes.
             self.channels.lock().remove(url);
@@ -155,9 +194,13 @@ impl Client {
     }
 }
 
-/// etcd's codes vary by version, and its texts do not.
-fn done_if(result: Result<(), String>, text: &str) -> Result<(), String> {
-    result.or_else(|error| if error.contains(text) { Ok(()) } else { Err(error) })
+fn shows_it_is_done(refusal: Refusal, action: &Action) -> bool {
+    match refusal {
+        Refusal::MemberNotFound => matches!(action, Action::Remove { .. }),
+        // kubeadm promotes its own learner, and may have been first.
+        Refusal::NotALearner => matches!(action, Action::Promote { .. }),
+        Refusal::Compacted => matches!(action, Action::Compact { .. }),
+    }
 }
 
 /// The innermost cause, as the layers above it say only "transport error", and what to check.
@@ -181,7 +224,25 @@ fn describe(error: &(dyn Error + 'static), url: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::describe;
+    use super::*;
+
+    #[test]
+    fn a_refusal_counts_as_done_only_for_the_action_that_it_makes_needless() {
+        let actions = [
+            Action::Remove { member: Id(1), via: Id(2) },
+            Action::Promote { member: Id(1), via: Id(2) },
+            Action::Compact { revision: 7, via: Id(2) },
+        ];
+        let done = |message: &str| {
+            let error = CallError::from_etcd(message);
+            assert_eq!(error.to_string(), message);
+            actions.each_ref().map(|action| matches!(error, CallError::Refused(it, _) if shows_it_is_done(it, action)))
+        };
+        assert_eq!(done("etcdserver: member not found"), [true, false, false]);
+        assert_eq!(done("etcdserver: can only promote a learner member"), [false, true, false]);
+        assert_eq!(done("etcdserver: mvcc: required revision has been compacted"), [false, false, true]);
+        assert_eq!(done("etcdserver: can only promote a learner member which is in sync with leader"), [false; 3]);
+    }
 
     #[test]
     fn a_reset_names_both_of_its_causes() {
