@@ -35,6 +35,7 @@ use crate::api::client::{Api, Call, Patch};
 use crate::api::error::ApiError;
 use crate::api::informer::{self, Informer};
 use crate::api::paths;
+use crate::api::wire::Resource;
 use crate::base::text::count;
 use crate::model::{Change, Name, Node};
 use crate::runtime::clock::Clock;
@@ -44,7 +45,7 @@ use self::objects::Objects;
 use self::seen::{SeenNode, SeenPod};
 
 pub use self::fault::Fault;
-pub(crate) use self::objects::clean;
+pub(crate) use self::objects::{Cleaned, clean};
 pub use self::options::Options;
 
 const LABEL: &str = "nodepulse.io/sim";
@@ -83,10 +84,12 @@ struct Shared {
     tell: Box<dyn Fn(Event) + Send + Sync>,
 }
 
+type Kubelets = BTreeMap<Name, Arc<Kubelet>>;
+
 /// Running kubelets. Dropping this stops them, and only [`Sim::stop`] also deletes their objects.
 pub struct Sim {
     shared: Arc<Shared>,
-    kubelets: Arc<BTreeMap<Name, Arc<Kubelet>>>,
+    kubelets: Arc<Kubelets>,
     objects: Objects,
     tasks: JoinSet<()>,
 }
@@ -165,44 +168,24 @@ impl Sim {
     }
 
     fn start_watching(&mut self) {
-        let ((nodes, mut node_changes), (pods, mut pod_changes)) = (mpsc::channel(256), mpsc::channel(256));
-        let (api, clock) = (&self.shared.api, Clock::start());
-        let (path, progress) = (paths::NODES.to_owned(), Arc::default());
-        self.tasks.spawn(
-            Informer::<SeenNode, _> { api: api.clone(), path, progress, clock, output: nodes, wrap: Some }.run(),
-        );
-        let (path, progress) = (paths::PODS.to_owned(), Arc::default());
-        self.tasks
-            .spawn(Informer::<SeenPod, _> { api: api.clone(), path, progress, clock, output: pods, wrap: Some }.run());
-        let kubelets = self.kubelets.clone();
-        self.tasks.spawn(async move {
-            let mut unlisted = BTreeMap::new();
-            while let Some(change) = node_changes.recv().await {
-                match change {
-                    Change::ListStarted => unlisted = (*kubelets).clone(),
-                    Change::Listed(node, _) | Change::Updated(node) => {
-                        unlisted.remove(&node.node.name);
-                        kubelets.get(&node.node.name).inspect(|kubelet| kubelet.see_node(node));
-                    }
-                    Change::Deleted(node) => drop(kubelets.get(&node.node.name).inspect(|kubelet| kubelet.retire())),
-                    Change::ListFinished(_, unreadable) => {
-                        unlisted
-                            .values()
-                            .filter(|kubelet| !unreadable.may_include(&kubelet.name))
-                            .for_each(|kubelet| kubelet.retire());
-                    }
-                }
-            }
-        });
-        let kubelets = self.kubelets.clone();
-        self.tasks.spawn(async move {
-            while let Some(change) = pod_changes.recv().await {
-                let exists = !matches!(change, Change::Deleted(_));
-                if let Change::Listed(pod, _) | Change::Updated(pod) | Change::Deleted(pod) = change {
-                    kubelets.get(&pod.pod.node).inspect(|kubelet| kubelet.see_pod(pod, exists));
-                }
-            }
-        });
+        let nodes = self.inform(paths::NODES);
+        let pods = self.inform(paths::PODS);
+        self.tasks.spawn(follow_nodes(nodes, self.kubelets.clone()));
+        self.tasks.spawn(follow_pods(pods, self.kubelets.clone()));
+    }
+
+    fn inform<T: Resource>(&mut self, path: &str) -> mpsc::Receiver<Change<T>> {
+        let (output, changes) = mpsc::channel(256);
+        let informer = Informer {
+            api: self.shared.api.clone(),
+            path: path.to_owned(),
+            progress: Arc::default(),
+            clock: Clock::start(),
+            output,
+            wrap: Some,
+        };
+        self.tasks.spawn(informer.run());
+        changes
     }
 
     /// Sets a node's fault, and returns once it holds and no earlier write of that kubelet is in flight.
@@ -241,5 +224,43 @@ impl Sim {
         let _ = timeout(Duration::from_secs(5), quiet).await;
         self.tasks.shutdown().await;
         self.objects.delete(&self.shared.api, &self.shared.options.name).await
+    }
+}
+
+/// Shows each kubelet its node, and retires those whose node has gone.
+async fn follow_nodes(mut changes: mpsc::Receiver<Change<SeenNode>>, kubelets: Arc<Kubelets>) {
+    let mut unlisted = Kubelets::new();
+    while let Some(change) = changes.recv().await {
+        match change {
+            Change::ListStarted => unlisted = (*kubelets).clone(),
+            Change::Listed(seen, _) | Change::Updated(seen) => {
+                unlisted.remove(&seen.node.name);
+                if let Some(kubelet) = kubelets.get(&seen.node.name) {
+                    kubelet.see_node(seen);
+                }
+            }
+            Change::Deleted(seen) => {
+                if let Some(kubelet) = kubelets.get(&seen.node.name) {
+                    kubelet.retire();
+                }
+            }
+            Change::ListFinished(_, unreadable) => {
+                for kubelet in unlisted.values().filter(|kubelet| !unreadable.may_include(&kubelet.name)) {
+                    kubelet.retire();
+                }
+            }
+        }
+    }
+}
+
+/// Shows each kubelet the pods of its node.
+async fn follow_pods(mut changes: mpsc::Receiver<Change<SeenPod>>, kubelets: Arc<Kubelets>) {
+    while let Some(change) = changes.recv().await {
+        let exists = !matches!(change, Change::Deleted(_));
+        if let Change::Listed(seen, _) | Change::Updated(seen) | Change::Deleted(seen) = change
+            && let Some(kubelet) = kubelets.get(&seen.pod.node)
+        {
+            kubelet.see_pod(seen, exists);
+        }
     }
 }

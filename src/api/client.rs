@@ -115,7 +115,8 @@ impl Api {
     /// Sends nothing, so it succeeds while the server is down.
     pub async fn connect(target: &Target) -> anyhow::Result<Self> {
         let config = target.load().await?;
-        let (files, client) = (credential_files(&config).await, build(target, config.clone()).await?);
+        let files = credential_files(&config).await;
+        let client = build(target, config.clone()).await?;
         let (sender, client) = watch::channel(client);
         let unauthorized = Arc::<Notify>::default();
         tokio::spawn(keep_credentials_current(target.clone(), config, files, sender, unauthorized.clone()));
@@ -129,7 +130,8 @@ impl Api {
 
     /// The `Date` of a reply, in whole seconds.
     pub async fn server_time(&self) -> Option<Wall> {
-        let (client, request) = (self.client.borrow().clone(), Request::get("/version").body(Body::empty()).ok()?);
+        let client = self.client.borrow().clone();
+        let request = Request::get("/version").body(Body::empty()).ok()?;
         let reply = timeout(Duration::from_secs(2), client.send(request)).await.ok()?.ok()?;
         Some(chrono::DateTime::parse_from_rfc2822(reply.headers().get(header::DATE)?.to_str().ok()?).ok()?.to_utc())
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::base::text::one_line;
 use crate::base::time::brief;
 
-use super::wire;
+use super::wire::{self, Failure};
 
 /// A longer `Retry-After` is taken for a mistake.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -43,9 +43,13 @@ impl ApiError {
     /// Reads an error from a protobuf `Status`, a JSON one, or whatever page a proxy sent.
     pub fn from_body(http_code: u16, retry_after: Option<Duration>, body: &Bytes) -> Self {
         let json = || serde_json::from_slice::<JsonStatus>(body).ok().filter(|status| status.kind == "Status");
-        let (code, reason, message) = wire::status(body.clone())
-            .or_else(|| json().map(|status| (status.code, status.reason, status.message)))
-            .unwrap_or_else(|| (http_code, String::new(), without_tags(&String::from_utf8_lossy(body))));
+        let Failure { code, reason, message } = wire::status(body.clone())
+            .or_else(|| json().map(|JsonStatus { code, reason, message, .. }| Failure { code, reason, message }))
+            .unwrap_or_else(|| Failure {
+                code: http_code,
+                reason: String::new(),
+                message: without_tags(&String::from_utf8_lossy(body)),
+            });
         // Inside a stream that began with 200, only the body tells the code.
         let code = if http_code == 200 { code } else { http_code };
         let message = match one_line(&message, if reason.is_empty() { 200 } else { 600 }) {

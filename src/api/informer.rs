@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::base::backoff::Backoff;
 use crate::base::text::printable;
@@ -52,7 +52,7 @@ impl WatchProgress {
 
     fn skip(&self, plural: &str, raw: Bytes, why: &str, unreadable: &mut Unreadable) {
         self.unreadable.fetch_add(1, Ordering::Relaxed);
-        let name = wire::identify(raw).0;
+        let name = wire::identify(raw).name;
         tracing::warn!(
             "skipping {plural}/{}, which cannot be decoded: {why}",
             printable(name.as_deref().unwrap_or("?"))
@@ -69,23 +69,28 @@ pub struct Listing<'a, T> {
     api: &'a Api,
     path: String,
     progress: &'a WatchProgress,
-    page: Option<(ListReader, Instant)>,
-    /// `None` once the last page has begun.
+    page: Option<Page>,
+    /// The token of the next page: empty for the first, and `None` once the last has begun.
     next_page: Option<String>,
     version: Option<Version>,
     unreadable: Unreadable,
     resource: PhantomData<fn() -> T>,
 }
 
+struct Page {
+    reader: ListReader,
+    deadline: Instant,
+}
+
 impl<'a, T: Resource> Listing<'a, T> {
     pub fn new(api: &'a Api, path: &str, progress: &'a WatchProgress) -> Self {
-        let (path, next_page) = (with_query(path, "limit", PAGE_SIZE), Some(String::new()));
+        let path = with_query(path, "limit", PAGE_SIZE);
         Self {
             api,
             path,
             progress,
             page: None,
-            next_page,
+            next_page: Some(String::new()),
             version: None,
             unreadable: Unreadable::default(),
             resource: PhantomData,
@@ -94,18 +99,17 @@ impl<'a, T: Resource> Listing<'a, T> {
 
     pub async fn next(&mut self) -> Result<Option<T>, ApiError> {
         loop {
-            let Some((page, deadline)) = &mut self.page else {
+            let Some(page) = &mut self.page else {
                 let Some(token) = self.next_page.take() else { return Ok(None) };
                 let path =
                     if token.is_empty() { self.path.clone() } else { with_query(&self.path, "continue", &token) };
                 let opened = async { self.api.stream(Call::get(path).within(PAGE_TIMEOUT)).await?.list().await };
-                self.page = Some((within(PAGE_TIMEOUT, opened).await?, Instant::now() + PAGE_TIMEOUT));
+                let reader = within(PAGE_TIMEOUT, opened).await?;
+                self.page = Some(Page { reader, deadline: Instant::now() + PAGE_TIMEOUT });
                 continue;
             };
-            match tokio::time::timeout_at(*deadline, page.next())
-                .await
-                .map_err(|_| ApiError::Timeout(PAGE_TIMEOUT))??
-            {
+            let part = timeout_at(page.deadline, page.reader.next()).await;
+            match part.map_err(|_| ApiError::Timeout(PAGE_TIMEOUT))?? {
                 None => self.page = None,
                 Some(ListPart::Metadata(raw)) => {
                     let meta: messages::ListMeta = wire::message(raw).map_err(ApiError::Unreadable)?;
@@ -210,7 +214,8 @@ impl<T: Resource, M: Send> Informer<T, M> {
 
     async fn list(&self) -> Result<Version, ApiError> {
         self.emit(Change::ListStarted).await;
-        let (sent, mut listing) = (self.clock.mono(), Listing::new(&self.api, &self.path, &self.progress));
+        let sent = self.clock.mono();
+        let mut listing = Listing::new(&self.api, &self.path, &self.progress);
         while let Some(object) = listing.next().await? {
             self.emit(Change::Listed(object, sent)).await;
         }
@@ -234,6 +239,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
         Ok(())
     }
 
+    /// `None` if the watch, which has reached `version`, stays mute for too long.
     async fn unless_stalled<R>(&self, version: Version, work: impl Future<Output = R>) -> Option<R> {
         let stalled = async {
             let mut deadline = Instant::now() + LONGEST_SILENCE;
@@ -253,7 +259,8 @@ impl<T: Resource, M: Send> Informer<T, M> {
             () = stalled => {
                 self.progress.restarts.fetch_add(1, Ordering::Relaxed);
                 // One restart for each sign of a stall, or a watch that stays mute would be reopened without end.
-                if self.progress.expected.swap(0, Ordering::Relaxed) > version {
+                let expected = self.progress.expected.swap(0, Ordering::Relaxed);
+                if expected > version {
                     tracing::warn!("restarting the watch of {}: it missed a change that a live request showed", T::PLURAL);
                 }
                 None
@@ -271,7 +278,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
             _ => return Err(ApiError::Unreadable("a watch event of no known type".into())),
         };
         let raw = wire::payload(body).unwrap_or_default();
-        *version = wire::identify(raw.clone()).1.unwrap_or(*version);
+        *version = wire::identify(raw.clone()).version.unwrap_or(*version);
         if event.kind == "BOOKMARK" {
             return Ok(());
         }

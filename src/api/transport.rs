@@ -59,7 +59,9 @@ impl Body for Guarded {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.send_by.take().is_some_and(|send_by| !send_by.may_leave()) {
+        // Only the first frame is checked: a body that has begun to leave cannot be called back.
+        let send_by = self.send_by.take();
+        if send_by.is_some_and(|send_by| !send_by.may_leave()) {
             return Poll::Ready(Some(Err("the request's time to leave has passed".into())));
         }
         Pin::new(&mut self.body).poll_frame(cx).map_err(BoxError::from)

@@ -64,22 +64,39 @@ pub fn payload(body: Bytes) -> Result<Bytes, String> {
     envelope(body).map(|envelope| envelope.raw)
 }
 
-/// The code, reason and message of a `Status`.
-pub fn status(body: Bytes) -> Option<(u16, String, String)> {
+/// What a Kubernetes `Status` says of a request that failed.
+pub struct Failure {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+}
+
+/// `None` if the body is not a protobuf `Status`.
+pub fn status(body: Bytes) -> Option<Failure> {
     let envelope =
         envelope(body).ok().filter(|envelope| envelope.type_meta.as_ref().is_some_and(|meta| meta.kind == "Status"))?;
     let status: messages::Status = message(envelope.raw).ok()?;
-    Some((u16::try_from(status.code).unwrap_or(0), text(&status.reason).into(), text(&status.message).into()))
+    Some(Failure {
+        code: u16::try_from(status.code).unwrap_or(0),
+        reason: text(&status.reason).into(),
+        message: text(&status.message).into(),
+    })
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub name: Option<Name>,
+    pub version: Option<Version>,
 }
 
 /// The name and version of any object, even one whose spec or status cannot be read.
-pub fn identify(mut raw: Bytes) -> (Option<Name>, Option<Version>) {
+pub fn identify(mut raw: Bytes) -> Identity {
     const METADATA_KEY: u8 = 1 << 3 | 2;
     if raw.first() != Some(&METADATA_KEY) {
-        return (None, None);
+        return Identity::default();
     }
-    let Ok(meta) = Meta::decode_length_delimited(raw.split_off(1)) else { return (None, None) };
-    ((!meta.name.is_empty()).then(|| name(&meta.name)), version(&meta.resource_version).ok())
+    let Ok(meta) = Meta::decode_length_delimited(raw.split_off(1)) else { return Identity::default() };
+    Identity { name: (!meta.name.is_empty()).then(|| name(&meta.name)), version: version(&meta.resource_version).ok() }
 }
 
 pub fn parts(raw: Bytes) -> Result<(Object, Meta), String> {

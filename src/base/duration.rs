@@ -5,8 +5,13 @@ use std::time::Duration;
 /// Far above any useful setting, and far below what overflows a clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
-/// A duration with its sign; `true` is negative.
-pub fn parse_signed(text: &str) -> Result<(bool, Duration), String> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signed {
+    Positive(Duration),
+    Negative(Duration),
+}
+
+pub fn parse_signed(text: &str) -> Result<Signed, String> {
     let malformed = || "expected a duration with a unit of ms, s, m or h, such as 40s or 1h30m".to_owned();
     if !text.contains(|c: char| c.is_ascii_digit()) {
         return Err(malformed());
@@ -14,14 +19,15 @@ pub fn parse_signed(text: &str) -> Result<(bool, Duration), String> {
     let parsed: kube::core::Duration = text.parse().map_err(|_| malformed())?;
     match Duration::from(parsed) {
         span if span > LONGEST => Err("the duration is over ten years".to_owned()),
-        span => Ok((parsed.is_negative(), span)),
+        span if parsed.is_negative() => Ok(Signed::Negative(span)),
+        span => Ok(Signed::Positive(span)),
     }
 }
 
 pub fn parse(text: &str) -> Result<Duration, String> {
     match parse_signed(text)? {
-        (true, span) if !span.is_zero() => Err("the duration must not be negative".to_owned()),
-        (_, span) => Ok(span),
+        Signed::Negative(span) if !span.is_zero() => Err("the duration must not be negative".to_owned()),
+        Signed::Negative(span) | Signed::Positive(span) => Ok(span),
     }
 }
 
@@ -32,9 +38,10 @@ pub fn parse_positive(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The exact value, in a form that [`parse`] reads back.
+/// The exact value, in a form that [`parse`] reads back. For people, use [`brief`](super::time::brief).
 pub fn exact(span: Duration) -> String {
-    let (hours, minutes) = (span.as_secs() / 3600, span.as_secs() % 3600 / 60);
+    let hours = span.as_secs() / 3600;
+    let minutes = span.as_secs() % 3600 / 60;
     let seconds = span - Duration::from_secs(hours * 3600 + minutes * 60);
     let mut text = String::new();
     if hours > 0 {
@@ -58,7 +65,7 @@ mod tests {
         for (text, millis) in [("1m0s", 60_000), ("1m30s", 90_000), ("500ms", 500), ("1.5h", 5_400_000), ("0", 0)] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        assert_eq!(parse_signed("-1h"), Ok((true, Duration::from_secs(3600))));
+        assert_eq!(parse_signed("-1h"), Ok(Signed::Negative(Duration::from_secs(3600))));
     }
 
     #[test]

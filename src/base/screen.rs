@@ -40,7 +40,9 @@ impl Screen {
         let headings = (Tone::Heading, headings.iter().map(|heading| (*heading).to_owned()).collect());
         let (tones, rows): (Vec<Tone>, Vec<Vec<String>>) = std::iter::once(headings).chain(rows).unzip();
         if rows.len() > 1 {
-            tones.into_iter().zip(columns(&rows)).for_each(|(tone, line)| self.line(tone, &line));
+            for (tone, line) in tones.into_iter().zip(columns(&rows)) {
+                self.line(tone, &line);
+            }
         }
     }
 }

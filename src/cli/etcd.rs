@@ -20,7 +20,7 @@ use crate::etcd::io::client::tls::TlsFiles;
 use crate::etcd::io::client::{Client, Connection};
 use crate::etcd::io::kubernetes::{InventoryKind, Kubernetes};
 use crate::etcd::io::survey::survey;
-use crate::etcd::manual::Round;
+use crate::etcd::manual;
 use crate::etcd::output::{ClusterView, Form, PlanView, Shown};
 use crate::etcd::plan::forecast::forecast;
 use crate::etcd::plan::members::Snapshot;
@@ -219,8 +219,9 @@ async fn status(flags: Common) -> Result<ExitCode> {
 }
 
 async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode> {
-    let (settings, form, clock) =
-        (acting.settings(DefragPace::Manual { compact }), acting.common.output, Clock::start());
+    let settings = acting.settings(DefragPace::Manual { compact });
+    let form = acting.common.output;
+    let clock = Clock::start();
     let mut client = acting.common.client(acting.defrag_timeout)?;
     let snapshot = first_look(&mut client, clock).await?;
     if acting.dry_run {
@@ -233,14 +234,15 @@ async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode
         let line = printable(line) + "\n";
         let _ = if form == Form::Json { std::io::stderr().write_all(line.as_bytes()) } else { print(&line) };
     };
-    let summary = Round { client, settings, clock, tell: &tell }.run(snapshot).await;
+    let summary = manual::defragment(client, settings, clock, snapshot, &tell).await;
     let shown = show(&summary, form);
     ensure!(summary.problems.is_empty(), "{}", summary.problems.join("; "));
     Ok(shown.map(|()| ExitCode::SUCCESS)?)
 }
 
 async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
-    let (settings, Acting { common, dry_run, defrag_timeout, .. }) = (flags.settings(), &flags.acting);
+    let settings = flags.settings();
+    let Acting { common, dry_run, defrag_timeout, .. } = &flags.acting;
     let names_machines =
         flags.machine_kubeconfig.is_some() || flags.machine_namespace.is_some() || flags.machine_selector.is_some();
     ensure!(
@@ -248,7 +250,8 @@ async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
         BadUsage("the --machine flags need --inventory=cluster-api or --inventory=openshift".into())
     );
     let election = flags.election.election(&flags.namespace, NAME)?.filter(|_| !dry_run);
-    let (client, listener) = (common.client(*defrag_timeout)?, Listener::bind(flags.listen)?);
+    let client = common.client(*defrag_timeout)?;
+    let listener = Listener::bind(flags.listen)?;
     let api = Api::connect(&target).await?;
     let machines = match flags.machine_kubeconfig {
         Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,

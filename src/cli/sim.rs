@@ -12,7 +12,7 @@ use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
 use crate::base::duration;
 use crate::runtime::logging;
-use crate::sim::{self, Event, Options, Sim};
+use crate::sim::{self, Cleaned, Event, Options, Sim};
 
 use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 
@@ -73,24 +73,35 @@ fn label(text: &str) -> Result<(String, String), String> {
 
 impl Flags {
     fn options(self) -> Options {
-        let options = Options::default().name(self.name).nodes(self.nodes).zones(self.zones).pods(self.pods);
-        let options =
-            options.renew_interval(self.renew_interval).schedulable(self.schedulable).full_size(self.full_size);
-        let options = self.label.into_iter().fold(options, |options, (key, value)| options.label(key, value));
-        self.namespace.into_iter().fold(options, Options::namespace)
+        let mut options = Options::default()
+            .name(self.name)
+            .nodes(self.nodes)
+            .zones(self.zones)
+            .pods(self.pods)
+            .renew_interval(self.renew_interval)
+            .schedulable(self.schedulable)
+            .full_size(self.full_size);
+        for (key, value) in self.label {
+            options = options.label(key, value);
+        }
+        if let Some(namespace) = self.namespace {
+            options = options.namespace(namespace);
+        }
+        options
     }
 }
 
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     if let Some(Command::Clean) = flags.command {
-        let [nodes, leases, pods] = sim::clean(&Api::connect(&target).await?, &flags.name).await?;
+        let Cleaned { nodes, leases, pods } = sim::clean(&Api::connect(&target).await?, &flags.name).await?;
         print(&format!("{}\n", json!({"event": "cleaned", "nodes": nodes, "leases": leases, "pods": pods})))?;
         return Ok(ExitCode::SUCCESS);
     }
     let options = flags.options();
     options.check().map_err(BadUsage)?;
     let _logs = logging::start(logging::Format::Text, LevelFilter::WARN);
-    let (api, stop) = (Api::connect(&target).await?, super::on_termination()?);
+    let api = Api::connect(&target).await?;
+    let stop = super::on_termination()?;
     // A suite that reads only the first line must not stall the kubelets once the pipe is full.
     let (output, _flush) = tracing_appender::non_blocking::NonBlockingBuilder::default()
         .buffered_lines_limit(16_384)

@@ -48,7 +48,7 @@ pub struct Options {
     /// `None` leads without a lock.
     pub election: Option<Election>,
     pub listener: Listener,
-    /// With this, nothing is written: each new plan is printed.
+    /// With a printer, nothing is written: each new plan is printed.
     pub dry_run: Option<PlanPrinter>,
 }
 
@@ -87,6 +87,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     Ok(())
 }
 
+/// The daemon's main loop.
 struct Care {
     client: Client,
     kubernetes: Kubernetes,
@@ -114,10 +115,12 @@ impl Care {
     async fn keep_stepping(&mut self) {
         let clock = self.published.clock;
         loop {
-            let (began, authority) = (clock.mono(), self.authority());
+            let began = clock.mono();
+            let authority = self.authority();
             let busy = READING_TIME + self.client.connection.defrag_timeout;
             *self.published.alive_until.lock() = began + self.settings.refresh_interval + busy;
-            if self.step().await {
+            let acted = self.step().await;
+            if acted {
                 continue;
             }
             let wake = self.planner.next_wake(began).min(began + self.settings.refresh_interval);
@@ -134,7 +137,9 @@ impl Care {
         let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
         if let Some(print) = &self.dry_run {
             let plan = PlanView::from(forecast(self.planner.clone(), situation, self.published.clock.mono()));
-            if self.logged.plan.replace(plan.fingerprint()) != self.logged.plan {
+            let fingerprint = Some(plan.fingerprint());
+            if fingerprint != self.logged.plan {
+                self.logged.plan = fingerprint;
                 print(&plan);
             }
             return false;
@@ -165,7 +170,8 @@ impl Care {
             self.log(&situation, &plan);
             (situation, plan)
         });
-        let (cache, failing) = (self.published.cache.lock().clone(), self.planner.failing_turns().collect::<Vec<Id>>());
+        let cache = self.published.cache.lock().clone();
+        let failing = self.planner.failing_turns().collect::<Vec<Id>>();
         let blocked = self.logged.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
         self.published.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.published.clock.now()));
         seen
@@ -175,7 +181,10 @@ impl Care {
         let last = self.published.cache.lock().last().cloned();
         match survey(&mut self.client, last.as_deref(), self.published.clock.mono()).await.map(Arc::new) {
             Ok(snapshot) => {
-                self.published.cache.lock().refreshed(snapshot.clone()).inspect(|change| tracing::info!("{change}"));
+                let change = self.published.cache.lock().refreshed(snapshot.clone());
+                if let Some(change) = change {
+                    tracing::info!("{change}");
+                }
                 Some(snapshot)
             }
             Err(error) => {
@@ -191,7 +200,7 @@ impl Care {
 
     fn log(&mut self, situation: &Situation, plan: &Plan) {
         let Situation { snapshot, authority, .. } = situation;
-        match (self.logged.authority.replace(*authority), authority) {
+        match (self.logged.authority, authority) {
             (before, _) if before == Some(*authority) || self.dry_run.is_some() => {}
             (_, Authority::Leader) => tracing::info!("leading"),
             (Some(_), Authority::StillNamed) => {
@@ -200,6 +209,7 @@ impl Care {
             (Some(_), Authority::Standby) => tracing::warn!("no longer leading: standing by"),
             (None, _) => {}
         }
+        self.logged.authority = Some(*authority);
         let mut warnings = match &situation.steering {
             Ok(steering) => steering.complaints.iter().map(|it| format!("in configmaps/{NAME}, {it}")).collect(),
             Err(error) => vec![error.clone()],
@@ -209,10 +219,13 @@ impl Care {
         warnings.extend(
             snapshot.alarms.iter().map(|it| format!("{} raised {}", snapshot.name_of(it.member), it.kind.name())),
         );
-        warnings.iter().filter(|it| !self.logged.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
+        for warning in warnings.iter().filter(|it| !self.logged.warnings.contains(it)) {
+            tracing::warn!("{warning}");
+        }
         self.logged.warnings = warnings;
 
-        let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
+        let voters = snapshot.voters().count();
+        let healthy = snapshot.healthy_voters().count();
         let desired = situation.steering.as_ref().ok().and_then(|steering| steering.desired_voters);
         let shown = desired.map_or_else(|| "unset".to_owned(), |desired| desired.to_string());
         let ours = plan.waits.iter().filter(|_| *authority != Authority::Standby);
@@ -226,7 +239,8 @@ impl Care {
 
     async fn take(&mut self, step: &Step, live: &Situation) {
         let Step { action, object, reason } = step;
-        let (clock, node) = (self.published.clock, node_of(action, live));
+        let clock = self.published.clock;
+        let node = node_of(action, live);
         let notes = self.notes.clone();
         let note = |severity: Severity, reason: &'static str, message: String| {
             // A full backlog means that the API server has long been down, and the log has the same.
@@ -236,7 +250,8 @@ impl Care {
         if matches!(action, Action::Defragment(_)) {
             note(Severity::Normal, "EtcdDefragStarted", format!("Defragmenting {object}: {reason}"));
         }
-        let (began, term_ends) = (clock.mono(), clock.instant(*self.published.term.borrow()));
+        let began = clock.mono();
+        let term_ends = clock.instant(*self.published.term.borrow());
         let result = match action {
             Action::Hook(host) => self.kubernetes.set_hook(host, true, term_ends).await,
             Action::Release(host) => self.kubernetes.set_hook(host, false, term_ends).await,

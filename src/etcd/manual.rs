@@ -17,7 +17,7 @@ use super::plan::action::{Action, Step};
 use super::plan::defrag::VOTERS_TO_SPARE_ONE;
 use super::plan::members::{AlarmKind, Snapshot};
 use super::plan::planner::{Plan, Planner, Situation};
-use super::plan::settings::Settings;
+use super::plan::settings::{Settings, Thresholds};
 use super::plan::size::show;
 
 /// Somebody is watching, so a recovery should be noticed soon.
@@ -57,97 +57,120 @@ impl Shown for DefragSummary {
     }
 }
 
-pub struct Round<'a> {
-    pub client: Client,
-    pub settings: Settings,
-    pub clock: Clock,
-    /// Takes each line of progress.
-    pub tell: &'a dyn Fn(&str),
+/// Runs one round, starting from the snapshot `first`. `tell` takes each line of progress.
+pub async fn defragment(
+    mut client: Client,
+    settings: Settings,
+    clock: Clock,
+    first: Arc<Snapshot>,
+    tell: &dyn Fn(&str),
+) -> DefragSummary {
+    let mut planner = Planner::new(settings, clock.mono());
+    let mut summary = DefragSummary::default();
+    let mut snapshot = first.clone();
+    let mut refresh_error: Option<String> = None;
+    let mut stuck_since: Option<Mono> = None;
+    let mut last_told = String::new();
+    loop {
+        let now = clock.mono();
+        let plan = match refresh_error {
+            None => planner.plan(&Situation::of(snapshot.clone()), now),
+            Some(_) => Plan::default(),
+        };
+        let obstacle = refresh_error.take().or_else(|| snapshot.health_gate().err());
+        stuck_since = obstacle.as_ref().map(|_| stuck_since.unwrap_or(now));
+        if snapshot.has(AlarmKind::Corrupt) {
+            summary.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
+            break;
+        } else if let Some(step) = plan.step {
+            let worked = take(&client, clock, tell, &step, &snapshot, &mut summary).await;
+            planner.record(&step, worked, &snapshot, clock.mono());
+            if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
+                break;
+            }
+        } else if let Some(obstacle) = obstacle {
+            let grace = settings.member_grace;
+            if stuck_since.is_some_and(|since| now >= since + grace) {
+                summary.problems.push(format!("gave up after {}: {obstacle}", brief(grace)));
+                break;
+            } else if obstacle != last_told {
+                tell(&format!("waiting up to {}: {obstacle}", brief(grace)));
+                last_told = obstacle;
+            }
+            sleep_until(clock.instant(now + LOOK_EVERY.min(settings.refresh_interval))).await;
+        } else if planner.is_settled(now) {
+            summary.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
+            break;
+        } else {
+            sleep_until(clock.instant(planner.next_wake(now))).await;
+        }
+        match survey(&mut client, Some(&snapshot), clock.mono()).await {
+            Ok(fresh) => snapshot = Arc::new(fresh),
+            Err(error) => refresh_error = Some(error),
+        }
+    }
+    conclude(settings.thresholds, tell, summary, &first, &snapshot)
 }
 
-impl Round<'_> {
-    pub async fn run(mut self, first: Arc<Snapshot>) -> DefragSummary {
-        let (mut planner, mut summary) = (Planner::new(self.settings, self.clock.mono()), DefragSummary::default());
-        let (mut snapshot, mut sight) = (first.clone(), Ok(()));
-        let (mut stuck_since, mut told) = (None::<Mono>, String::new());
-        loop {
-            let now = self.clock.mono();
-            let plan =
-                if sight.is_ok() { planner.plan(&Situation::of(snapshot.clone()), now) } else { Plan::default() };
-            let obstacle = sight.err().or_else(|| snapshot.health_gate().err());
-            stuck_since = obstacle.as_ref().map(|_| stuck_since.unwrap_or(now));
-            if snapshot.has(AlarmKind::Corrupt) {
-                summary.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
-                break;
-            } else if let Some(step) = plan.step {
-                let worked = self.take(&step, &snapshot, &mut summary).await;
-                planner.record(&step, worked, &snapshot, self.clock.mono());
-                if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
-                    break;
-                }
-            } else if let Some(obstacle) = obstacle {
-                let grace = self.settings.member_grace;
-                if stuck_since.is_some_and(|since| now >= since + grace) {
-                    summary.problems.push(format!("gave up after {}: {obstacle}", brief(grace)));
-                    break;
-                } else if obstacle != told {
-                    (self.tell)(&format!("waiting up to {}: {obstacle}", brief(grace)));
-                    told = obstacle;
-                }
-                sleep_until(self.clock.instant(now + LOOK_EVERY.min(self.settings.refresh_interval))).await;
-            } else if planner.is_settled(now) {
-                summary.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
-                break;
-            } else {
-                sleep_until(self.clock.instant(planner.next_wake(now))).await;
-            }
-            let refreshed = survey(&mut self.client, Some(&snapshot), self.clock.mono()).await;
-            sight = refreshed.map(|fresh| snapshot = Arc::new(fresh));
+/// Returns whether it worked.
+async fn take(
+    client: &Client,
+    clock: Clock,
+    tell: &dyn Fn(&str),
+    step: &Step,
+    snapshot: &Snapshot,
+    summary: &mut DefragSummary,
+) -> bool {
+    if summary.steps.is_empty() {
+        if let Some(warning) = snapshot.version_warning() {
+            tell(&format!("Warning: {warning}"));
         }
-        self.conclude(summary, &first, &snapshot)
+        if snapshot.voters().count() < VOTERS_TO_SPARE_ONE {
+            tell("Warning: with under three voters, each turn blocks the whole cluster");
+        }
     }
+    let what = format!("{} {}", step.action.name(), step.object);
+    let began = clock.mono();
+    tell(&format!("{what}: {}", step.reason));
+    let error = client.perform(&step.action, snapshot).await.err();
+    let took = clock.mono().since(began);
+    let ending =
+        error.as_ref().map_or_else(|| format!("done in {:.2}s", took.as_secs_f64()), |it| format!("failed: {it}"));
+    tell(&format!("{what}: {ending}"));
+    // Whether a failed transfer matters shows in the turn that follows it.
+    if error.is_some() && !matches!(step.action, Action::MoveLeader { .. }) {
+        summary.problems.push(format!("{what} {ending}"));
+    }
+    let worked = error.is_none();
+    let action = step.action.name();
+    let object = step.object.clone();
+    summary.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
+    worked
+}
 
-    /// Returns whether it worked.
-    async fn take(&self, step: &Step, snapshot: &Snapshot, summary: &mut DefragSummary) -> bool {
-        if summary.steps.is_empty() {
-            let too_few = snapshot.voters().count() < VOTERS_TO_SPARE_ONE;
-            let blocks = too_few.then(|| "with under three voters, each turn blocks the whole cluster".to_owned());
-            snapshot.version_warning().into_iter().chain(blocks).for_each(|it| (self.tell)(&format!("Warning: {it}")));
-        }
-        let (what, began) = (format!("{} {}", step.action.name(), step.object), self.clock.mono());
-        (self.tell)(&format!("{what}: {}", step.reason));
-        let error = self.client.perform(&step.action, snapshot).await.err();
-        let took = self.clock.mono().since(began);
-        let ending =
-            error.as_ref().map_or_else(|| format!("done in {:.2}s", took.as_secs_f64()), |it| format!("failed: {it}"));
-        (self.tell)(&format!("{what}: {ending}"));
-        // Whether a failed transfer matters shows in the turn that follows it.
-        if error.is_some() && !matches!(step.action, Action::MoveLeader { .. }) {
-            summary.problems.push(format!("{what} {ending}"));
-        }
-        let worked = error.is_none();
-        let (action, object) = (step.action.name(), step.object.clone());
-        summary.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
-        worked
+fn conclude(
+    thresholds: Thresholds,
+    tell: &dyn Fn(&str),
+    mut summary: DefragSummary,
+    first: &Snapshot,
+    last: &Snapshot,
+) -> DefragSummary {
+    if summary.problems.is_empty() && last.has(AlarmKind::NoSpace) {
+        summary.problems.push("NOSPACE was raised during the round; run another".to_owned());
     }
-
-    fn conclude(&self, mut summary: DefragSummary, first: &Snapshot, last: &Snapshot) -> DefragSummary {
-        if summary.problems.is_empty() && last.has(AlarmKind::NoSpace) {
-            summary.problems.push("NOSPACE was raised during the round; run another".to_owned());
-        }
-        if summary.problems.is_empty() && summary.steps.iter().all(|step| step.action == "compact") {
-            let (percent, size) = (self.settings.thresholds.percent, show(self.settings.thresholds.min_size));
-            (self.tell)(&format!("No voter is due. That takes {percent}% fragmentation and {size}."));
-        }
-        let size = |snapshot: &Snapshot, id| Some(snapshot.members.get(id)?.status.as_ref()?.size);
-        let sizes = last.voters().map(|voter| Sizes {
-            id: voter.id.to_string(),
-            name: voter.name.clone(),
-            before_bytes: size(first, &voter.id),
-            after_bytes: size(last, &voter.id),
-        });
-        summary.members = sizes.collect();
-        summary.members.sort_by(|one, other| one.name.cmp(&other.name));
-        summary
+    if summary.problems.is_empty() && summary.steps.iter().all(|step| step.action == "compact") {
+        let percent = thresholds.percent;
+        let size = show(thresholds.min_size);
+        tell(&format!("No voter is due. That takes {percent}% fragmentation and {size}."));
     }
+    let size = |snapshot: &Snapshot, id| Some(snapshot.members.get(id)?.status.as_ref()?.size);
+    let sizes = last.voters().map(|voter| Sizes {
+        id: voter.id.to_string(),
+        name: voter.name.clone(),
+        before_bytes: size(first, &voter.id),
+        after_bytes: size(last, &voter.id),
+    });
+    summary.members = sizes.collect();
+    summary.members.sort_by(|one, other| one.name.cmp(&other.name));
+    summary
 }

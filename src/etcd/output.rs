@@ -8,7 +8,7 @@ use crate::base::screen::{Screen, Tone};
 use crate::base::text::count;
 use crate::base::time::brief;
 
-use super::plan::forecast::Forecast;
+use super::plan::forecast::{Forecast, FutureStep};
 use super::plan::members::{AlarmKind, Member, Snapshot};
 use super::plan::settings::Thresholds;
 use super::plan::size::{percent, show};
@@ -82,7 +82,8 @@ impl ClusterView {
             true => "has quorum",
             false => "no quorum",
         };
-        let (healthy, voters) = (snapshot.healthy_voters().count(), count(snapshot.voters().count(), "voter"));
+        let healthy = snapshot.healthy_voters().count();
+        let voters = count(snapshot.voters().count(), "voter");
         let learners = count(snapshot.learners().count(), "learner");
         let alarms =
             snapshot.alarms.iter().map(|it| AlarmView { member_id: it.member.to_string(), kind: it.kind.name() });
@@ -150,12 +151,16 @@ impl Shown for ClusterView {
         screen.table(&headings, self.members.iter().map(MemberView::row));
         for MemberView { name, id, problem, .. } in &self.members {
             let name = if name.is_empty() { id } else { name };
-            problem.iter().for_each(|problem| screen.line(Tone::Alarm, &format!("{name}: {problem}")));
+            if let Some(problem) = problem {
+                screen.line(Tone::Alarm, &format!("{name}: {problem}"));
+            }
         }
         for alarm in self.alarms.iter().filter(|alarm| self.members.iter().all(|member| member.id != alarm.member_id)) {
             screen.line(Tone::Alarm, &format!("{} was raised for {}, which is no member", alarm.kind, alarm.member_id));
         }
-        self.warnings.iter().for_each(|warning| screen.line(Tone::Caution, &format!("Warning: {warning}")));
+        for warning in &self.warnings {
+            screen.line(Tone::Caution, &format!("Warning: {warning}"));
+        }
     }
 }
 
@@ -176,7 +181,7 @@ struct PlannedStep {
 
 impl From<Forecast> for PlanView {
     fn from(forecast: Forecast) -> Self {
-        let steps = forecast.steps.into_iter().map(|(after, step)| PlannedStep {
+        let steps = forecast.steps.into_iter().map(|FutureStep { after, step }| PlannedStep {
             in_seconds: after.as_secs_f64().round() as u64,
             action: step.action.name(),
             object: step.object,
@@ -187,7 +192,7 @@ impl From<Forecast> for PlanView {
 }
 
 impl PlanView {
-    /// Times and sizes drift while a plan stays the same.
+    /// What tells one plan from another. Times and sizes are left out, as they drift while a plan stays the same.
     pub fn fingerprint(&self) -> Vec<String> {
         self.steps.iter().map(|step| format!("{} {}", step.action, step.object)).chain(self.waits.clone()).collect()
     }
@@ -201,6 +206,8 @@ impl Shown for PlanView {
             (Tone::Plain, vec![after, step.action.to_owned(), step.object.clone(), step.reason.clone()])
         });
         screen.table(&["IN", "ACTION", "OBJECT", "REASON"], rows);
-        self.waits.iter().for_each(|wait| screen.line(Tone::Caution, &format!("Waiting: {wait}")));
+        for wait in &self.waits {
+            screen.line(Tone::Caution, &format!("Waiting: {wait}"));
+        }
     }
 }

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::client::{Api, Call, optional};
+use crate::api::client::{Api, Call, optional, within};
 use crate::api::error::ApiError;
 use crate::api::paths;
 use crate::base::text::printable;
@@ -84,10 +84,7 @@ impl Driver {
     pub async fn run(mut self, resign: CancellationToken) {
         resign.run_until_cancelled(self.compete()).await;
         self.term.send_replace(Mono::LONG_AGO);
-        match tokio::time::timeout(RELEASE_TIMEOUT, self.release())
-            .await
-            .unwrap_or(Err(ApiError::Timeout(RELEASE_TIMEOUT)))
-        {
+        match within(RELEASE_TIMEOUT, self.release()).await {
             Ok(true) => tracing::info!("freed the lock"),
             Err(error) if self.holder == self.identity => {
                 tracing::warn!("cannot free the lock, which will expire instead: {error}")
@@ -116,13 +113,16 @@ impl Driver {
 
     /// Returns a moment at which to try again sooner than usual.
     async fn attempt(&mut self) -> Result<Mono, ApiError> {
-        // After a freeze the copy may be another leader's by now, so it is read again.
-        if let Some(ours) = self.ours.take().filter(|_| self.clock.mono() < self.elector.term_ends())
-            && self.claim(Some(ours)).await?
-        {
-            return Ok(Mono::NEVER);
+        // Once our term has run out, as after a freeze, the lock may be another leader's, so it is read again.
+        let renewable = self.ours.take().filter(|_| self.clock.mono() < self.elector.term_ends());
+        if renewable.is_some() {
+            let renewed = self.claim(renewable).await?;
+            if renewed {
+                return Ok(Mono::NEVER);
+            }
         }
-        let (sent, current) = (self.clock.mono(), self.read().await?);
+        let sent = self.clock.mono();
+        let current = self.read().await?;
         let lock = current.as_ref().map(lock_in);
         let names_us = lock.as_ref().is_some_and(|lock| lock.holder == self.identity);
         self.named.send_replace(if names_us { sent + self.election.timings.renew_deadline } else { Mono::LONG_AGO });
@@ -142,7 +142,8 @@ impl Driver {
     /// Returns false if somebody else wrote first. A PUT creates an absent Lease, so RBAC can limit it by name.
     async fn claim(&mut self, current: Option<Value>) -> Result<bool, ApiError> {
         let now = self.clock.now();
-        let (existed, stamp) = (current.is_some(), rfc3339_micros(now.wall));
+        let existed = current.is_some();
+        let stamp = rfc3339_micros(now.wall);
         let metadata = json!({"namespace": self.election.namespace, "name": self.election.name});
         let mut lease = current.unwrap_or_else(
             || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": {}}),
@@ -175,7 +176,7 @@ impl Driver {
         }
     }
 
-    /// The lock is read again, as a write that was cut off may have landed.
+    /// Returns whether the lock was ours to free. It is read again, as a write that was cut off may have landed.
     async fn release(&mut self) -> Result<bool, ApiError> {
         let Some(mut lease) = self.read().await?.filter(|lease| lock_in(lease).holder == self.identity) else {
             return Ok(false);

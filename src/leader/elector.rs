@@ -48,19 +48,23 @@ impl Elector {
         match lock {
             Some(lock) if lock.holder == self.identity => self.taken_until = Mono::LONG_AGO,
             Some(lock) if lock.holder.is_empty() => {
-                (self.taken_until, self.term_ends) = (Mono::LONG_AGO, Mono::LONG_AGO)
+                self.taken_until = Mono::LONG_AGO;
+                self.term_ends = Mono::LONG_AGO;
             }
             Some(lock) => {
                 self.term_ends = Mono::LONG_AGO;
-                if self.seen_version.replace(lock.version.clone()).as_ref() != Some(&lock.version) {
+                if self.seen_version.as_ref() != Some(&lock.version) {
+                    self.seen_version = Some(lock.version.clone());
                     self.taken_until = now + lock.duration.unwrap_or(self.timings.lease_duration);
                 }
             }
-            // The holder of a deleted lock may have renewed just before, and does not know yet.
-            None if self.seen_version.take().is_some() && self.taken_until > now => {
-                self.taken_until = now + self.timings.lease_duration;
+            None => {
+                // The holder of a deleted lock may have renewed just before, and does not know yet.
+                if self.seen_version.is_some() && self.taken_until > now {
+                    self.taken_until = now + self.timings.lease_duration;
+                }
+                self.seen_version = None;
             }
-            None => {}
         }
         self.taken_until
     }

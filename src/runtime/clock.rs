@@ -1,4 +1,5 @@
-//! The one place that reads the clocks.
+//! The process's clock, which gives `Mono` its origin. The engine and the planners read no clock: they are handed
+//! its readings. Code that only times its own I/O may use `Instant` directly.
 
 use std::time::Duration;
 

@@ -110,8 +110,9 @@ async fn accept(socket: tokio::net::TcpListener, router: Arc<impl Fn(&str) -> Op
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        if open.len() >= MOST_CONNECTIONS {
-            open.pop_front().into_iter().for_each(|oldest| oldest.abort());
+        let excess = (open.len() + 1).saturating_sub(MOST_CONNECTIONS);
+        for oldest in open.drain(..excess) {
+            oldest.abort();
         }
         let router = router.clone();
         let service = service_fn(move |request| {

@@ -43,7 +43,7 @@ pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
     guard
 }
 
-/// The other fields repeat parts of the message, for those who query JSON logs.
+/// Text logs show only the message. The other fields repeat parts of the message, for those who query JSON logs.
 fn message_only(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
     if field.name() == "message" { line.write_str(&printable(&format!("{value:?}"))) } else { Ok(()) }
 }
@@ -55,14 +55,22 @@ pub fn decision(action: &str, object: &str, reason: &str) {
 /// Keeps a failure that goes on from filling the log.
 #[derive(Debug, Default)]
 pub struct LogLimiter {
-    last: Option<(String, Instant)>,
+    last: Option<Logged>,
+}
+
+#[derive(Debug)]
+struct Logged {
+    message: String,
+    at: Instant,
 }
 
 impl LogLimiter {
+    /// Whether to log `message` now. If so, it counts as logged.
     pub fn allow(&mut self, message: &str) -> bool {
-        let repeated = self.last.as_ref().is_some_and(|(last, at)| last == message && at.elapsed() < REPEAT_AFTER);
+        let repeated =
+            self.last.as_ref().is_some_and(|last| last.message == message && last.at.elapsed() < REPEAT_AFTER);
         if !repeated {
-            self.last = Some((message.to_owned(), Instant::now()));
+            self.last = Some(Logged { message: message.to_owned(), at: Instant::now() });
         }
         !repeated
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::base::duration;
+use crate::base::duration::{self, Signed};
 use crate::base::text::one_line;
 
 use super::Error;
@@ -45,8 +45,10 @@ impl FromStr for Fault {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let parsed = match text.trim().split_once('=') {
-            Some(("skew", span)) => duration::parse_signed(span)
-                .map(|(behind, span)| if behind { Self::ClockBehind(span) } else { Self::ClockAhead(span) }),
+            Some(("skew", span)) => duration::parse_signed(span).map(|skew| match skew {
+                Signed::Positive(span) => Self::ClockAhead(span),
+                Signed::Negative(span) => Self::ClockBehind(span),
+            }),
             Some(("flap", span)) => duration::parse_positive(span).map(Self::Flap),
             _ if text.trim().is_empty() => Ok(Self::Resume),
             _ => PLAIN.iter().find(|(name, _)| *name == text.trim()).map(|(_, fault)| *fault).ok_or_else(|| {

@@ -37,14 +37,30 @@ pub struct Kubelet {
     /// Each write holds this for reading, so a change of fault waits for the writes in flight.
     behaviour: RwLock<Fault>,
     node: watch::Sender<SeenNode>,
-    /// The newest version of the node whose annotation was dealt with, and the fault in force.
-    applied: watch::Sender<(Version, Option<String>)>,
+    applied: watch::Sender<Applied>,
     /// `None` until the first renewal has been tried.
     first_renewal: watch::Sender<Option<Result<(), ApiError>>>,
     pods_with_chores: Mutex<BTreeMap<Uid, SeenPod>>,
     urgent_chore: Notify,
     memory: Mutex<Memory>,
     retired: CancellationToken,
+}
+
+#[derive(Default)]
+struct Applied {
+    /// The newest version of the node whose annotation was dealt with.
+    version: Version,
+    /// The annotation of the fault in force.
+    fault: Option<String>,
+}
+
+/// A kubelet that stalls and resumes in turn.
+#[derive(Clone, Copy)]
+struct Flap {
+    switch_at: Instant,
+    switch_to: Fault,
+    /// How long each stall and each recovery lasts.
+    half: Duration,
 }
 
 struct Memory {
@@ -127,7 +143,7 @@ impl Kubelet {
     }
 
     pub async fn fault_applied_after(&self, version: Version) -> Option<String> {
-        self.applied.subscribe().wait_for(|(dealt_with, _)| *dealt_with >= version).await.ok()?.1.clone()
+        self.applied.subscribe().wait_for(|applied| applied.version >= version).await.ok()?.fault.clone()
     }
 
     async fn keep_renewing(&self, mut due: Instant) {
@@ -139,7 +155,8 @@ impl Kubelet {
             let mut failures = 0;
             loop {
                 let behaviour = self.behaviour.read().await;
-                let (renews, result) = (behaviour.renews(), self.renew(*behaviour).await);
+                let renews = behaviour.renews();
+                let result = self.renew(*behaviour).await;
                 drop(behaviour);
                 let late = due.elapsed();
                 if renews && late > interval / 2 {
@@ -172,14 +189,16 @@ impl Kubelet {
 
     /// After any failure the last copy is forgotten, so the next try reads the Lease first.
     async fn put_lease(&self, behaviour: Fault) -> Result<(), ApiError> {
-        let (api, path) = (&self.shared.api, paths::node_lease(&self.name));
+        let api = &self.shared.api;
+        let path = paths::node_lease(&self.name);
         let last_copy = self.memory.lock().lease.take();
         let mut lease = match last_copy {
             Some(lease) => lease,
             None => {
                 let mut lease = manifests::lease(&self.shared.options, &self.name, &self.uid);
                 if let Some(stored) = optional(api.json(Call::get(&path)).await)? {
-                    // At first it can only be a leftover. Later, another owner means that our node was replaced.
+                    // Before the first renewal, a Lease of another owner is a leftover. Later it means that our
+                    // node was replaced.
                     let owner = stored["metadata"]["ownerReferences"][0]["uid"].as_str();
                     if self.first_renewal.borrow().is_some() && owner.is_some_and(|owner| Uid::from(owner) != self.uid)
                     {
@@ -196,7 +215,8 @@ impl Kubelet {
         let written: crate::model::Lease = api.object(Call::write(Method::PUT, path, &lease)).await?;
         lease["metadata"]["resourceVersion"] = written.version.to_string().into();
         let mut memory = self.memory.lock();
-        (memory.lease, memory.last_heartbeat) = (Some(lease), Utc::now());
+        memory.lease = Some(lease);
+        memory.last_heartbeat = Utc::now();
         Ok(())
     }
 
@@ -215,7 +235,8 @@ impl Kubelet {
     }
 
     async fn sync_status(&self, behaviour: Fault) -> Result<(), ApiError> {
-        let (node, ready) = (self.node.borrow().node.clone(), behaviour != Fault::NotReady);
+        let node = self.node.borrow().node.clone();
+        let ready = behaviour != Fault::NotReady;
         let differs = manifests::status_differs(&node, ready);
         let due = behaviour == Fault::StatusOnly || Instant::now() >= self.memory.lock().next_status_report;
         if !behaviour.posts_status() || !(differs || due) {
@@ -223,12 +244,8 @@ impl Kubelet {
         }
         let conditions = manifests::node_conditions(Some(&node), ready, behaviour.clock());
         let patch = json!({"metadata": {"uid": self.uid.to_string()}, "status": {"conditions": conditions}});
-        self.see_node(
-            self.shared
-                .api
-                .object(Call::patch(Patch::Strategic, format!("{}/status", paths::node(&self.name)), &patch))
-                .await?,
-        );
+        let call = Call::patch(Patch::Strategic, format!("{}/status", paths::node(&self.name)), &patch);
+        self.see_node(self.shared.api.object(call).await?);
         let mut memory = self.memory.lock();
         memory.last_heartbeat = Utc::now();
         memory.next_status_report = if differs { after_change() } else { Instant::now() + STATUS_REPORT };
@@ -238,7 +255,8 @@ impl Kubelet {
     async fn do_chore(&self, uid: &Uid, behaviour: Fault) -> Result<(), ApiError> {
         let seen = self.pods_with_chores.lock().get(uid).filter(|_| behaviour.posts_status()).cloned();
         let Some(SeenPod { pod, chore: Some(chore), .. }) = seen else { return Ok(()) };
-        let (api, path) = (&self.shared.api, paths::pod(&pod.namespace, &pod.name));
+        let api = &self.shared.api;
+        let path = paths::pod(&pod.namespace, &pod.name);
         let set_status = |patch: Value| api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &patch));
         let result = match chore {
             Chore::Start(containers) => set_status(manifests::pod_running(&pod, &containers, behaviour.clock())).await,
@@ -256,9 +274,9 @@ impl Kubelet {
 
     async fn follow_faults(&self) {
         let mut nodes = self.node.subscribe();
-        let (mut annotation, mut in_force) = (None, None);
-        // While flapping: when to switch next, to what, and how long each half lasts.
-        let mut flap: Option<(Instant, Fault, Duration)> = None;
+        let mut annotation = None;
+        let mut in_force = None;
+        let mut flap: Option<Flap> = None;
         loop {
             let SeenNode { node, fault: wanted } = nodes.borrow_and_update().clone();
             if wanted != annotation {
@@ -266,7 +284,7 @@ impl Kubelet {
                     Ok(fault) => {
                         self.behave(if matches!(fault, Fault::Flap(_)) { Fault::Stall } else { fault }).await;
                         flap = if let Fault::Flap(half) = fault {
-                            Some((Instant::now() + half, Fault::Resume, half))
+                            Some(Flap { switch_at: Instant::now() + half, switch_to: Fault::Resume, half })
                         } else {
                             None
                         };
@@ -277,11 +295,13 @@ impl Kubelet {
                 }
                 annotation = wanted;
             }
-            self.applied.send_replace((node.version, in_force.clone()));
-            let switch_at = flap.map_or_else(|| Instant::now() + STATUS_REPORT, |(at, ..)| at);
-            if let (Err(_), Some((at, next, half))) = (timeout_at(switch_at, nodes.changed()).await, flap) {
-                self.behave(next).await;
-                flap = Some((at + half, if next == Fault::Stall { Fault::Resume } else { Fault::Stall }, half));
+            self.applied.send_replace(Applied { version: node.version, fault: in_force.clone() });
+            let switch_at = flap.map_or_else(|| Instant::now() + STATUS_REPORT, |flap| flap.switch_at);
+            let timed_out = timeout_at(switch_at, nodes.changed()).await.is_err();
+            if timed_out && let Some(flap) = &mut flap {
+                self.behave(flap.switch_to).await;
+                flap.switch_at += flap.half;
+                flap.switch_to = if flap.switch_to == Fault::Stall { Fault::Resume } else { Fault::Stall };
             }
         }
     }
@@ -297,10 +317,11 @@ impl Kubelet {
 
     async fn acknowledge(&self, value: Option<&str>) {
         let patch = json!({"metadata": {"uid": self.uid.to_string(), "annotations": {APPLIED_ANNOTATION: value}}});
-        while !self.succeeded(
-            "acknowledge the fault",
-            self.shared.api.call(Call::patch(Patch::Merge, paths::node(&self.name), &patch)).await,
-        ) {
+        loop {
+            let result = self.shared.api.call(Call::patch(Patch::Merge, paths::node(&self.name), &patch)).await;
+            if self.succeeded("acknowledge the fault", result) {
+                break;
+            }
             sleep(RETRY.first).await;
         }
         let last_heartbeat = rfc3339_micros(self.memory.lock().last_heartbeat);
@@ -311,6 +332,7 @@ impl Kubelet {
         });
     }
 
+    /// Reports a failure, unless it has just been reported.
     fn succeeded(&self, doing: &str, result: Result<(), ApiError>) -> bool {
         let Err(error) = result else { return true };
         let message = format!("cannot {doing}: {error}");
@@ -338,7 +360,8 @@ mod tests {
 
     #[test]
     fn a_kubelet_keeps_its_place_in_the_interval_after_a_freeze() {
-        let (start, seconds) = (Instant::now(), Duration::from_secs);
+        let start = Instant::now();
+        let seconds = Duration::from_secs;
         for (due, now, next) in [(3, 3, 13), (3, 12, 13), (3, 95, 103), (7, 95, 97)] {
             assert_eq!(next_turn(start + seconds(due), seconds(10), start + seconds(now)), start + seconds(next));
         }

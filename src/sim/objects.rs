@@ -23,9 +23,33 @@ const AT_ONCE: usize = 8;
 /// Objects by path and UID, so that a namesake is never deleted.
 #[derive(Default)]
 pub struct Objects {
-    nodes: Vec<(Name, Uid)>,
-    pods: Vec<(String, Uid)>,
+    nodes: Vec<NodeIdentity>,
+    pods: Vec<Target>,
     leases: Vec<LeaseIdentity>,
+}
+
+struct NodeIdentity {
+    name: Name,
+    uid: Uid,
+}
+
+/// An object to delete.
+struct Target {
+    path: String,
+    uid: Uid,
+}
+
+impl From<Pod> for Target {
+    fn from(pod: Pod) -> Self {
+        Self { path: paths::pod(&pod.namespace, &pod.name), uid: pod.uid }
+    }
+}
+
+/// How many objects of each kind were deleted.
+pub struct Cleaned {
+    pub nodes: usize,
+    pub leases: usize,
+    pub pods: usize,
 }
 
 /// After a failure or a cancellation no more work starts, but all that has started is waited for:
@@ -39,7 +63,8 @@ async fn for_each<I, T, F>(
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let (stop, mut outcome) = (cancel.child_token(), Ok(()));
+    let stop = cancel.child_token();
+    let mut outcome = Ok(());
     let mut results = stream::iter(items.take_while(|_| !stop.is_cancelled())).map(work).buffer_unordered(AT_ONCE);
     while let Some(result) = results.next().await {
         if let Err(error) = result.and_then(&mut done) {
@@ -67,7 +92,7 @@ impl Objects {
             Ok((index, node))
         };
         let note = |(index, seen): (u32, SeenNode)| {
-            self.nodes.push((seen.node.name.clone(), seen.node.uid.clone()));
+            self.nodes.push(NodeIdentity { name: seen.node.name.clone(), uid: seen.node.uid.clone() });
             created(index, seen);
             Ok(())
         };
@@ -78,7 +103,8 @@ impl Objects {
         let Shared { api, options, .. } = shared;
         let namespace = &options.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let create = |number: u32| async move {
-            let (node, index) = (options.node_name(number / options.pods), number % options.pods);
+            let node = options.node_name(number / options.pods);
+            let index = number % options.pods;
             let call =
                 Call::write(Method::POST, paths::namespaced(namespace, "pods"), &manifests::pod(options, &node, index));
             let SeenPod { pod, chore, .. } =
@@ -87,7 +113,7 @@ impl Objects {
             let path = paths::pod(&pod.namespace, &pod.name);
             let status = manifests::pod_running(&pod, &containers, chrono::Utc::now());
             let started = api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &status)).await;
-            Ok(((path, pod.uid), started.map_err(Error::doing(format!("start pod {}", pod.name)))))
+            Ok((Target { path, uid: pod.uid }, started.map_err(Error::doing(format!("start pod {}", pod.name)))))
         };
         let note = |(pod, started)| {
             self.pods.push(pod);
@@ -100,7 +126,7 @@ impl Objects {
         if self.nodes.is_empty() {
             return Ok(());
         }
-        let ours: BTreeSet<Name> = self.nodes.iter().map(|(name, _)| name.clone()).collect();
+        let ours: BTreeSet<Name> = self.nodes.iter().map(|node| node.name.clone()).collect();
         let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await;
         let found =
             leases.map(|leases| self.leases.extend(leases.into_iter().filter(|lease| ours.contains(&lease.name))));
@@ -112,18 +138,19 @@ impl Objects {
     async fn add_guests(&mut self, api: &Api) -> Result<(), Error> {
         let others = paths::with_query(paths::PODS, "labelSelector", &format!("!{LABEL}"));
         let others = informer::list::<SeenPod>(api, &others).await.map_err(Error::doing("list pods"))?;
-        let ours: BTreeSet<&Name> = self.nodes.iter().map(|(name, _)| name).collect();
+        let ours: BTreeSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
         let guests = others.into_iter().filter(|seen| seen.invited && ours.contains(&seen.pod.node));
-        self.pods.extend(guests.map(|SeenPod { pod, .. }| (paths::pod(&pod.namespace, &pod.name), pod.uid)));
+        self.pods.extend(guests.map(|seen| Target::from(seen.pod)));
         Ok(())
     }
 
     /// One refusal does not stop the rest, but a server that does not answer does.
     async fn delete_all(self, api: &Api) -> Result<(), Error> {
-        let leases = self.leases.into_iter().map(|lease| (paths::node_lease(&lease.name), lease.uid));
-        let nodes = self.nodes.into_iter().map(|(name, uid)| (paths::node(&name), uid));
+        let leases =
+            self.leases.into_iter().map(|lease| Target { path: paths::node_lease(&lease.name), uid: lease.uid });
+        let nodes = self.nodes.into_iter().map(|node| Target { path: paths::node(&node.name), uid: node.uid });
         let all: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
-        let delete = |(path, uid): (String, Uid)| async move {
+        let delete = |Target { path, uid }| async move {
             let result = delete_now(api, &path, &uid).await;
             let answered = result.as_ref().map_or_else(|error| error.code().is_some(), |()| true);
             let result = result.map_err(Error::doing(format!("delete {path}")));
@@ -168,17 +195,17 @@ async fn labelled<T: Resource>(api: &Api, collection: &str, run: &str) -> Result
     informer::list(api, &path).await.map_err(Error::doing(format!("list {}", T::PLURAL)))
 }
 
-/// Deletes by label what a killed run left. Returns how many nodes, Leases and pods that was.
-pub async fn clean(api: &Api, run: &str) -> Result<[usize; 3], Error> {
+/// Deletes by label what a killed run left.
+pub async fn clean(api: &Api, run: &str) -> Result<Cleaned, Error> {
     let nodes = labelled::<Node>(api, paths::NODES, run).await?;
     let leases = labelled::<LeaseIdentity>(api, paths::NODE_LEASES, run).await?;
     let pods = labelled::<Pod>(api, paths::PODS, run).await?;
     let mut objects = Objects {
-        nodes: nodes.into_iter().map(|node| (node.name, node.uid)).collect(),
-        pods: pods.into_iter().map(|pod| (paths::pod(&pod.namespace, &pod.name), pod.uid)).collect(),
+        nodes: nodes.into_iter().map(|node| NodeIdentity { name: node.name, uid: node.uid }).collect(),
+        pods: pods.into_iter().map(Target::from).collect(),
         leases,
     };
     objects.add_guests(api).await?;
-    let counts = [objects.nodes.len(), objects.leases.len(), objects.pods.len()];
+    let counts = Cleaned { nodes: objects.nodes.len(), leases: objects.leases.len(), pods: objects.pods.len() };
     objects.delete_all(api).await.map(|()| counts)
 }

@@ -58,7 +58,8 @@ impl Resource for SeenPod {
     const PLURAL: &'static str = Pod::PLURAL;
 
     fn decode(raw: Bytes) -> Result<Self, String> {
-        let (pod, object) = (Pod::decode(raw.clone())?, message::<Object>(raw)?);
+        let pod = Pod::decode(raw.clone())?;
+        let object = message::<Object>(raw)?;
         // A real workload that lands here by tolerating everything must not look as if it ran.
         let invited =
             message::<PodSpec>(object.spec.clone())?.tolerations.iter().any(|toleration| toleration.key == LABEL);

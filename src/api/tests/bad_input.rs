@@ -146,7 +146,7 @@ fn odd_text_odd_times_and_unknown_fields_do_not_spoil_an_object() {
 fn an_object_with_a_broken_status_is_still_identified() {
     let broken = Bytes::from([node(), vec![0x1a, 0x7f]].concat());
     assert!(Node::decode(broken.clone()).is_err());
-    assert_eq!(wire::identify(broken), (Some("worker".into()), Some(42)));
+    assert_eq!(wire::identify(broken), wire::Identity { name: Some("worker".into()), version: Some(42) });
 }
 
 #[test]

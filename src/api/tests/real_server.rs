@@ -194,7 +194,7 @@ impl Both {
             let meta: ListMeta = message(meta).unwrap();
             same(&meta.resource_version, &json["metadata"]["resourceVersion"]);
             same(&meta.continue_token, &json["metadata"]["continue"]);
-            same(wire::identify(item).0.unwrap().as_bytes(), &json["items"][0]["metadata"]["name"]);
+            same(wire::identify(item).name.unwrap().as_bytes(), &json["items"][0]["metadata"]["name"]);
 
             let watch = Call::get(format!("{}?watch=true&resourceVersion={}", paths::NODES, version.as_str().unwrap()));
             let event: WatchEvent =
@@ -207,7 +207,10 @@ impl Both {
                 http::Request::get(paths::node("absent")).header("accept", "application/vnd.kubernetes.protobuf");
             let reply = self.plane.client.send(request.body(Vec::new().into()).unwrap()).await.unwrap();
             let status = wire::status(reply.into_body().collect_bytes().await.unwrap()).unwrap();
-            assert_eq!(json!(status), json!([missing["code"], missing["reason"], missing["message"]]));
+            assert_eq!(
+                json!([status.code, status.reason, status.message]),
+                json!([missing["code"], missing["reason"], missing["message"]])
+            );
         });
     }
 }

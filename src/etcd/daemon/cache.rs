@@ -19,7 +19,8 @@ pub struct MemberCache {
 impl MemberCache {
     /// Returns a line for the log if the list of members has changed.
     pub fn refreshed(&mut self, snapshot: Arc<Snapshot>) -> Option<String> {
-        let (old, new) = (self.snapshot.as_deref().map(Snapshot::roster), snapshot.roster());
+        let old = self.snapshot.as_deref().map(Snapshot::roster);
+        let new = snapshot.roster();
         *self = Self { snapshot: Some(snapshot), ..Self::default() };
         match old {
             None => Some(format!("the members are [{new}]")),

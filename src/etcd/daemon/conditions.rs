@@ -44,18 +44,32 @@ impl Default for Conditions {
     }
 }
 
-type Finding = (Truth, String, String);
-
-fn finding(status: Truth, reason: &str, message: impl Into<String>) -> Finding {
-    (status, reason.to_owned(), message.into())
+/// What a condition says, without its type and time.
+struct Finding {
+    status: Truth,
+    reason: String,
+    message: String,
 }
 
-fn flag(problem: Option<(String, String)>) -> Finding {
-    problem.map_or_else(|| finding(Truth::False, "AsExpected", ""), |(reason, text)| (Truth::True, reason, text))
+fn finding(status: Truth, reason: &str, message: impl Into<String>) -> Finding {
+    Finding { status, reason: reason.to_owned(), message: message.into() }
+}
+
+/// For a condition that is True while something is wrong.
+fn problem(reason: &str, message: Option<impl Into<String>>) -> Finding {
+    match message {
+        Some(message) => finding(Truth::True, reason, message),
+        None => no_problem(),
+    }
+}
+
+fn no_problem() -> Finding {
+    finding(Truth::False, "AsExpected", "")
 }
 
 fn available(snapshot: &Snapshot) -> Finding {
-    let (voters, healthy) = (snapshot.voters().count(), snapshot.healthy_voters().count());
+    let voters = snapshot.voters().count();
+    let healthy = snapshot.healthy_voters().count();
     let (status, reason) = if snapshot.quorum { (Truth::True, "Quorum") } else { (Truth::False, "NoQuorum") };
     let reason = if snapshot.has(AlarmKind::Corrupt) { "Corrupt" } else { reason };
     finding(status, reason, format!("{healthy} of {voters} voters are healthy"))
@@ -69,7 +83,11 @@ fn members_healthy(snapshot: &Snapshot) -> Finding {
 }
 
 fn no_space(snapshot: &Snapshot) -> Finding {
-    flag(snapshot.has(AlarmKind::NoSpace).then(|| ("Alarm".into(), "etcd refuses writes".into())))
+    problem("Alarm", snapshot.has(AlarmKind::NoSpace).then_some("etcd refuses writes"))
+}
+
+fn membership_blocked(blocked: Option<(Blocked, &str)>) -> Finding {
+    blocked.map_or_else(no_problem, |(reason, text)| finding(Truth::True, &reason.to_string(), text))
 }
 
 impl Conditions {
@@ -82,12 +100,12 @@ impl Conditions {
         let findings = [
             ("Available", seen(&available)),
             ("MembersHealthy", seen(&members_healthy)),
-            ("MembersDegraded", flag(cache.degraded().map(|why| ("RefreshesFail".into(), why.into())))),
-            ("DefragDegraded", flag((!failing.is_empty()).then(|| ("TurnsFail".into(), failing.join(", "))))),
+            ("MembersDegraded", problem("RefreshesFail", cache.degraded())),
+            ("DefragDegraded", problem("TurnsFail", (!failing.is_empty()).then(|| failing.join(", ")))),
             ("NoSpace", seen(&no_space)),
-            ("MembershipBlocked", seen(&|_| flag(blocked.map(|(reason, text)| (reason.to_string(), text.into()))))),
+            ("MembershipBlocked", seen(&|_| membership_blocked(blocked))),
         ];
-        let updated = findings.map(|(kind, (status, reason, message))| {
+        let updated = findings.map(|(kind, Finding { status, reason, message })| {
             let unchanged = self.conditions.iter().find(|old| old.kind == kind && old.status == status);
             let last_transition_time = unchanged.map_or(now.wall, |old| old.last_transition_time);
             Condition { kind: kind.to_owned(), status, reason, message, last_transition_time }

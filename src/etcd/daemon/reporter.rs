@@ -23,7 +23,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Note {
-    /// Without one, the event is the status ConfigMap's.
+    /// The event's subject. Without a node, that is the status ConfigMap.
     pub node: Option<Subject>,
     pub severity: Severity,
     pub reason: &'static str,
@@ -38,7 +38,7 @@ pub struct Reporter {
     notes: mpsc::Receiver<Note>,
     written: Option<Conditions>,
     config_map: Uid,
-    /// Kept through an outage of the server, so the events of a recovery from NOSPACE arrive after it.
+    /// An event that failed. It is kept through an outage of the server, so the events of a recovery from NOSPACE arrive after it.
     unsent: Option<Call>,
 }
 
@@ -50,8 +50,9 @@ impl Reporter {
     pub async fn run(mut self) {
         let mut limiter = [LogLimiter::default(), LogLimiter::default()];
         loop {
-            let results =
-                [("patch the conditions' ConfigMap", self.conditions().await), ("create events", self.events().await)];
+            let conditions = self.write_conditions().await;
+            let events = self.send_events().await;
+            let results = [("patch the conditions' ConfigMap", conditions), ("create events", events)];
             let mut pause = LOOK_EVERY;
             for ((what, result), limiter) in results.into_iter().zip(&mut limiter) {
                 let Err(error) = result else { continue };
@@ -64,8 +65,9 @@ impl Reporter {
         }
     }
 
-    async fn conditions(&mut self) -> Result<(), ApiError> {
-        let (current, term_ends) = (self.published.conditions.borrow().clone(), *self.published.term.borrow());
+    async fn write_conditions(&mut self) -> Result<(), ApiError> {
+        let current = self.published.conditions.borrow().clone();
+        let term_ends = *self.published.term.borrow();
         if self.published.clock.mono() >= term_ends {
             // Another leader will write its own.
             self.written = None;
@@ -81,7 +83,7 @@ impl Reporter {
         Ok(())
     }
 
-    async fn events(&mut self) -> Result<(), ApiError> {
+    async fn send_events(&mut self) -> Result<(), ApiError> {
         while let Some(call) = self.unsent.take().or_else(|| self.next_event()) {
             match self.api.call(call.clone()).await {
                 // A conflict means that an earlier try landed.

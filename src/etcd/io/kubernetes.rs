@@ -1,6 +1,6 @@
 //! Reads hosts and steering from the API server, and writes hooks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -103,7 +103,7 @@ impl Kubernetes {
         let path = if freshness == Freshness::Live { paths::NODES.to_owned() } else { paths::from_cache(paths::NODES) };
         let (nodes, unreadable) =
             Listing::<NodeHost>::new(&self.api, &path, &WatchProgress::default()).collect().await?;
-        // Its member would look like an orphan.
+        // The member on a Node that was skipped would look like an orphan.
         if unreadable.nameless || !unreadable.names.is_empty() {
             return Err(ApiError::Unreadable("a Node cannot be decoded".into()));
         }
@@ -114,13 +114,8 @@ impl Kubernetes {
         let Some(api) = self.kind.machine_api() else { return Ok(None) };
         let listed = self.machine_objects(&api).await;
         let (root, machines) = listed.map_err(|error| format!("cannot list machines.{}: {error}", api.group))?;
-        // The other cluster's Machines would seem to host no member, and lose their hooks.
-        let cluster =
-            |it: &Value| (text(&it["metadata"]["namespace"]), text(&it["metadata"]["labels"][api.cluster_label]));
-        let mut clusters: BTreeSet<(String, String)> = machines.iter().map(cluster).collect();
-        let labelled: BTreeSet<String> = clusters.iter().filter(|it| !it.1.is_empty()).map(|it| it.0.clone()).collect();
-        clusters.retain(|(namespace, name)| !name.is_empty() || !labelled.contains(namespace));
-        if clusters.len() > 1 {
+        // Another cluster's Machines would seem to host no member, and lose their hooks.
+        if count_clusters(&machines, &api) > 1 {
             return Err(
                 "the Machines are of several clusters; set --machine-namespace or --machine-selector".to_owned()
             );
@@ -128,7 +123,7 @@ impl Kubernetes {
         Ok(Some(machines.iter().map(|machine| machine_host(machine, &root, self.kind)).collect()))
     }
 
-    /// With the root of their paths. There are none if the API is absent.
+    /// The root of the Machines' paths, and the Machines. There are none if the API is absent.
     async fn machine_objects(&self, api: &MachineApi) -> Result<(String, Vec<Value>), ApiError> {
         let array = |reply: &Value, field: &str| {
             reply[field].as_array().cloned().ok_or_else(|| ApiError::Unreadable(format!("it has no {field}")))
@@ -174,6 +169,19 @@ impl Kubernetes {
             _ => Ok(()),
         }
     }
+}
+
+/// A cluster is a namespace and a name. A Machine without the name's label counts as one of its namespace's cluster.
+fn count_clusters(machines: &[Value], api: &MachineApi) -> usize {
+    let mut names_by_namespace: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for machine in machines {
+        let names = names_by_namespace.entry(text(&machine["metadata"]["namespace"])).or_default();
+        let name = text(&machine["metadata"]["labels"][api.cluster_label]);
+        if !name.is_empty() {
+            names.insert(name);
+        }
+    }
+    names_by_namespace.values().map(|names| names.len().max(1)).sum()
 }
 
 pub struct NodeHost(pub Host);
@@ -224,7 +232,8 @@ fn has_pre_terminate(machine: &Value, hook: &str) -> bool {
 
 fn machine_host(machine: &Value, root: &str, kind: InventoryKind) -> Host {
     let metadata = &machine["metadata"];
-    let (name, namespace) = (text(&metadata["name"]), text(&metadata["namespace"]));
+    let name = text(&metadata["name"]);
+    let namespace = text(&metadata["namespace"]);
     let has = |hook: &&str| has_pre_terminate(machine, hook) || has_pre_drain(machine, hook);
     Host {
         uid: text(&metadata["uid"]).as_str().into(),

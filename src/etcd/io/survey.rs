@@ -26,7 +26,7 @@ impl Answer {
     }
 }
 
-/// By URL.
+/// What each URL answered, or why it did not.
 pub type Probes = BTreeMap<String, Result<Answer, String>>;
 
 pub struct MembersAndAlarms {
@@ -61,7 +61,7 @@ pub async fn survey(client: &mut Client, last: Option<&Snapshot>, now: Mono) -> 
     assemble(&listing, &probes, now)
 }
 
-/// Leaves out the URLs that have been probed.
+/// Probes in parallel those of `urls` that `probes` does not hold yet.
 async fn probe(client: &Client, urls: &[String], probes: &mut Probes) {
     let new: BTreeSet<&String> = urls.iter().filter(|url| !probes.contains_key(*url)).collect();
     let one = async |url: &str| {
@@ -115,7 +115,8 @@ async fn list(client: &Client, probes: &Probes) -> Result<MembersAndAlarms, Stri
 }
 
 pub fn assemble(listing: &MembersAndAlarms, probes: &Probes, taken: Mono) -> Result<Snapshot, String> {
-    let (cluster, listed) = (cluster_of(probes)?, &listing.list.members);
+    let cluster = cluster_of(probes)?;
+    let listed = &listing.list.members;
     let members: BTreeMap<Id, Member> = listed.iter().map(|it| (Id(it.id), member(it, probes))).collect();
     let flaws = [
         (listing.list.header.is_none_or(|header| header.cluster != cluster.0), "it is of another cluster"),

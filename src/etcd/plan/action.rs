@@ -63,7 +63,8 @@ impl Action {
         }
     }
 
-    /// Even if it fails, as a call that timed out may still take effect.
+    /// Whether etcd is left alone for the settle time after this action. That holds even if the action fails,
+    /// because a call that timed out may still take effect.
     pub fn unsettles(&self) -> bool {
         !matches!(self, Self::Hook(_) | Self::Release(_) | Self::FailTurn(_) | Self::Disarm { .. })
     }
@@ -82,10 +83,16 @@ impl Step {
         Self { action, object: object.to_string(), reason: reason.into() }
     }
 
-    /// Equal for two tries at the same thing.
-    pub fn key(&self) -> (&'static str, String) {
-        (self.action.name(), self.object.clone())
+    pub fn key(&self) -> StepKey {
+        StepKey { action: self.action.name(), object: self.object.clone() }
     }
+}
+
+/// Equal for two tries at the same step.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StepKey {
+    action: &'static str,
+    object: String,
 }
 
 /// The reasons of the condition `MembershipBlocked`, the most telling first. Their names are stored as they are.

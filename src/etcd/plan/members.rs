@@ -8,7 +8,7 @@ use crate::base::time::Mono;
 
 use super::size::percent;
 
-/// Of a member or a cluster. etcd shows both in hex.
+/// The ID of a member or a cluster. etcd shows both in hex.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(pub u64);
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::base::time::{Mono, brief};
+use crate::base::time::{Mono, Wall, brief};
 
 use super::action::{Action, Blocked, Proposal, Step, TransferFor, Wait};
 use super::hosts::{Host, Inventory, Place};
@@ -13,11 +13,24 @@ use super::settings::Steering;
 /// Since when each member has been as it is. A timer starts again whenever that could not be seen.
 #[derive(Clone, Debug, Default)]
 pub struct MemberTimers {
-    health: BTreeMap<Id, (bool, Mono)>,
+    health: BTreeMap<Id, Health>,
     orphaned: BTreeMap<Id, Mono>,
-    /// The highest raft index of the last snapshot, with when that was taken, and of the one before it.
-    index: Option<(Mono, u64)>,
+    last_index: Option<RaftIndex>,
+    /// The highest raft index of the snapshot before the last. A learner that keeps up has reached it.
     earlier_index: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Health {
+    healthy: bool,
+    since: Mono,
+}
+
+/// The highest raft index among the voters of one snapshot.
+#[derive(Clone, Copy, Debug)]
+struct RaftIndex {
+    index: u64,
+    taken: Mono,
 }
 
 impl MemberTimers {
@@ -25,22 +38,24 @@ impl MemberTimers {
         // Without a quorum every voter looks ill, and that says nothing about any one of them.
         let seen = || snapshot.all().filter(|_| snapshot.quorum);
         let health = seen().map(|member| {
-            let unchanged = self.health.get(&member.id).filter(|(healthy, _)| *healthy == member.is_healthy());
-            (member.id, unchanged.copied().unwrap_or((member.is_healthy(), now)))
+            let unchanged = self.health.get(&member.id).filter(|health| health.healthy == member.is_healthy());
+            (member.id, unchanged.copied().unwrap_or(Health { healthy: member.is_healthy(), since: now }))
         });
+        self.health = health.collect();
         let usable = inventory.filter(|inventory| inventory.is_usable(snapshot));
         let orphans = seen().filter(|member| usable.is_some_and(|inventory| inventory.place(member).is_orphan()));
         let orphaned = orphans.map(|member| (member.id, self.orphaned.get(&member.id).copied().unwrap_or(now)));
-        (self.health, self.orphaned) = (health.collect(), orphaned.collect());
+        self.orphaned = orphaned.collect();
 
         let index = snapshot.voters().filter_map(|voter| Some(voter.status.as_ref()?.raft_index)).max().unwrap_or(0);
-        if let Some((_, earlier)) = self.index.replace((snapshot.taken, index)).filter(|it| it.0 != snapshot.taken) {
-            self.earlier_index = earlier;
+        if let Some(last) = self.last_index.filter(|last| last.taken != snapshot.taken) {
+            self.earlier_index = last.index;
         }
+        self.last_index = Some(RaftIndex { index, taken: snapshot.taken });
     }
 
     pub fn starts(&self) -> impl Iterator<Item = Mono> {
-        self.health.values().map(|(_, since)| *since).chain(self.orphaned.values().copied())
+        self.health.values().map(|health| health.since).chain(self.orphaned.values().copied())
     }
 }
 
@@ -54,6 +69,15 @@ enum Rule {
     ReplacedVoter,
 }
 
+/// A step that a rule asks for, with what decides its place in line.
+struct Change {
+    rule: Rule,
+    host_deleting_since: Option<Wall>,
+    member: Id,
+    step: Step,
+}
+
+/// All that the rules of membership may see.
 pub struct Context<'a> {
     pub snapshot: &'a Snapshot,
     pub inventory: &'a Inventory,
@@ -90,15 +114,16 @@ impl Context<'_> {
             match self.judge(member, place, usable) {
                 Ok(None) => {}
                 Ok(Some((rule, step))) => {
-                    changes.push(((rule, place.host().and_then(|it| it.deleting), member.id), step))
+                    let host_deleting_since = place.host().and_then(|host| host.deleting);
+                    changes.push(Change { rule, host_deleting_since, member: member.id, step });
                 }
                 Err(wait) => proposal.waits.push(wait),
             }
         }
         // A later rule gets its chance only while an earlier one's step is failing.
-        changes.sort_by_key(|(order, _)| *order);
-        changes.dedup_by_key(|((rule, ..), _)| *rule);
-        proposal.steps.extend(changes.into_iter().map(|(_, step)| step));
+        changes.sort_by_key(|change| (change.rule, change.host_deleting_since, change.member));
+        changes.dedup_by_key(|change| change.rule);
+        proposal.steps.extend(changes.into_iter().map(|change| change.step));
         proposal
     }
 
@@ -129,7 +154,7 @@ impl Context<'_> {
     }
 
     fn unchanged_for_the_grace(&self, member: &Member) -> bool {
-        self.timers.health.get(&member.id).is_some_and(|(_, since)| self.now >= *since + self.grace)
+        self.timers.health.get(&member.id).is_some_and(|health| self.now >= health.since + self.grace)
     }
 
     fn dead_orphan(&self, member: &Member) -> Result<String, Wait> {
@@ -201,7 +226,8 @@ impl Context<'_> {
     /// The one place that removes. etcd's own checks are weaker than these.
     fn removal(&self, member: &Member, reason: String) -> Result<Step, Wait> {
         let stays = |why: &str| Wait::blocked(Blocked::UnhealthyVoter, format!("{member} stays: {why}"));
-        let (voters, healthy) = (self.snapshot.voters().count(), self.snapshot.healthy_voters().count());
+        let voters = self.snapshot.voters().count();
+        let healthy = self.snapshot.healthy_voters().count();
         let staying = || self.snapshot.healthy_voters().filter(|voter| voter.id != member.id);
         let quorum_after = member.learner || staying().count() >= quorum_of(voters.saturating_sub(1));
         if healthy < quorum_of(voters) || !quorum_after {
@@ -212,7 +238,7 @@ impl Context<'_> {
             let via = staying().min_by_key(|voter| voter.id != leader).ok_or_else(|| stays("no voter would stay"))?;
             return Ok(Step::new(Action::Remove { member: member.id, via: via.id }, member, reason));
         }
-        // The others follow it, so it is alive, and only we cannot reach it.
+        // A leader that the other voters follow is alive, even if we cannot reach it.
         if !member.is_healthy() {
             return Err(stays("it does not answer, but it leads"));
         }
@@ -228,7 +254,8 @@ pub fn is_departing(inventory: &Inventory, member: &Member) -> bool {
     inventory.place(member).host().is_some_and(|host| host.deleting.is_some())
 }
 
-/// If these are not the inventory's members, every host looks free of one. So releases need a usable inventory.
+/// Hooks the hosts of members and releases the others. Releases need a usable inventory: in that of another
+/// cluster, every host would seem to have no member.
 fn hook_changes(places: &[(&Member, Place)], hosts: &[Host], usable: bool) -> Vec<Step> {
     let missing = places.iter().filter_map(|(member, place)| {
         let host = place.host().filter(|host| !host.hooked && host.deleting.is_none())?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::base::time::Mono;
 
-use super::action::{Action, Blocked, Proposal, Step, Wait};
+use super::action::{Action, Blocked, Proposal, Step, StepKey, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
@@ -30,7 +30,7 @@ pub struct Situation {
 }
 
 impl Situation {
-    /// With no Kubernetes in it.
+    /// The situation of `etcd defrag`, which has no inventory, no steering and no lock.
     pub fn of(snapshot: Arc<Snapshot>) -> Self {
         Self { snapshot, inventory: None, steering: Ok(Steering::default()), authority: Authority::Leader }
     }
@@ -67,10 +67,13 @@ pub struct Planner {
     settings: Settings,
     timers: MemberTimers,
     rounds: Rounds,
+    /// No step is taken before this.
     settled_at: Mono,
+    /// The last plan was made without the right to act.
     stood_by: bool,
     /// When each step that is still wanted last failed.
-    failed: BTreeMap<(&'static str, String), Mono>,
+    failed: BTreeMap<StepKey, Mono>,
+    /// The voters to which leadership has failed to move. Others are tried first.
     failed_transferees: BTreeSet<Id>,
 }
 
@@ -92,15 +95,18 @@ impl Planner {
         self.stood_by = true;
     }
 
+    /// The next step, and what waits. The caller tells [`Self::record`] of each step that it takes.
     pub fn plan(&mut self, situation: &Situation, now: Mono) -> Plan {
-        let (snapshot, inventory) = (&*situation.snapshot, situation.listed());
+        let snapshot = &*situation.snapshot;
+        let inventory = situation.listed();
         let leads = situation.authority == Authority::Leader;
         let may_defragment = leads || situation.authority == Authority::StillNamed && snapshot.has(AlarmKind::NoSpace);
-        // The last leader may have acted a moment ago.
-        if std::mem::replace(&mut self.stood_by, !may_defragment) && may_defragment {
+        // A replica that has just taken over waits, because the last leader may have acted a moment ago.
+        if self.stood_by && may_defragment {
             self.settled_at = now + self.settings.settle;
             self.rounds.restart_interval(now);
         }
+        self.stood_by = !may_defragment;
         self.timers.observe(snapshot, inventory, now);
 
         let Proposal { mut steps, mut waits } = self.review_membership(situation, now);
@@ -129,18 +135,16 @@ impl Planner {
                 Wait::blocked(Blocked::NoInventory, format!("membership is left alone: {why}")).into()
             }
             (Some(Ok(inventory)), Ok(steering)) => {
-                let (snapshot, timers, failed_transferees) =
-                    (&*situation.snapshot, &self.timers, &self.failed_transferees);
-                Context {
-                    snapshot,
+                let context = Context {
+                    snapshot: &situation.snapshot,
                     inventory,
                     steering,
-                    timers,
+                    timers: &self.timers,
                     grace: self.settings.member_grace,
-                    failed_transferees,
+                    failed_transferees: &self.failed_transferees,
                     now,
-                }
-                .propose()
+                };
+                context.propose()
             }
             _ => Proposal::default(),
         }
@@ -164,8 +168,10 @@ impl Planner {
         }
         if let Action::MoveLeader { to, .. } = step.action {
             // Once every possible transferee has been tried, each gets another chance.
-            if worked || !self.failed_transferees.insert(to) {
+            if worked || self.failed_transferees.contains(&to) {
                 self.failed_transferees.clear();
+            } else {
+                self.failed_transferees.insert(to);
             }
         }
         self.rounds.record(&step.action, worked, snapshot, now);

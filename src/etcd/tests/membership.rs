@@ -326,7 +326,7 @@ fn the_forecast_is_what_then_happens() {
     w.fill_all(200, 60);
     let foreseen = forecast(w.planner.clone(), w.situation(), w.now).steps;
     let (times, steps): (Vec<u64>, Vec<String>) =
-        foreseen.iter().map(|(at, it)| (at.as_secs(), describe(&it.action))).unzip();
+        foreseen.iter().map(|it| (it.after.as_secs(), describe(&it.step.action))).unzip();
     assert_eq!(steps.len(), 9, "{steps:?}");
     assert_eq!((w.run(HOUR), w.times()), (steps, times));
 }
