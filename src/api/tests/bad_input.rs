@@ -5,6 +5,7 @@ use futures::StreamExt;
 use futures::executor::block_on;
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::Index;
 
 use crate::api::error::ApiError;
 use crate::api::frames::{LARGEST_OBJECT, ListPart, Reader};
@@ -41,12 +42,38 @@ fn read_watch(mut reader: Reader) -> (Vec<Vec<u8>>, Option<ApiError>) {
     }
 }
 
-fn read_list(reader: Reader) -> Result<Vec<Vec<u8>>, ApiError> {
-    let (mut list, mut items) = (block_on(reader.list())?, Vec::new());
+/// Items are pushed as they come, so those before an error can be seen.
+fn read_list_into(reader: Reader, items: &mut Vec<Vec<u8>>) -> Result<(), ApiError> {
+    let mut list = block_on(reader.list())?;
     while let Some(part) = block_on(list.next())? {
-        items.extend(if let ListPart::Item(item) = part { Some(item.to_vec()) } else { None });
+        if let ListPart::Item(item) = part {
+            items.push(item.to_vec());
+        }
     }
-    Ok(items)
+    Ok(())
+}
+
+fn read_list(reader: Reader) -> Result<Vec<Vec<u8>>, ApiError> {
+    let mut items = Vec::new();
+    read_list_into(reader, &mut items).map(|()| items)
+}
+
+/// Any read past `head` gives an error of its own.
+fn only_head(head: Vec<u8>) -> Reader {
+    let chunks = [Ok(head.into()), Err(ApiError::Transport("the body was read".into()))];
+    Reader::new(futures::stream::iter(chunks).boxed())
+}
+
+/// Returns how many bytes at the start are as they were.
+fn garble(bytes: &mut [u8], flips: &[(Index, u8)]) -> usize {
+    for (at, byte) in flips {
+        *at.get_mut(bytes) = *byte;
+    }
+    flips.iter().map(|(at, _)| at.index(bytes.len())).min().unwrap_or(bytes.len())
+}
+
+fn flips() -> impl Strategy<Value = Vec<(Index, u8)>> {
+    vec(any::<(Index, u8)>(), 1..5)
 }
 
 fn node() -> Vec<u8> {
@@ -94,7 +121,7 @@ proptest! {
     }
 
     #[test]
-    fn a_cut_watch_gives_only_whole_frames(objects in objects(), cut: prop::sample::Index, chunk in 1usize..300) {
+    fn a_cut_watch_gives_only_whole_frames(objects in objects(), cut: Index, chunk in 1usize..300) {
         let stream = watch_of(&objects);
         let stream = &stream[..cut.index(stream.len() + 1)];
         let (frames, error) = read_watch(reader(stream, chunk));
@@ -103,33 +130,55 @@ proptest! {
     }
 
     #[test]
-    fn a_cut_list_is_never_taken_for_a_shorter_one(objects in objects(), cut: prop::sample::Index, chunk in 1usize..300) {
+    fn a_cut_list_is_never_taken_for_a_shorter_one(objects in objects(), cut: Index, chunk in 1usize..300) {
         let body = list_of(&objects);
         assert!(read_list(reader(&body[..cut.index(body.len())], chunk)).is_err());
     }
 
     #[test]
     fn an_oversized_length_is_refused_before_its_body_is_read(length in LARGEST_OBJECT as u32 + 1..u32::MAX) {
-        let endless = |head: Vec<u8>| Reader::new(futures::stream::iter([Ok(head.into())]).chain(futures::stream::repeat(Ok(Bytes::from_static(b"x")))).boxed());
-        assert!(read_watch(endless(length.to_be_bytes().to_vec())).1.is_some());
+        let refusal = format!("unreadable reply: an object of {length} bytes is over the limit of 16 MiB");
+        // Four bytes of text are taken for the start of a proxy's page, and not for a length.
+        prop_assume!(!length.to_be_bytes().iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()));
+        assert_eq!(read_watch(only_head(length.to_be_bytes().to_vec())).1.unwrap().to_string(), refusal);
         let mut head = [MAGIC, &[0x12, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01, 0x12]].concat();
         prost::encoding::encode_varint(length.into(), &mut head);
-        assert!(read_list(endless(head)).unwrap_err().to_string().contains("over the limit of 16 MiB"));
+        assert_eq!(read_list(only_head(head)).unwrap_err().to_string(), refusal);
     }
 
     #[test]
-    fn garbled_streams_give_no_more_than_they_held(objects in objects(), flips in vec(any::<(prop::sample::Index, u8)>(), 1..5)) {
-        for mut bytes in [watch_of(&objects), list_of(&objects)].into_iter().filter(|bytes| !bytes.is_empty()) {
-            flips.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
-            let (frames, items) = (read_watch(reader(&bytes, 7)).0, read_list(reader(&bytes, 7)).unwrap_or_default());
-            assert!(frames.concat().len() <= bytes.len() && items.concat().len() <= bytes.len());
+    fn a_garbled_watch_gives_its_frames_as_framed_and_the_earlier_ones_intact(objects in objects(), flips in flips()) {
+        prop_assume!(!objects.is_empty());
+        let mut stream = watch_of(&objects);
+        let untouched = garble(&mut stream, &flips);
+        let (frames, error) = read_watch(reader(&stream, 7));
+        assert!(stream.starts_with(&watch_of(&frames)));
+        assert_eq!(error.is_none(), watch_of(&frames) == stream);
+        let intact = (1..=objects.len()).take_while(|count| watch_of(&objects[..*count]).len() <= untouched).count();
+        assert!(frames.starts_with(&objects[..intact]));
+    }
+
+    #[test]
+    fn a_garbled_list_gives_runs_of_its_bytes_and_the_earlier_items_intact(objects in objects(), flips in flips()) {
+        let mut body = list_of(&objects);
+        let untouched = garble(&mut body, &flips);
+        let mut items = Vec::new();
+        let _ = read_list_into(reader(&body, 7), &mut items);
+        let mut rest = &body[..];
+        for item in &items {
+            // A key and a length, of at least a byte each, come before each item.
+            let start = (2..=rest.len()).find(|start| rest[*start..].starts_with(item)).unwrap();
+            rest = &rest[start + item.len()..];
         }
+        let end_of = |count: usize| body.len() - objects[count..].iter().map(|it| field(2, it).len()).sum::<usize>();
+        let intact = (1..=objects.len()).take_while(|count| end_of(*count) <= untouched).count();
+        assert!(items.starts_with(&objects[..intact]));
     }
 
     #[test]
-    fn a_garbled_or_cut_object_is_refused_or_has_a_name(flips in vec(any::<(prop::sample::Index, u8)>(), 0..5), cut: prop::sample::Index) {
+    fn a_garbled_or_cut_object_is_refused_or_has_a_name(flips in vec(any::<(Index, u8)>(), 0..5), cut: Index) {
         let mut bytes = node();
-        flips.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        garble(&mut bytes, &flips);
         for bytes in [&bytes[..], &bytes[..cut.index(bytes.len())]] {
             assert!(decode_as_everything(bytes).is_none_or(|node| !node.name.is_empty()));
         }
