@@ -38,7 +38,8 @@ pub struct Reporter {
     notes: mpsc::Receiver<Note>,
     written: Option<Conditions>,
     config_map: Uid,
-    /// An event that failed. It is kept through an outage of the server, so the events of a recovery from NOSPACE arrive after it.
+    /// An event that could not be sent. It is kept through an outage of the server, so that the events of a
+    /// recovery from NOSPACE arrive after it.
     unsent: Option<Call>,
 }
 

@@ -273,7 +273,7 @@ fn a_leader_that_only_we_cannot_reach_stays() {
 }
 
 #[test]
-fn a_failed_transfer_is_tried_with_another_heir_and_the_leader_is_never_removed() {
+fn a_failed_transfer_is_tried_with_another_voter_and_the_leader_is_never_removed() {
     let mut w = World::of(4);
     w.steer().desired_voters = Some(3);
     w.refused.push("move 1>2".into());
