@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::events::Severity;
 use crate::base::time::{Mono, Now, parse_rfc3339};
 use crate::etcd::daemon::cache::MemberCache;
 use crate::etcd::daemon::conditions::{Conditions, Truth};
 use crate::etcd::io::client::messages::{self, Header, MemberList};
 use crate::etcd::io::survey::{Answer, MembersAndAlarms, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
-use crate::etcd::plan::action::Blocked;
+use crate::etcd::plan::action::{Action, Blocked, TransferFor};
+use crate::etcd::plan::defrag::Need;
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot};
 
-use super::world::World;
+use super::world::{World, host};
 
 fn url(id: u64) -> String {
     format!("http://10.0.0.{id}:2379")
@@ -163,4 +165,27 @@ fn the_conditions_are_the_stored_sample_and_change_only_with_their_causes() {
     };
     assert_eq!([after(0), after(60)], [sample.clone(), sample]);
     assert_eq!(after(61).conditions[0].status, Truth::Unknown);
+}
+
+#[test]
+fn the_names_that_logs_metrics_events_and_json_show_stay_as_they_are() {
+    let [member, via] = [Id(1), Id(2)];
+    let actions = [
+        (Action::Hook(host(1, false).into()), "add-hook"),
+        (Action::Release(host(1, false).into()), "release-hook"),
+        (Action::Remove { member, via }, "remove"),
+        (Action::Promote { member, via }, "promote"),
+        (Action::MoveLeader { from: member, to: via, purpose: TransferFor::Turn }, "move-leader"),
+        (Action::Defragment(member), "defragment"),
+        (Action::FailTurn(member), "defragment"),
+        (Action::Disarm { member, via }, "disarm"),
+        (Action::Compact { revision: 7, via }, "compact"),
+    ];
+    for (action, name) in actions {
+        assert_eq!(action.name(), name);
+    }
+    let alarms = [AlarmKind::NoSpace, AlarmKind::Corrupt, AlarmKind::Other];
+    assert_eq!(alarms.map(AlarmKind::name), ["NOSPACE", "CORRUPT", "UNKNOWN"]);
+    assert_eq!([Need::Due, Need::Urgent].map(<&str>::from), ["due", "urgent"]);
+    assert_eq!([Severity::Normal, Severity::Warning].map(|it| it.to_string()), ["Normal", "Warning"]);
 }
