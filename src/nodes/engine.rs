@@ -20,7 +20,6 @@ mod state;
 mod steps;
 mod taints;
 mod view;
-mod zones;
 
 #[cfg(test)]
 pub mod tests;
@@ -35,7 +34,6 @@ use super::config::pause::Pause;
 use super::config::policy::{Policy, Pool};
 use super::config::settings::Settings;
 
-use self::holds::MassSilence;
 use self::observe::LeaseRecord;
 use self::plan::Queues;
 use self::pods::Pods;
@@ -43,11 +41,12 @@ use self::record::{NodeRecord, Slot};
 use self::rehearsal::Rehearsal;
 use self::schedule::Timers;
 use self::state::controls::Controls;
+use self::state::mass_silence::MassSilence;
 use self::state::outbox::Outbox;
 use self::state::replan::Replan;
 use self::state::uptime::ApiUptime;
+use self::state::zones::Zones;
 use self::steps::Job;
-use self::zones::Zones;
 
 pub use self::holds::brake_detail;
 pub use self::protocol::*;
@@ -81,8 +80,6 @@ pub struct Engine {
     timers: Timers,
     queues: Queues,
     retry_order: [Job; 2],
-    /// Nodes that lack their NoExecute taint or are quiet, each with the zone whose rate matters to it.
-    waiting_for_taint: BTreeMap<Name, Name>,
 
     /// Present in a dry run.
     rehearsal: Option<Rehearsal>,
@@ -103,7 +100,7 @@ impl Engine {
             caches_filled: None,
             uptime: ApiUptime::new(&settings, now),
             zones: Zones::default(),
-            mass_silence: MassSilence::No,
+            mass_silence: MassSilence::default(),
             lease_list: Slot::default(),
             leases_read_at: Mono::LONG_AGO,
             dirty: BTreeSet::new(),
@@ -111,7 +108,6 @@ impl Engine {
             timers: Timers::default(),
             queues: Queues::default(),
             retry_order: [Job::RetryMark, Job::RetryEvict],
-            waiting_for_taint: BTreeMap::new(),
             rehearsal: settings.dry_run.then(Rehearsal::default),
             outbox: Outbox::default(),
             controls: Controls::new(settings),

@@ -5,7 +5,6 @@ use crate::base::time::{Mono, Now};
 use crate::model::Name;
 
 use super::Engine;
-use super::holds::MassSilence;
 use super::plan::Half;
 use super::protocol::{Action, Lane, Notice, Order, PatchReason};
 use super::steps::{Job, Step};
@@ -36,16 +35,16 @@ impl Engine {
 
     /// The next moment after `now` at which there may be work without a new input.
     pub fn next_wake(&self, now: Mono) -> Mono {
-        let queued_zones = self.zones.by_key.values().filter(|zone| self.controls.is_leading() && zone.queue.len() > 0);
+        let tokens = self.zones.awaited_tokens().filter(|_| self.controls.is_leading());
         let comparison = self.rehearsal.as_ref().map_or(Mono::NEVER, |rehearsal| rehearsal.next_wake());
-        let moments =
-            [self.timers.next(), self.uptime.next_wake(), self.lease_list_due(), self.lease_list.free_at(), comparison];
-        moments
-            .into_iter()
-            .chain(queued_zones.map(|zone| zone.token_at()))
-            .filter(|at| *at > now)
-            .min()
-            .unwrap_or(Mono::NEVER)
+        let moments = [
+            self.timers.next(),
+            self.uptime.next_wake(),
+            self.mass_silence.lease_list_due(self.controls.settings()),
+            self.lease_list.free_at(),
+            comparison,
+        ];
+        moments.into_iter().chain(tokens).filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
     }
 
     fn next_from(&mut self, job: Job, half: Half, now: Now) -> Option<(Action, Mono)> {
@@ -91,32 +90,22 @@ impl Engine {
     }
 
     fn next_no_execute(&mut self, now: Now) -> Option<(Action, Mono)> {
-        if !self.controls.is_leading() || self.waiting_for_taint.is_empty() {
+        if !self.controls.is_leading() {
             return None;
         }
-        let is_free = |name: &Name| self.nodes.get(name).filter(|record| !record.requests.patch.in_flight);
-        let mut with_token = self.zones.by_key.iter_mut().filter(|(_, zone)| zone.token_at() <= now.mono);
-        with_token.find_map(|(key, zone)| {
-            let node = &zone.queue.iter().find_map(is_free)?.node;
-            zone.spend(now.mono);
-            let patch = taints::patch_for(node, NoExecute::Add, now.wall);
-            let action = Action::PatchNode { node: node.into(), patch, why: PatchReason::ZoneQueue(key.clone()) };
-            Some((action, now.mono + self.controls.settings().read_validity()))
-        })
-    }
-
-    /// A mass silence is checked again each grace period, in case the watch hides its end.
-    fn lease_list_due(&self) -> Mono {
-        match self.mass_silence {
-            MassSilence::No => Mono::NEVER,
-            MassSilence::Suspected { since } => since,
-            MassSilence::Confirmed { listed } => listed + self.controls.settings().monitor_grace,
-        }
+        let is_free = |name: &Name| self.nodes.get(name).is_some_and(|record| !record.requests.patch.in_flight);
+        let record = self.nodes.get(self.zones.next_with_token(is_free, now.mono)?)?;
+        self.zones.spend_token(record.seat.zone(), now.mono);
+        let patch = taints::patch_for(&record.node, NoExecute::Add, now.wall);
+        let why = PatchReason::ZoneQueue(record.seat.zone().clone());
+        let action = Action::PatchNode { node: (&record.node).into(), patch, why };
+        Some((action, now.mono + self.controls.settings().read_validity()))
     }
 
     fn wants_lease_list(&self, now: Mono) -> bool {
         let many_expired = self.queues.awaiting_lease_read().len() > LIST_FLOOR + self.nodes.len() / LIST_SHARE;
-        now >= self.lease_list.free_at() && (many_expired || now >= self.lease_list_due())
+        now >= self.lease_list.free_at()
+            && (many_expired || now >= self.mass_silence.lease_list_due(self.controls.settings()))
     }
 
     fn note_in_flight(&mut self, action: &Action) {

@@ -25,19 +25,6 @@ impl Gate {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MassSilence {
-    No,
-    /// The watch says so, and a stalled watch would say the same.
-    Suspected {
-        since: Mono,
-    },
-    /// A live list of Leases, sent at this moment, agrees.
-    Confirmed {
-        listed: Mono,
-    },
-}
-
 fn while_true(applies: bool) -> Mono {
     if applies { Mono::NEVER } else { Mono::LONG_AGO }
 }
@@ -87,21 +74,24 @@ impl Engine {
             return gate;
         }
         if for_silence {
-            shut(while_true(matches!(self.mass_silence, MassSilence::Confirmed { .. })), Some(Hold::MassSilence));
-            shut(while_true(matches!(self.mass_silence, MassSilence::Suspected { .. })), None);
-            let reprieve = record.reprieved_at.map(|from| self.uptime.deadline(from, self.grace(record)));
+            shut(while_true(self.mass_silence.is_confirmed()), Some(Hold::MassSilence));
+            shut(while_true(self.mass_silence.is_suspected()), None);
+            let reprieve = self
+                .mass_silence
+                .reprieved_at(&record.node.name)
+                .map(|from| self.uptime.deadline(from, self.grace(record)));
             shut(reprieve.unwrap_or(Mono::LONG_AGO), Some(Hold::MassSilence));
         }
-        shut(while_true(!marking && trouble.is_some() && self.zones.full_disruption), Some(Hold::FullDisruption));
+        shut(while_true(!marking && trouble.is_some() && self.zones.in_full_disruption()), Some(Hold::FullDisruption));
         if matches!(harm, Harm::Taint(_)) {
-            let stopped = self.zones.by_key.get(&record.zone).is_none_or(|zone| zone.rate() <= 0.0);
+            let stopped = self.zones.get(record.seat.zone()).is_none_or(|zone| zone.rate() <= 0.0);
             shut(while_true(stopped), Some(Hold::ZoneBrake));
         }
         gate
     }
 
     pub(super) fn hold_detail(&self, record: &NodeRecord, hold: Hold) -> String {
-        let zone = self.zones.by_key.get(&record.zone);
+        let zone = self.zones.get(record.seat.zone());
         match hold {
             Hold::Starting if self.controls.is_loaded() => "still learning which nodes are quiet".into(),
             Hold::Starting => "the policy and the pause are not loaded yet".into(),
@@ -110,10 +100,14 @@ impl Engine {
                 None => "until resumed".into(),
             },
             Hold::Policy => format!("pool {}", self.pool(record).map_or("", |pool| &pool.name)),
-            Hold::MassSilence if self.mass_silence == MassSilence::No => "just ended; one more grace period".into(),
+            Hold::MassSilence if !self.mass_silence.is_confirmed() && !self.mass_silence.is_suspected() => {
+                "just ended; one more grace period".into()
+            }
             Hold::MassSilence => "most workers in every zone are quiet".into(),
             Hold::FullDisruption => "no node is Ready".into(),
-            Hold::ZoneBrake => brake_detail(zone.map(|zone| zone.tally).unwrap_or_default(), self.controls.settings()),
+            Hold::ZoneBrake => {
+                brake_detail(zone.map(|zone| zone.tally()).unwrap_or_default(), self.controls.settings())
+            }
             Hold::RateLimit => rate_detail(zone.map_or(0.0, |zone| zone.rate())),
         }
     }

@@ -8,7 +8,6 @@ use super::eviction::{Arrival, running_taints};
 use super::health::Health;
 use super::protocol::Notice;
 use super::record::{Evidence, NodeRecord, Requests};
-use super::zones::Standing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -114,19 +113,11 @@ impl Engine {
         record.requests.verdict.backoff.object_changed();
         record.requests.patch.backoff.object_changed();
         if node.is_ready() && !record.node.is_ready() {
-            record.reprieved_at = None;
+            self.mass_silence.forget(&node.name);
             record.tainted_in_rehearsal = false;
         }
-        let standing = Standing::of(&node, record.standing.quiet);
-        if standing != record.standing || node.labels != record.node.labels {
-            if let Some(zone) = self.zones.by_key.get_mut(&record.zone).filter(|_| *record.zone != node.zone_key()) {
-                zone.queue.set(&node.name, false);
-            }
-            self.zones.leave(&record.zone, record.standing);
-            record.zone = self.zones.join(&node.zone_key(), standing);
-            record.standing = standing;
-            record.pool = self.controls.pool_for(&node.labels);
-        }
+        self.zones.reseat(&mut record.seat, &node, node.labels != record.node.labels);
+        record.pool = self.controls.pool_for(&node.labels);
         let name = record.node.name.clone();
         record.node = Node { name: name.clone(), ..node };
         record.received = now.mono;
@@ -139,17 +130,14 @@ impl Engine {
     fn add_node(&mut self, node: Node, now: Now) {
         let name = node.name.clone();
         let at_startup = !self.nodes_listed;
-        let standing = Standing::of(&node, false);
         let renew_time = self.leases.get(&name).and_then(|lease| lease.renew_time);
         let record = NodeRecord {
             received: now.mono,
             unlisted: false,
             health: Health::new(&node, renew_time, at_startup, now),
-            zone: self.zones.join(&node.zone_key(), standing),
-            standing,
+            seat: self.zones.seat(&node),
             pool: self.controls.pool_for(&node.labels),
             taints: running_taints(&node, &[], if at_startup { Arrival::AtStartup } else { Arrival::AfterGap }, now),
-            reprieved_at: None,
             evidence: Evidence::default(),
             requests: Requests::default(),
             timer: Mono::NEVER,
@@ -169,8 +157,8 @@ impl Engine {
     fn note_foreign_taint(&mut self, name: &str) {
         let Some(record) = self.nodes.get(name) else { return };
         let taint = record.taints.iter().find(|taint| taint.lifecycle().is_some());
-        if let (Some(taint), Some(zone)) = (taint, self.zones.by_key.get_mut(&record.zone)) {
-            zone.note_foreign_taint(taint.start);
+        if let Some(taint) = taint {
+            self.zones.count_foreign_taint(record.seat.zone(), taint.start);
         }
     }
 
@@ -181,11 +169,8 @@ impl Engine {
         let Some(mut record) = self.nodes.remove(name) else { return };
         self.timers.set(name, &mut record.timer, Mono::NEVER);
         self.queues.forget(name);
-        self.waiting_for_taint.remove(name);
-        if let Some(zone) = self.zones.by_key.get_mut(&record.zone) {
-            zone.queue.set(name, false);
-        }
-        self.zones.leave(&record.zone, record.standing);
+        self.zones.unseat(name, record.seat);
+        self.mass_silence.forget(name);
         for pod in self.pods.on_mut(name) {
             pod.timed = false;
             pod.update_attempt(|attempt| attempt.forget_eviction());

@@ -6,12 +6,11 @@ use crate::base::time::{Mono, Now};
 use crate::model::Name;
 
 use super::Engine;
-use super::holds::MassSilence;
 use super::protocol::{Hold, Notice};
 use super::record::NodeRecord;
-use super::schedule::Queue;
+use super::state::queue::Queue;
+use super::state::zones::ZoneNeed;
 use super::steps::{Job, Step};
-use super::zones::Standing;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Half {
@@ -72,54 +71,22 @@ impl Engine {
     fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.nodes.get_mut(name) else { return };
         let quiet = now >= record.health.quiet_at(&record.node, self.controls.settings().quiet_after(), &self.uptime);
-        if quiet != record.standing.quiet {
-            self.zones.leave(&record.zone, record.standing);
-            record.standing = Standing { quiet, ..record.standing };
-            self.zones.join(&record.zone, record.standing);
-        }
+        self.zones.set_quiet(&mut record.seat, quiet);
     }
 
     fn judge_zones(&mut self, now: Mono) {
-        let was_down = self.zones.full_disruption;
-        let changes = self.zones.judge(self.controls.settings(), now);
-        for notice in (changes.states.into_iter().map(|(key, state, tally)| Notice::Zone { key, state, tally })) {
-            self.outbox.push(notice);
-        }
-        if !changes.rates.is_empty() {
-            let braked = self.waiting_for_taint.iter().filter(|(_, zone)| changes.rates.binary_search(zone).is_ok());
-            self.dirty.extend(braked.map(|(name, _)| name.clone()));
-        }
-        if was_down != self.zones.full_disruption {
-            self.outbox.push(Notice::FullDisruption(!was_down));
-            self.all_dirty = true;
-            if was_down {
+        if self.zones.needs_judging() {
+            let was_down = self.zones.in_full_disruption();
+            let replan = self.zones.judge(self.controls.settings(), now, &mut self.outbox);
+            self.invalidate(replan);
+            self.mass_silence.recount(&self.zones, self.controls.settings());
+            if was_down && !self.zones.in_full_disruption() {
                 self.nodes.values_mut().for_each(|record| record.health.restart_grace(now));
             }
         }
-        self.judge_mass_silence(now);
-    }
-
-    fn judge_mass_silence(&mut self, now: Mono) {
-        let next = match self.mass_silence {
-            _ if !self.zones.mostly_quiet => MassSilence::No,
-            MassSilence::No => MassSilence::Suspected { since: now },
-            MassSilence::Suspected { since } if self.leases_read_at < since => self.mass_silence,
-            _ => MassSilence::Confirmed { listed: self.leases_read_at },
-        };
-        match (std::mem::replace(&mut self.mass_silence, next), next) {
-            (old, new) if std::mem::discriminant(&old) == std::mem::discriminant(&new) => return,
-            (_, MassSilence::Confirmed { .. }) => self.outbox.push(Notice::MassSilence(true)),
-            (MassSilence::Confirmed { .. }, _) => {
-                self.outbox.push(Notice::MassSilence(false));
-                // Kubelets come back one by one, and each renews before it posts its status.
-                for record in self.nodes.values_mut().filter(|record| record.standing.quiet || record.node.is_unknown())
-                {
-                    record.reprieved_at = Some(now);
-                }
-            }
-            _ => {}
-        }
-        self.all_dirty = true;
+        let held = self.nodes.iter().filter(|(_, record)| record.seat.is_quiet() || record.node.is_unknown());
+        let replan = self.mass_silence.judge(held.map(|(name, _)| name), self.leases_read_at, now, &mut self.outbox);
+        self.invalidate(replan);
     }
 
     pub(super) fn plan(&mut self, name: &Name, now: Now) {
@@ -148,19 +115,19 @@ impl Engine {
             && !record.node.is_released()
             && record.requests.patch.backoff.not_before <= now.mono;
         let mut hold = gates.iter().filter_map(|gate| gate.hold).min();
-        if let Some(zone) = self.zones.by_key.get_mut(&record.zone) {
-            zone.queue.set(name, queued);
-            let is_next = zone.queue.front() == Some(name) && zone.token_at() <= now.mono;
+        let need = match (queued, taint_gate.is_some() || record.seat.is_quiet()) {
+            (true, _) => ZoneNeed::Token,
+            (false, true) => ZoneNeed::Rate,
+            (false, false) => ZoneNeed::Nothing,
+        };
+        self.zones.set_need(name, &record.seat, need);
+        if let Some(zone) = self.zones.get(record.seat.zone()) {
+            let is_next = zone.queue().front() == Some(name) && zone.token_at() <= now.mono;
             if queued && !is_next && !record.requests.patch.in_flight {
                 hold = hold.or(Some(Hold::RateLimit));
             } else if queued && record.hold == Some(Hold::RateLimit) {
                 hold = hold.or(record.hold);
             }
-        }
-        if taint_gate.is_some() || record.standing.quiet {
-            self.waiting_for_taint.insert(name.clone(), record.zone.clone());
-        } else {
-            self.waiting_for_taint.remove(name);
         }
         let announcements = self.announcements(record, hold);
         for notice in announcements {

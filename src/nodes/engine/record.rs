@@ -1,12 +1,12 @@
 //! What the engine keeps for each node.
 
 use crate::base::time::Mono;
-use crate::model::{Name, Node};
+use crate::model::Node;
 
 use super::health::Health;
 use super::protocol::{Hold, RunningTaint};
 use super::schedule::Backoff;
-use super::zones::Standing;
+use super::state::zones::ZoneSeat;
 
 /// Dropped whole when the node's UID changes.
 #[derive(Debug)]
@@ -17,14 +17,10 @@ pub struct NodeRecord {
     /// A relist is running and has not shown it yet.
     pub unlisted: bool,
     pub health: Health,
-    pub zone: Name,
-    /// As its zone's tally has it.
-    pub standing: Standing,
+    pub seat: ZoneSeat,
     /// A position in the policy.
     pub pool: Option<usize>,
     pub taints: Vec<RunningTaint>,
-    /// The end of the last mass silence that held it.
-    pub reprieved_at: Option<Mono>,
     pub evidence: Evidence,
     pub requests: Requests,
     pub timer: Mono,

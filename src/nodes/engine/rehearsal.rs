@@ -86,7 +86,11 @@ impl Engine {
             Action::PatchNode { node, why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. } => {
                 let Some(record) = self.nodes.get_mut(&node.name) else { return };
                 record.tainted_in_rehearsal = true;
-                return rehearsal.unmatched_taints.entry(record.zone.clone()).or_default().push_back(last_chance);
+                return rehearsal
+                    .unmatched_taints
+                    .entry(record.seat.zone().clone())
+                    .or_default()
+                    .push_back(last_chance);
             }
             Action::PatchNode { node, .. } => Deed::Patch(node.name.clone()),
             Action::MarkUnknown(verdict) => Deed::Verdict(verdict.node.name.clone()),
@@ -112,7 +116,8 @@ impl Engine {
         }
         let is_older = |record: &&NodeRecord| record.node.uid == new.uid && record.node.version < new.version;
         let Some(record) = self.nodes.get(&new.name).map(Box::as_ref).filter(is_older) else { return };
-        let (last_chance, name, key) = (self.last_chance(now.mono), record.node.name.clone(), record.zone.clone());
+        let (last_chance, name, key) =
+            (self.last_chance(now.mono), record.node.name.clone(), record.seat.zone().clone());
         let verdict = (new.is_unknown() && !record.node.is_unknown()).then(|| self.unknown_at(record));
         let gave_ours = record.requests.verdict.backoff.is_silenced();
         let taint = new
@@ -137,13 +142,13 @@ impl Engine {
             ),
             None => {}
         }
-        let (Some((gate, why_shut)), Some(zone)) = (taint, self.zones.by_key.get_mut(&key)) else { return };
+        let (Some((gate, why_shut)), Some(zone)) = (taint, self.zones.get(&key)) else { return };
         if rehearsal.unmatched_taints.get_mut(&key).and_then(VecDeque::pop_front).is_some() {
             return;
         }
         match gate.opens.max(zone.token_at()) {
             ours if ours <= last_chance => {
-                zone.spend(ours.max(now.mono));
+                self.zones.spend_token(&key, ours.max(now.mono));
                 let (object, reason) = (format!("node/{}", new.name), PatchReason::ZoneQueue(key).to_string());
                 self.outbox.push(Notice::StockWasFirst { action: "taint", object, reason });
             }

@@ -59,7 +59,7 @@ impl Engine {
                 self.uptime.saw_write(*sent, false, now.mono)
             }
             (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !may_have_landed => {
-                self.zones.by_key.get_mut(key).into_iter().for_each(|zone| zone.refund(*sent));
+                self.zones.refund_token(key, *sent);
             }
             _ => {}
         }

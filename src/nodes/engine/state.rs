@@ -1,6 +1,10 @@
 //! All that the engine knows. Each part has one file, which alone can change its insides.
 
+mod bucket;
 pub mod controls;
+pub mod mass_silence;
 pub mod outbox;
+pub mod queue;
 pub mod replan;
 pub mod uptime;
+pub mod zones;

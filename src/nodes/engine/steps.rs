@@ -132,7 +132,7 @@ impl Engine {
     pub(super) fn wanted_patch(&self, node: &Node, released_past_holds: bool, now: Now) -> (NodePatch, PatchReason) {
         let (no_execute, why) = if released_past_holds {
             (NoExecute::Add, PatchReason::Released)
-        } else if self.zones.full_disruption && !node.is_released() && node.lifecycle_no_execute().is_some() {
+        } else if self.zones.in_full_disruption() && !node.is_released() && node.lifecycle_no_execute().is_some() {
             (NoExecute::Lift, PatchReason::FullDisruption)
         } else {
             (NoExecute::Maintain, PatchReason::Conditions(node.status()))

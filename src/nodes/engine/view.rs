@@ -4,16 +4,16 @@ use crate::base::time::{Mono, Now};
 use crate::model::{LifecycleTaint, Name};
 
 use super::Engine;
-use super::holds::{Harm, MassSilence};
+use super::holds::Harm;
 use super::protocol::{Hold, NodeDetail, NodeView, Overview, RunningTaint, ZoneView};
 use super::record::NodeRecord;
 
 impl Engine {
     pub fn overview(&self) -> Overview {
-        let zones = self.zones.by_key.iter().map(|(key, zone)| ZoneView {
+        let zones = self.zones.iter().map(|(key, zone)| ZoneView {
             key: key.clone(),
-            tally: zone.tally,
-            state: zone.state,
+            tally: zone.tally(),
+            state: zone.state(),
             rate: zone.rate(),
             token_at: zone.token_at(),
         });
@@ -22,8 +22,8 @@ impl Engine {
             caches_full: self.caches_filled.is_some() && self.pods_listed && self.controls.is_loaded(),
             probes_succeed: self.uptime.probes_succeed(),
             blind_since: self.uptime.blind_since(),
-            mass_silence: matches!(self.mass_silence, MassSilence::Confirmed { .. }),
-            full_disruption: self.zones.full_disruption,
+            mass_silence: self.mass_silence.is_confirmed(),
+            full_disruption: self.zones.in_full_disruption(),
             pause: self.controls.pause(),
             policy: self.controls.policy().cloned().unwrap_or_default(),
             zones: zones.collect(),
@@ -42,15 +42,15 @@ impl Engine {
 
     fn view(&self, record: &NodeRecord, now: Now) -> NodeView {
         let NodeRecord { node, health, .. } = record;
-        let of_concern = !node.is_ready() || record.standing.quiet || !record.taints.is_empty();
+        let of_concern = !node.is_ready() || record.seat.is_quiet() || !record.taints.is_empty();
         NodeView {
-            zone: record.zone.clone(),
+            zone: record.seat.zone().clone(),
             ready: node.status(),
             probe_timestamp: health.probe_timestamp,
             lease_renew_time: health.lease_renew_time,
             ready_transition_time: health.ready_transition_time,
             heard: health.ever_heard.then_some(health.silent_since),
-            quiet: record.standing.quiet,
+            quiet: record.seat.is_quiet(),
             grace: self.grace(record),
             pool: record.pool,
             unknown_at: if node.is_unknown() { Mono::NEVER } else { self.unknown_at(record) },
@@ -68,13 +68,12 @@ impl Engine {
             Some((pod.pod.namespace.clone(), pod.pod.name.clone(), pod.attempt.as_ref()?.refusal.clone()?))
         });
         // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
-        let in_mass_silence = record.standing.quiet
-            && !self.honours_release(record)
-            && matches!(self.mass_silence, MassSilence::Confirmed { .. });
+        let in_mass_silence =
+            record.seat.is_quiet() && !self.honours_release(record) && self.mass_silence.is_confirmed();
         let hold = record.hold.or(in_mass_silence.then_some(Hold::MassSilence));
         let after_verdict = || {
             let expected =
-                self.controls.settings().lifecycle && record.standing.quiet && record.node.lifecycle_taint().is_none();
+                self.controls.settings().lifecycle && record.seat.is_quiet() && record.node.lifecycle_taint().is_none();
             expected.then(|| {
                 self.gate(record, Harm::Taint(LifecycleTaint::Unreachable), now).opens.max(self.unknown_at(record))
             })
@@ -84,7 +83,7 @@ impl Engine {
             in_mass_silence,
             released: record.node.is_released(),
             taint_from: self.taint_gate(record, now).map(|gate| gate.opens).or_else(after_verdict),
-            ticket: self.zones.by_key.get(&record.zone).and_then(|zone| zone.queue.ticket(name)),
+            ticket: self.zones.get(record.seat.zone()).and_then(|zone| zone.queue().ticket(name)),
             pods: pods.collect(),
             refusals: refusals.collect(),
             taints,
