@@ -9,7 +9,6 @@ mod health;
 mod holds;
 mod observe;
 mod plan;
-mod pods;
 mod protocol;
 mod reconstruct;
 mod record;
@@ -36,13 +35,13 @@ use super::config::settings::Settings;
 
 use self::observe::LeaseRecord;
 use self::plan::Queues;
-use self::pods::Pods;
 use self::record::{NodeRecord, Slot};
 use self::rehearsal::Rehearsal;
 use self::schedule::Timers;
 use self::state::controls::Controls;
 use self::state::mass_silence::MassSilence;
 use self::state::outbox::Outbox;
+use self::state::pods::Pods;
 use self::state::replan::Replan;
 use self::state::uptime::ApiUptime;
 use self::state::zones::Zones;
@@ -63,7 +62,6 @@ pub struct Engine {
     pods: Pods,
     nodes_listed: bool,
     leases_listed: bool,
-    pods_listed: bool,
     /// When Nodes and Leases had both been listed.
     caches_filled: Option<Mono>,
 
@@ -96,7 +94,6 @@ impl Engine {
             pods: Pods::default(),
             nodes_listed: false,
             leases_listed: false,
-            pods_listed: false,
             caches_filled: None,
             uptime: ApiUptime::new(&settings, now),
             zones: Zones::default(),

@@ -6,7 +6,7 @@ use crate::model::Name;
 
 use super::Engine;
 use super::plan::Half;
-use super::protocol::{Action, Lane, Notice, Order, PatchReason};
+use super::protocol::{Action, Lane, Order, PatchReason};
 use super::steps::{Job, Step};
 use super::taints::{self, NoExecute};
 
@@ -118,13 +118,6 @@ impl Engine {
         let Some(pod) = action.pod() else { return };
         self.dirty.insert(pod.node.clone());
         let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) else { return };
-        let evicting = !matches!(action, Action::MarkPodNotReady(_));
-        let starts_eviction = record.update_attempt(|attempt| {
-            attempt.in_flight = true;
-            evicting && !std::mem::replace(&mut attempt.eviction_announced, true)
-        });
-        if starts_eviction {
-            self.outbox.push(Notice::EvictionStarted(pod.clone()));
-        }
+        record.begin(super::replies::pod_write(action), &mut self.outbox);
     }
 }

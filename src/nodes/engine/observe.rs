@@ -79,9 +79,8 @@ impl Engine {
             Change::Updated(pod) => self.store_pod(pod, false, now),
             Change::Deleted(pod) => self.remove_pod(&pod.node, &pod.uid),
             Change::ListFinished(_, unreadable) => {
-                self.pods.finish_list(|name| unreadable.may_include(name));
-                self.pods_listed = true;
-                self.all_dirty = true;
+                let replan = self.pods.finish_list(&unreadable);
+                self.invalidate(replan);
             }
         }
     }
@@ -110,8 +109,8 @@ impl Engine {
         let was_tainted = record.taints.iter().any(|taint| taint.lifecycle().is_some());
         record.taints = running_taints(&node, &record.taints, arrival, now);
         record.evidence.taints = Mono::LONG_AGO;
-        record.requests.verdict.backoff.object_changed();
-        record.requests.patch.backoff.object_changed();
+        record.requests.verdict.retry.object_changed();
+        record.requests.patch.retry.object_changed();
         if node.is_ready() && !record.node.is_ready() {
             self.mass_silence.forget(&node.name);
             record.tainted_in_rehearsal = false;
@@ -172,8 +171,7 @@ impl Engine {
         self.zones.unseat(name, record.seat);
         self.mass_silence.forget(name);
         for pod in self.pods.on_mut(name) {
-            pod.timed = false;
-            pod.update_attempt(|attempt| attempt.forget_eviction());
+            pod.forget_eviction();
         }
         self.outbox.view_changed(name);
         if self.controls.is_leading() && self.controls.settings().lifecycle {
@@ -191,7 +189,7 @@ impl Engine {
         }
         let Some(record) = self.nodes.get_mut(&lease.name) else { return };
         if record.health.observe_renewal(lease.renew_time, !self.leases_listed, &self.uptime, now) {
-            record.requests.verdict.backoff = Default::default();
+            record.requests.verdict.retry = Default::default();
             self.uptime.writes_work(now);
         }
         self.dirty.insert(record.node.name.clone());
@@ -213,7 +211,7 @@ impl Engine {
     }
 
     pub(super) fn remove_pod(&mut self, node: &Name, uid: &Uid) {
-        self.pods.remove(node, uid);
-        self.dirty.insert(node.clone());
+        let replan = self.pods.remove(node, uid);
+        self.invalidate(replan);
     }
 }

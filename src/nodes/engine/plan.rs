@@ -113,7 +113,7 @@ impl Engine {
         // A node whose NoSchedule patch is in flight keeps its place, and so the zone's order is that of failure.
         let queued = taint_gate.is_some_and(|gate| gate.opens <= now.mono)
             && !record.node.is_released()
-            && record.requests.patch.backoff.not_before <= now.mono;
+            && record.requests.patch.retry.not_before() <= now.mono;
         let mut hold = gates.iter().filter_map(|gate| gate.hold).min();
         let need = match (queued, taint_gate.is_some() || record.seat.is_quiet()) {
             (true, _) => ZoneNeed::Token,
@@ -162,11 +162,9 @@ impl Engine {
         let has_deadline = |pod| self.pod_deadline(record, pod) != Mono::NEVER;
         let timed: Vec<bool> = self.pods.on(name).iter().map(|pod| !pod.is_evicted() && has_deadline(pod)).collect();
         for (pod, timed) in self.pods.on_mut(name).iter_mut().zip(&timed) {
-            if std::mem::replace(&mut pod.timed, *timed) && !timed {
-                pod.update_attempt(|attempt| attempt.forget_eviction());
-                if self.controls.is_leading() && !pod.pod.terminating {
-                    self.outbox.push(Notice::EvictionCancelled(pod.pod.clone()));
-                }
+            let cancelled = pod.set_timed(*timed);
+            if cancelled && self.controls.is_leading() && !pod.pod().terminating {
+                self.outbox.push(Notice::EvictionCancelled(pod.pod().clone()));
             }
         }
         if let Some(record) = self.nodes.get_mut(name) {

@@ -5,7 +5,7 @@ use crate::model::Node;
 
 use super::health::Health;
 use super::protocol::{Hold, RunningTaint};
-use super::schedule::Backoff;
+use super::state::retry::Retry;
 use super::state::zones::ZoneSeat;
 
 /// Dropped whole when the node's UID changes.
@@ -62,11 +62,11 @@ pub struct Requests {
 #[derive(Debug, Default)]
 pub struct Slot {
     pub in_flight: bool,
-    pub backoff: Backoff,
+    pub retry: Retry,
 }
 
 impl Slot {
     pub fn free_at(&self) -> Mono {
-        if self.in_flight { Mono::NEVER } else { self.backoff.not_before }
+        if self.in_flight { Mono::NEVER } else { self.retry.not_before() }
     }
 }

@@ -12,6 +12,7 @@ use super::Engine;
 use super::holds::Harm;
 use super::protocol::{Action, Disagreement, Gate, Notice, PatchReason, Side};
 use super::record::NodeRecord;
+use super::state::retry::Retry;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Deed {
@@ -119,7 +120,7 @@ impl Engine {
         let (last_chance, name, key) =
             (self.last_chance(now.mono), record.node.name.clone(), record.seat.zone().clone());
         let verdict = (new.is_unknown() && !record.node.is_unknown()).then(|| self.unknown_at(record));
-        let gave_ours = record.requests.verdict.backoff.is_silenced();
+        let gave_ours = record.requests.verdict.retry == Retry::Skipped;
         let taint = new
             .lifecycle_taint()
             .filter(|_| record.node.lifecycle_no_execute().is_none() && new.lifecycle_no_execute().is_some());
@@ -174,12 +175,13 @@ impl Engine {
             return;
         }
         let (Some(record), Some(old)) = (self.nodes.get(&new.node), self.pods.get(&new.node, &new.uid)) else { return };
-        let is_newer = new.version > old.pod.version;
-        let marked = is_newer && self.controls.settings().lifecycle && old.pod.ready && !new.ready && !new.terminating;
+        let is_newer = new.version > old.pod().version;
+        let marked =
+            is_newer && self.controls.settings().lifecycle && old.pod().ready && !new.ready && !new.terminating;
         let evicted =
-            is_newer && self.controls.settings().eviction && new.disrupted_by_taint && !old.pod.disrupted_by_taint;
-        let would_have_marked = old.attempt.as_ref().is_some_and(|attempt| attempt.mark.is_silenced());
-        let would_have_evicted = old.attempt.as_ref().is_some_and(|attempt| attempt.evict.is_silenced());
+            is_newer && self.controls.settings().eviction && new.disrupted_by_taint && !old.pod().disrupted_by_taint;
+        let would_have_marked = old.mark_retry() == Retry::Skipped;
+        let would_have_evicted = old.eviction_retry() == Retry::Skipped;
         let (last_chance, goes_at) = (self.last_chance(now.mono), self.pod_goes_at(record, old, now));
         let marks_at = self.marks_at(record, now);
         let gates = self.eviction_gates(record, now);
@@ -264,7 +266,7 @@ impl Engine {
                 return differs.then(why);
             }
             (Deed::Patch(_), _) => !self.wanted_patch(&record.node, false, now).0.is_empty(),
-            (Deed::Mark(_, uid) | Deed::Evict(_, uid), _) => !self.pods.get(name, uid)?.pod.terminating,
+            (Deed::Mark(_, uid) | Deed::Evict(_, uid), _) => !self.pods.get(name, uid)?.pod().terminating,
             (Deed::Verdict(_), Side::Nodepulse) => true,
         };
         stands.then(|| open.detail.clone())

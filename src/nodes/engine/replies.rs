@@ -1,64 +1,40 @@
 //! Takes in what came of each order.
 
+use std::time::Duration;
+
+use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, Now};
 use crate::model::Pod;
 
 use super::Engine;
 use super::observe::Source;
-use super::protocol::{Action, Fact, Failure, FailureKind, Notice, Order, Outcome, PatchReason};
+use super::protocol::{Action, Fact, Failure, FailureKind, Order, Outcome, PatchReason};
 use super::record::Slot;
-use super::schedule::{Backoff, Pace};
+use super::state::pod_record::PodWrite;
+use super::state::retry::Ending;
 
-/// An outcome, once its facts have been taken in.
-enum Ending {
-    Done,
-    /// Nothing happened, and nothing is wrong: work it out again.
-    Void,
-    Failed(Failure),
-    Skipped,
-}
-
-impl Ending {
-    fn pace(&self, backoff: &mut Backoff, pace: Pace, now: Mono) {
-        match self {
-            Self::Done => *backoff = Backoff::default(),
-            Self::Void => {}
-            Self::Failed(_) => backoff.fail(pace, now),
-            Self::Skipped => backoff.silence(),
-        }
-    }
-}
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
 
 impl Engine {
     pub(super) fn on_reply(&mut self, order: &Order, outcome: Outcome, now: Now) {
         let Order { action, sent, .. } = order;
-        let (ending, facts) = match outcome {
-            Outcome::Done(facts) => (Ending::Done, facts),
-            Outcome::Stale(facts) => (Ending::Void, facts),
-            Outcome::Failed(Failure { kind: FailureKind::Unsent, .. }) => (Ending::Void, Vec::new()),
-            Outcome::Failed(failure) => (Ending::Failed(failure), Vec::new()),
-            Outcome::Skipped => {
-                self.rehearse(action, now.mono);
-                (Ending::Skipped, Vec::new())
-            }
-        };
+        let (ending, facts) = Ending::split(outcome);
+        if matches!(ending, Ending::Skipped) {
+            self.rehearse(action, now.mono);
+        }
         let paused = facts.iter().any(|fact| matches!(fact, Fact::Pause(pause, _) if pause.holds_at(now.wall)));
         let node_version =
             facts.iter().find_map(|fact| if let Fact::Node(node) = fact { Some(node.version) } else { None });
         for fact in facts {
             self.take_fact(fact, *sent, now);
         }
-        let may_have_landed = matches!(
-            ending,
-            Ending::Done | Ending::Skipped | Ending::Failed(Failure { kind: FailureKind::Server, .. })
-        );
         match (action, &ending) {
             (Action::Probe, _) => self.uptime.finish_probe(*sent, matches!(ending, Ending::Done), now.mono),
             (Action::MarkUnknown(_), Ending::Done) => self.uptime.writes_work(now.mono),
             (Action::MarkUnknown(_), Ending::Failed(Failure { kind: FailureKind::Server, .. })) => {
                 self.uptime.saw_write(*sent, false, now.mono)
             }
-            (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !may_have_landed => {
+            (Action::PatchNode { why: PatchReason::ZoneQueue(key), .. }, _) if !ending.may_have_landed() => {
                 self.zones.refund_token(key, *sent);
             }
             _ => {}
@@ -67,7 +43,7 @@ impl Engine {
             slot.in_flight = false;
             // A good Lease read must not cancel the backoff of the verdict that keeps failing after it.
             if !matches!((action, &ending), (Action::ReadLease(_), Ending::Done)) {
-                ending.pace(&mut slot.backoff, Pace::NODE, now.mono);
+                slot.retry.follow(&ending, BACKOFF, now.mono);
             }
         }
         if let Some(pod) = action.pod() {
@@ -84,7 +60,7 @@ impl Engine {
             }
             (Action::ConfirmTaints(_), Ending::Done) if paused => {
                 evidence.taints = Mono::LONG_AGO;
-                record.requests.confirmation.backoff.fail(Pace::NODE, now.mono);
+                record.requests.confirmation.retry.fail(BACKOFF, now.mono);
             }
             (Action::ConfirmTaints(_), Ending::Done) if node_version == Some(record.node.version) => {
                 evidence.taints = *sent
@@ -123,23 +99,7 @@ impl Engine {
     fn finish_pod_write(&mut self, action: &Action, pod: &Pod, ending: &Ending, now: Mono) {
         self.dirty.insert(pod.node.clone());
         let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) else { return };
-        if matches!((action, ending), (Action::DeletePod(_), Ending::Done)) {
-            record.pod.terminating = true;
-        }
-        let new_refusal = record.update_attempt(|attempt| {
-            attempt.in_flight = false;
-            match (action, ending) {
-                (Action::MarkPodNotReady(_), _) => ending.pace(&mut attempt.mark, Pace::POD, now),
-                (Action::MarkDisruptionTarget(_), Ending::Done) => {}
-                _ => ending.pace(&mut attempt.evict, Pace::POD, now),
-            }
-            let Ending::Failed(Failure { message, .. }) = ending else { return None };
-            let is_news = !matches!(action, Action::MarkPodNotReady(_)) && attempt.refusal.as_ref() != Some(message);
-            is_news.then(|| attempt.refusal.insert(message.clone()).clone())
-        });
-        for notice in (new_refusal.map(|cause| Notice::EvictionRefused { pod: pod.clone(), cause })) {
-            self.outbox.push(notice);
-        }
+        record.finish(pod_write(action), ending, now, &mut self.outbox);
     }
 
     pub(super) fn slot_for(&mut self, action: &Action) -> Option<&mut Slot> {
@@ -153,5 +113,13 @@ impl Engine {
             Action::PatchNode { .. } => &mut requests.patch,
             _ => &mut requests.confirmation,
         })
+    }
+}
+
+pub fn pod_write(action: &Action) -> PodWrite {
+    match action {
+        Action::MarkPodNotReady(_) => PodWrite::Mark,
+        Action::MarkDisruptionTarget(_) => PodWrite::DisruptionTarget,
+        _ => PodWrite::Delete,
     }
 }

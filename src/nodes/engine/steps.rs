@@ -7,9 +7,9 @@ use crate::model::{ConditionStatus, Node};
 
 use super::Engine;
 use super::holds::Harm;
-use super::pods::PodRecord;
 use super::protocol::{Action, Eviction, Gate, NodePatch, PatchReason, RunningTaint, Tolerance, Verdict};
 use super::record::NodeRecord;
+use super::state::pod_record::PodRecord;
 use super::taints::{self, NoExecute};
 
 /// How long a read of the Node and the pause justifies a deletion.
@@ -168,7 +168,7 @@ impl Engine {
         let node = &record.node;
         let wanted = self.controls.settings().lifecycle
             && node.is_unknown()
-            && self.pods.on(&node.name).iter().any(|pod| pod.pod.ready);
+            && self.pods.on(&node.name).iter().any(|pod| pod.pod().ready);
         wanted.then(|| self.gate(record, Harm::MarkPods, now))
     }
 
@@ -179,15 +179,15 @@ impl Engine {
             .pods
             .on(&record.node.name)
             .iter()
-            .filter(|pod| pod.pod.ready && pod.has_failed(|attempt| attempt.mark) == retry);
-        let next = ready_pods.map(|pod| (pod.free_at(|attempt| attempt.mark), pod)).min_by_key(|(free_at, _)| *free_at);
+            .filter(|pod| pod.pod().ready && pod.mark_retry().has_failed() == retry);
+        let next = ready_pods.map(|pod| (pod.free_at(pod.mark_retry()), pod)).min_by_key(|(free_at, _)| *free_at);
         let Some((free_at, pod)) = next else { return NOTHING };
         if now.mono < allowed.max(free_at) {
             return Step::Wait(allowed.max(free_at));
         }
         let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.controls.settings().read_validity());
         if is_fresh(read, allowed.max(record.evidence.ready_pod_seen), lasts, now) {
-            Step::Write(Action::MarkPodNotReady(pod.pod.clone()), Some((read, lasts)))
+            Step::Write(Action::MarkPodNotReady(pod.pod().clone()), Some((read, lasts)))
         } else {
             confirm(record, Action::ConfirmSilence((&record.node).into()), now)
         }
@@ -204,13 +204,13 @@ impl Engine {
     }
 
     pub(super) fn tolerance(&self, record: &NodeRecord, pod: &PodRecord, taint: &RunningTaint) -> Tolerance {
-        Tolerance::of(&pod.pod.tolerations, taint, self.pool(record).and_then(|pool| pool.max_toleration))
+        Tolerance::of(&pod.pod().tolerations, taint, self.pool(record).and_then(|pool| pool.max_toleration))
     }
 
     /// A pod's deadline, whatever holds it.
     pub(super) fn pod_deadline(&self, record: &NodeRecord, pod: &PodRecord) -> Mono {
         let deadlines =
-            self.evicting_taints(record).map(|taint| self.tolerance(record, pod, taint).deadline(taint, pod.bound));
+            self.evicting_taints(record).map(|taint| self.tolerance(record, pod, taint).deadline(taint, pod.bound()));
         deadlines.min().unwrap_or(Mono::NEVER)
     }
 
@@ -218,7 +218,7 @@ impl Engine {
     pub(super) fn pod_goes_at(&self, record: &NodeRecord, pod: &PodRecord, now: Now) -> Mono {
         let moments = self.evicting_taints(record).map(|taint| {
             let opens = self.gate(record, Harm::Evict(taint.lifecycle()), now).opens;
-            self.tolerance(record, pod, taint).deadline(taint, pod.bound).max(opens)
+            self.tolerance(record, pod, taint).deadline(taint, pod.bound()).max(opens)
         });
         moments.min().unwrap_or(Mono::NEVER)
     }
@@ -227,12 +227,10 @@ impl Engine {
         let candidates = self.evicting_taints(record).flat_map(|taint| {
             let opens = self.gate(record, Harm::Evict(taint.lifecycle()), now).opens;
             let pods = self.pods.on(&record.node.name).iter();
-            pods.filter(move |pod| !pod.is_evicted() && pod.has_failed(|attempt| attempt.evict) == retry).map(
-                move |pod| {
-                    let allowed = self.tolerance(record, pod, taint).deadline(taint, pod.bound).max(opens);
-                    (allowed.max(pod.free_at(|attempt| attempt.evict)), allowed, pod, taint)
-                },
-            )
+            pods.filter(move |pod| !pod.is_evicted() && pod.eviction_retry().has_failed() == retry).map(move |pod| {
+                let allowed = self.tolerance(record, pod, taint).deadline(taint, pod.bound()).max(opens);
+                (allowed.max(pod.free_at(pod.eviction_retry())), allowed, pod, taint)
+            })
         });
         let Some((due, allowed, pod, taint)) = candidates.min_by_key(|(due, ..)| *due) else { return NOTHING };
         if now.mono < due {
@@ -243,12 +241,12 @@ impl Engine {
         }
         let tolerance = self.tolerance(record, pod, taint);
         let eviction = Eviction {
-            pod: pod.pod.clone(),
+            pod: pod.pod().clone(),
             taint: taint.key.clone(),
             tolerance,
-            deadline: tolerance.deadline(taint, pod.bound),
+            deadline: tolerance.deadline(taint, pod.bound()),
         };
-        let half = if pod.pod.disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
+        let half = if pod.pod().disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
         Step::Write(half(eviction), Some((record.evidence.taints, DELETION_EVIDENCE)))
     }
 

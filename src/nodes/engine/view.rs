@@ -19,7 +19,7 @@ impl Engine {
         });
         Overview {
             leading: self.controls.is_leading(),
-            caches_full: self.caches_filled.is_some() && self.pods_listed && self.controls.is_loaded(),
+            caches_full: self.caches_filled.is_some() && self.pods.are_listed() && self.controls.is_loaded(),
             probes_succeed: self.uptime.probes_succeed(),
             blind_since: self.uptime.blind_since(),
             mass_silence: self.mass_silence.is_confirmed(),
@@ -62,11 +62,10 @@ impl Engine {
         let name = &record.node.name;
         let with_gate = |taint: &RunningTaint| (taint.clone(), self.gate(record, Harm::Evict(taint.lifecycle()), now));
         let taints: Vec<_> = self.evicting_taints(record).map(with_gate).collect();
-        let timed = || self.pods.on(name).iter().filter(|pod| pod.timed);
+        let timed = || self.pods.on(name).iter().filter(|pod| pod.is_timed());
         let pods = timed().map(|pod| (self.pod_deadline(record, pod), self.pod_goes_at(record, pod, now)));
-        let refusals = timed().filter_map(|pod| {
-            Some((pod.pod.namespace.clone(), pod.pod.name.clone(), pod.attempt.as_ref()?.refusal.clone()?))
-        });
+        let refusals = timed()
+            .filter_map(|pod| Some((pod.pod().namespace.clone(), pod.pod().name.clone(), pod.refusal()?.to_owned())));
         // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
         let in_mass_silence =
             record.seat.is_quiet() && !self.honours_release(record) && self.mass_silence.is_confirmed();

@@ -1,0 +1,163 @@
+//! What the engine keeps for each pod: the pod, and how its writes have fared.
+
+use std::time::Duration;
+
+use crate::base::backoff::Backoff;
+use crate::base::time::{Mono, Now};
+use crate::model::Pod;
+use crate::nodes::engine::protocol::Notice;
+
+use super::outbox::Outbox;
+use super::retry::{Ending, Retry};
+
+/// A refused eviction is tried again for as long as it is due (E6).
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodWrite {
+    Mark,
+    /// The first half of an eviction.
+    DisruptionTarget,
+    Delete,
+}
+
+#[derive(Debug)]
+pub struct PodRecord {
+    pod: Pod,
+    bound: Mono,
+    timed: bool,
+    /// Present only while a write is in flight or has failed, as there may be a million records.
+    writes: Option<Box<Writes>>,
+    /// A relist is running and has not shown the pod yet.
+    unlisted: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Writes {
+    in_flight: bool,
+    mark: Retry,
+    eviction: Retry,
+    eviction_announced: bool,
+    refusal: Option<String>,
+}
+
+fn bound_at(pod: &Pod, now: Now) -> Mono {
+    pod.bound.map_or(now.mono, |bound| now.restore(bound))
+}
+
+impl PodRecord {
+    pub fn new(pod: Pod, now: Now) -> Self {
+        Self { bound: bound_at(&pod, now), pod, timed: false, writes: None, unlisted: false }
+    }
+
+    pub fn pod(&self) -> &Pod {
+        &self.pod
+    }
+
+    /// When the pod was bound to its node.
+    pub fn bound(&self) -> Mono {
+        self.bound
+    }
+
+    /// The pod had an eviction deadline at its node's last plan.
+    pub fn is_timed(&self) -> bool {
+        self.timed
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.pod.terminating && self.pod.disruption_target
+    }
+
+    pub fn is_unlisted(&self) -> bool {
+        self.unlisted
+    }
+
+    pub fn mark_retry(&self) -> Retry {
+        self.writes.as_ref().map_or(Retry::Free, |writes| writes.mark)
+    }
+
+    pub fn eviction_retry(&self) -> Retry {
+        self.writes.as_ref().map_or(Retry::Free, |writes| writes.eviction)
+    }
+
+    /// From when a write that stands at `retry` may be sent. A pod has one write in flight at most.
+    pub fn free_at(&self, retry: Retry) -> Mono {
+        if self.writes.as_ref().is_some_and(|writes| writes.in_flight) { Mono::NEVER } else { retry.not_before() }
+    }
+
+    /// Why the pod's eviction last failed.
+    pub fn refusal(&self) -> Option<&str> {
+        self.writes.as_ref()?.refusal.as_deref()
+    }
+
+    pub fn start_list(&mut self) {
+        self.unlisted = true;
+    }
+
+    /// Returns whether anything changed. A list overrules versions, which go back when etcd is restored.
+    pub fn update(&mut self, pod: Pod, listed: bool, now: Now) -> bool {
+        self.unlisted = false;
+        if self.pod == pod || (!listed && pod.version <= self.pod.version) {
+            return false;
+        }
+        if self.pod.bound != pod.bound {
+            self.bound = bound_at(&pod, now);
+        }
+        self.pod = pod;
+        if let Some(writes) = &mut self.writes {
+            writes.mark.object_changed();
+        }
+        true
+    }
+
+    /// Returns whether the pod has just lost its deadline. An eviction that comes later then starts afresh.
+    pub fn set_timed(&mut self, timed: bool) -> bool {
+        let lost_deadline = self.timed && !timed;
+        self.timed = timed;
+        if lost_deadline {
+            self.forget_eviction();
+        }
+        lost_deadline
+    }
+
+    pub fn forget_eviction(&mut self) {
+        self.timed = false;
+        self.edit_writes(|writes| {
+            *writes = Writes { in_flight: writes.in_flight, mark: writes.mark, ..Writes::default() };
+        });
+    }
+
+    pub fn begin(&mut self, write: PodWrite, outbox: &mut Outbox) {
+        let writes = self.writes.get_or_insert_default();
+        writes.in_flight = true;
+        if write != PodWrite::Mark && !writes.eviction_announced {
+            writes.eviction_announced = true;
+            outbox.push(Notice::EvictionStarted(self.pod.clone()));
+        }
+    }
+
+    pub fn finish(&mut self, write: PodWrite, ending: &Ending, now: Mono, outbox: &mut Outbox) {
+        self.pod.terminating |= write == PodWrite::Delete && ending.is_done();
+        self.edit_writes(|writes| {
+            writes.in_flight = false;
+            match write {
+                PodWrite::Mark => writes.mark.follow(ending, BACKOFF, now),
+                // The condition going through must not cancel the backoff of a DELETE that keeps failing.
+                PodWrite::DisruptionTarget if ending.is_done() => {}
+                PodWrite::DisruptionTarget | PodWrite::Delete => writes.eviction.follow(ending, BACKOFF, now),
+            }
+        });
+        if let Ending::Failed(failure) = ending
+            && write != PodWrite::Mark
+            && self.refusal() != Some(&failure.message)
+        {
+            self.edit_writes(|writes| writes.refusal = Some(failure.message.clone()));
+            outbox.push(Notice::EvictionRefused { pod: self.pod.clone(), cause: failure.message.clone() });
+        }
+    }
+
+    fn edit_writes(&mut self, edit: impl FnOnce(&mut Writes)) {
+        edit(self.writes.get_or_insert_default());
+        self.writes.take_if(|writes| **writes == Writes::default());
+    }
+}
