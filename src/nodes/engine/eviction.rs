@@ -3,38 +3,8 @@
 use std::time::Duration;
 
 use super::protocol::{RunningTaint, Tolerance};
-use crate::base::time::{Mono, Now};
-use crate::model::{Effect, LifecycleTaint, Node, Operator, Toleration};
-
-/// How a version of a node reached the controller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
-    /// In the first list.
-    AtStartup,
-    /// Straight after the version before it.
-    InOrder,
-    /// Versions in between may have been missed.
-    AfterGap,
-}
-
-pub fn running_taints(node: &Node, before: &[RunningTaint], arrival: Arrival, now: Now) -> Vec<RunningTaint> {
-    let no_execute = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
-    let running = no_execute.map(|taint| {
-        let lifecycle = LifecycleTaint::of_key(&taint.key).is_some();
-        // A different `timeAdded` can mean that the taint went and came back unseen.
-        let unbroken = |old: &&RunningTaint| old.added == taint.added || arrival == Arrival::InOrder;
-        let same = before.iter().find(|old| old.key == taint.key && old.value == taint.value);
-        let swapped = || before.iter().find(|old| lifecycle && old.lifecycle().is_some());
-        let start = match (same.or_else(swapped).filter(unbroken), taint.added) {
-            (Some(old), _) => old.start,
-            // Anybody can write any `timeAdded`, and a copied manifest carries an old one.
-            (None, Some(added)) if lifecycle && arrival == Arrival::AtStartup => now.restore(added),
-            (None, _) => now.mono,
-        };
-        RunningTaint { key: taint.key.clone(), value: taint.value.clone(), added: taint.added, start }
-    });
-    running.collect()
-}
+use crate::base::time::Mono;
+use crate::model::{Operator, Toleration};
 
 impl Tolerance {
     /// The first toleration that matches decides. `cap` concerns `not-ready` and `unreachable` only.

@@ -6,7 +6,7 @@ use crate::nodes::config::settings::Settings;
 
 use super::Engine;
 use super::protocol::{Gate, Hold, Tally};
-use super::record::NodeRecord;
+use super::state::NodeRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
@@ -32,13 +32,14 @@ fn while_true(applies: bool) -> Mono {
 impl Engine {
     /// A new process needs half a grace period to learn who is quiet.
     pub(super) fn started_at(&self) -> Mono {
-        self.caches_filled
-            .map_or(Mono::NEVER, |filled| self.uptime.deadline(filled, self.controls.settings().quiet_after()))
+        self.state.cluster.filled_at().map_or(Mono::NEVER, |filled| {
+            self.state.uptime.deadline(filled, self.state.controls.settings().quiet_after())
+        })
     }
 
     /// While stock does the tainting, `release` says that it is not in force, so it must not be.
     pub(super) fn honours_release(&self, record: &NodeRecord) -> bool {
-        self.controls.settings().lifecycle && record.node.is_released()
+        self.state.controls.settings().lifecycle && record.node().is_released()
     }
 
     pub(super) fn gate(&self, record: &NodeRecord, harm: Harm, now: Now) -> Gate {
@@ -49,64 +50,68 @@ impl Engine {
         };
         // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
         let for_silence =
-            trouble == Some(LifecycleTaint::Unreachable) || (trouble.is_some() && record.node.is_unknown());
+            trouble == Some(LifecycleTaint::Unreachable) || (trouble.is_some() && record.node().is_unknown());
         let pool = self.pool(record);
         let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
         let mut shut = |until: Mono, hold: Option<Hold>| gate.shut_until(until, hold, now.mono);
 
-        let loaded = self.controls.is_loaded() && self.caches_filled.is_some();
+        let loaded = self.state.controls.is_loaded() && self.state.cluster.filled_at().is_some();
         // A pool may forbid marks, so they wait for the policy too.
-        shut(while_true(if marking { self.controls.policy().is_none() } else { !loaded }), Some(Hold::Starting));
+        shut(while_true(if marking { self.state.controls.policy().is_none() } else { !loaded }), Some(Hold::Starting));
         if for_silence {
             shut(self.started_at(), Some(Hold::Starting));
-            shut(while_true(self.uptime.blind_since().is_some()), None);
+            shut(while_true(self.state.uptime.blind_since().is_some()), None);
         }
         if for_silence && matches!(harm, Harm::Evict(_)) {
-            shut(self.uptime.recovered_at(), None);
+            shut(self.state.uptime.recovered_at(), None);
         }
         if marking {
             shut(while_true(pool.is_some_and(|pool| !pool.mark_pods)), Some(Hold::Policy));
         } else {
-            shut(self.controls.paused_until(now), Some(Hold::Paused));
+            shut(self.state.controls.paused_until(now), Some(Hold::Paused));
             shut(while_true(trouble.is_some() && pool.is_some_and(|pool| !pool.evict)), Some(Hold::Policy));
         }
         if self.honours_release(record) {
             return gate;
         }
         if for_silence {
-            shut(while_true(self.mass_silence.is_confirmed()), Some(Hold::MassSilence));
-            shut(while_true(self.mass_silence.is_suspected()), None);
+            shut(while_true(self.state.mass_silence.is_confirmed()), Some(Hold::MassSilence));
+            shut(while_true(self.state.mass_silence.is_suspected()), None);
             let reprieve = self
+                .state
                 .mass_silence
-                .reprieved_at(&record.node.name)
-                .map(|from| self.uptime.deadline(from, self.grace(record)));
+                .reprieved_at(&record.node().name)
+                .map(|from| self.state.uptime.deadline(from, self.grace(record)));
             shut(reprieve.unwrap_or(Mono::LONG_AGO), Some(Hold::MassSilence));
         }
-        shut(while_true(!marking && trouble.is_some() && self.zones.in_full_disruption()), Some(Hold::FullDisruption));
+        shut(
+            while_true(!marking && trouble.is_some() && self.state.zones.in_full_disruption()),
+            Some(Hold::FullDisruption),
+        );
         if matches!(harm, Harm::Taint(_)) {
-            let stopped = self.zones.get(record.seat.zone()).is_none_or(|zone| zone.rate() <= 0.0);
+            let stopped = self.state.zones.get(record.seat.zone()).is_none_or(|zone| zone.rate() <= 0.0);
             shut(while_true(stopped), Some(Hold::ZoneBrake));
         }
         gate
     }
 
     pub(super) fn hold_detail(&self, record: &NodeRecord, hold: Hold) -> String {
-        let zone = self.zones.get(record.seat.zone());
+        let zone = self.state.zones.get(record.seat.zone());
         match hold {
-            Hold::Starting if self.controls.is_loaded() => "still learning which nodes are quiet".into(),
+            Hold::Starting if self.state.controls.is_loaded() => "still learning which nodes are quiet".into(),
             Hold::Starting => "the policy and the pause are not loaded yet".into(),
-            Hold::Paused => match self.controls.pause().and_then(|pause| pause.until) {
+            Hold::Paused => match self.state.controls.pause().and_then(|pause| pause.until) {
                 Some(until) => format!("until {}", rfc3339(until)),
                 None => "until resumed".into(),
             },
             Hold::Policy => format!("pool {}", self.pool(record).map_or("", |pool| &pool.name)),
-            Hold::MassSilence if !self.mass_silence.is_confirmed() && !self.mass_silence.is_suspected() => {
+            Hold::MassSilence if !self.state.mass_silence.is_confirmed() && !self.state.mass_silence.is_suspected() => {
                 "just ended; one more grace period".into()
             }
             Hold::MassSilence => "most workers in every zone are quiet".into(),
             Hold::FullDisruption => "no node is Ready".into(),
             Hold::ZoneBrake => {
-                brake_detail(zone.map(|zone| zone.tally()).unwrap_or_default(), self.controls.settings())
+                brake_detail(zone.map(|zone| zone.tally()).unwrap_or_default(), self.state.controls.settings())
             }
             Hold::RateLimit => rate_detail(zone.map_or(0.0, |zone| zone.rate())),
         }

@@ -11,8 +11,8 @@ use crate::model::{LifecycleTaint, Name, Node, Pod, Uid, zone_name};
 use super::Engine;
 use super::holds::Harm;
 use super::protocol::{Action, Disagreement, Gate, Notice, PatchReason, Side};
-use super::record::NodeRecord;
-use super::state::retry::Retry;
+use super::state::NodeRecord;
+use super::state::Retry;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Deed {
@@ -76,17 +76,16 @@ fn zone_object(key: &str) -> String {
 
 impl Engine {
     fn last_chance(&self, now: Mono) -> Mono {
-        now + self.controls.settings().monitor_period * 3
+        now + self.state.controls.settings().monitor_period * 3
     }
 
     /// Notes a write that we would have sent.
     pub(super) fn rehearse(&mut self, action: &Action, now: Mono) {
         let last_chance = self.last_chance(now);
-        let Some(rehearsal) = &mut self.rehearsal else { return };
+        let Some(rehearsal) = &mut self.dry_run else { return };
         let deed = match action {
             Action::PatchNode { node, why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. } => {
-                let Some(record) = self.nodes.get_mut(&node.name) else { return };
-                record.tainted_in_rehearsal = true;
+                let Some(record) = self.state.cluster.get_mut(&node.name) else { return };
                 return rehearsal
                     .unmatched_taints
                     .entry(record.seat.zone().clone())
@@ -112,23 +111,23 @@ impl Engine {
 
     /// Looks for stock's hand in a new version of a node, before it is stored.
     pub(super) fn compare_node(&mut self, new: &Node, now: Now) {
-        if self.rehearsal.is_none() || !self.controls.settings().lifecycle {
+        if self.dry_run.is_none() || !self.state.controls.settings().lifecycle {
             return;
         }
-        let is_older = |record: &&NodeRecord| record.node.uid == new.uid && record.node.version < new.version;
-        let Some(record) = self.nodes.get(&new.name).map(Box::as_ref).filter(is_older) else { return };
+        let is_older = |record: &&NodeRecord| record.node().uid == new.uid && record.node().version < new.version;
+        let Some(record) = self.state.cluster.get(&new.name).filter(is_older) else { return };
         let (last_chance, name, key) =
-            (self.last_chance(now.mono), record.node.name.clone(), record.seat.zone().clone());
-        let verdict = (new.is_unknown() && !record.node.is_unknown()).then(|| self.unknown_at(record));
-        let gave_ours = record.requests.verdict.retry == Retry::Skipped;
+            (self.last_chance(now.mono), record.node().name.clone(), record.seat.zone().clone());
+        let verdict = (new.is_unknown() && !record.node().is_unknown()).then(|| self.unknown_at(record));
+        let gave_ours = record.requests.verdict().retry() == Retry::Skipped;
         let taint = new
             .lifecycle_taint()
-            .filter(|_| record.node.lifecycle_no_execute().is_none() && new.lifecycle_no_execute().is_some());
+            .filter(|_| record.node().lifecycle_no_execute().is_none() && new.lifecycle_no_execute().is_some());
         let taint = taint
             .map(|trouble| self.gate(record, Harm::Taint(trouble), now))
             .map(|gate| (gate, self.why_shut(record, gate)));
         let patched = self.wanted_patch(new, false, now).0.is_empty();
-        let Some(rehearsal) = &mut self.rehearsal else { return };
+        let Some(rehearsal) = &mut self.dry_run else { return };
         if patched {
             rehearsal.close(&Deed::Patch(name.clone()));
         }
@@ -143,13 +142,13 @@ impl Engine {
             ),
             None => {}
         }
-        let (Some((gate, why_shut)), Some(zone)) = (taint, self.zones.get(&key)) else { return };
+        let (Some((gate, why_shut)), Some(zone)) = (taint, self.state.zones.get(&key)) else { return };
         if rehearsal.unmatched_taints.get_mut(&key).and_then(VecDeque::pop_front).is_some() {
             return;
         }
         match gate.opens.max(zone.token_at()) {
             ours if ours <= last_chance => {
-                self.zones.spend_token(&key, ours.max(now.mono));
+                self.state.zones.spend_token(&key, ours.max(now.mono));
                 let (object, reason) = (format!("node/{}", new.name), PatchReason::ZoneQueue(key).to_string());
                 self.outbox.push(Notice::StockWasFirst { action: "taint", object, reason });
             }
@@ -171,22 +170,27 @@ impl Engine {
 
     /// Looks for stock's hand in a new version of a pod, before it is stored.
     pub(super) fn compare_pod(&mut self, new: &Pod, now: Now) {
-        if self.rehearsal.is_none() {
+        if self.dry_run.is_none() {
             return;
         }
-        let (Some(record), Some(old)) = (self.nodes.get(&new.node), self.pods.get(&new.node, &new.uid)) else { return };
+        let (Some(record), Some(old)) = (self.state.cluster.get(&new.node), self.state.pods.get(&new.node, &new.uid))
+        else {
+            return;
+        };
         let is_newer = new.version > old.pod().version;
         let marked =
-            is_newer && self.controls.settings().lifecycle && old.pod().ready && !new.ready && !new.terminating;
-        let evicted =
-            is_newer && self.controls.settings().eviction && new.disrupted_by_taint && !old.pod().disrupted_by_taint;
+            is_newer && self.state.controls.settings().lifecycle && old.pod().ready && !new.ready && !new.terminating;
+        let evicted = is_newer
+            && self.state.controls.settings().eviction
+            && new.disrupted_by_taint
+            && !old.pod().disrupted_by_taint;
         let would_have_marked = old.mark_retry() == Retry::Skipped;
         let would_have_evicted = old.eviction_retry() == Retry::Skipped;
         let (last_chance, goes_at) = (self.last_chance(now.mono), self.pod_goes_at(record, old, now));
         let marks_at = self.marks_at(record, now);
         let gates = self.eviction_gates(record, now);
         let why_kept = gates.into_iter().find_map(|gate| self.why_shut(record, gate));
-        let Some(rehearsal) = &mut self.rehearsal else { return };
+        let Some(rehearsal) = &mut self.dry_run else { return };
         let (mark, evict) =
             (Deed::Mark(new.node.clone(), new.uid.clone()), Deed::Evict(new.node.clone(), new.uid.clone()));
         if !new.ready && would_have_marked {
@@ -217,7 +221,7 @@ impl Engine {
     }
 
     pub(super) fn conclude_comparisons(&mut self, now: Now) {
-        let Some(mut rehearsal) = self.rehearsal.take() else { return };
+        let Some(mut rehearsal) = self.dry_run.take() else { return };
         while let Some((_, deed)) = rehearsal.checks.first().filter(|(at, _)| *at <= now.mono).cloned() {
             let Some(mut open) = rehearsal.close(&deed) else { break };
             let Some(detail) = self.still_differs(&deed, &open.disagreement, now) else {
@@ -245,28 +249,28 @@ impl Engine {
             }
             !waiting.is_empty()
         });
-        self.rehearsal = Some(rehearsal);
+        self.dry_run = Some(rehearsal);
     }
 
     /// `None` if the other side has followed, or the object is gone.
     fn still_differs(&self, deed: &Deed, open: &Disagreement, now: Now) -> Option<String> {
         let (Deed::Verdict(name) | Deed::Patch(name) | Deed::Mark(name, _) | Deed::Evict(name, _)) = deed;
-        let record = self.nodes.get(name)?;
+        let record = self.state.cluster.get(name)?;
         let stands = match (deed, open.only) {
             (Deed::Verdict(_), Side::Stock) => {
                 return (self.unknown_at(record) > now.mono).then(|| last_heard(record, now));
             }
             (Deed::Mark(..), Side::Stock) => {
                 // On a node that is not Unknown, this was the kubelet.
-                let differs = record.node.is_unknown() && self.marks_at(record, now) > now.mono;
+                let differs = record.node().is_unknown() && self.marks_at(record, now) > now.mono;
                 let why = || {
                     self.why_shut(record, self.gate(record, Harm::MarkPods, now))
                         .unwrap_or_else(|| last_heard(record, now))
                 };
                 return differs.then(why);
             }
-            (Deed::Patch(_), _) => !self.wanted_patch(&record.node, false, now).0.is_empty(),
-            (Deed::Mark(_, uid) | Deed::Evict(_, uid), _) => !self.pods.get(name, uid)?.pod().terminating,
+            (Deed::Patch(_), _) => !self.wanted_patch(record.node(), false, now).0.is_empty(),
+            (Deed::Mark(_, uid) | Deed::Evict(_, uid), _) => !self.state.pods.get(name, uid)?.pod().terminating,
             (Deed::Verdict(_), Side::Nodepulse) => true,
         };
         stands.then(|| open.detail.clone())
@@ -274,8 +278,10 @@ impl Engine {
 
     fn forestalled(&self, deed: &Deed, Disagreement { action, object, only, .. }: Disagreement) -> Option<Notice> {
         let reason = match (deed, only) {
-            (Deed::Verdict(name), Side::Stock) => format!("silent for {}", brief(self.grace(self.nodes.get(name)?))),
-            (Deed::Mark(name, _), Side::Stock) if self.nodes.get(name)?.node.is_unknown() => {
+            (Deed::Verdict(name), Side::Stock) => {
+                format!("silent for {}", brief(self.grace(self.state.cluster.get(name)?)))
+            }
+            (Deed::Mark(name, _), Side::Stock) if self.state.cluster.get(name)?.node().is_unknown() => {
                 format!("node {name} is Unknown and silent")
             }
             _ => return None,
@@ -284,7 +290,7 @@ impl Engine {
     }
 
     fn marks_at(&self, record: &NodeRecord, now: Now) -> Mono {
-        let silent_at = if record.node.lifecycle_taint() == Some(LifecycleTaint::Unreachable) {
+        let silent_at = if record.node().lifecycle_taint() == Some(LifecycleTaint::Unreachable) {
             self.silent_at(record)
         } else {
             self.unknown_at(record)
@@ -299,10 +305,10 @@ impl Engine {
 
 fn last_heard(record: &NodeRecord, now: Now) -> String {
     let health = &record.health;
-    let ago = brief(now.mono.since(health.silent_since));
-    let skew = health.lease_renew_time.zip(now.wall_at(health.silent_since)).map(|(claimed, seen)| claimed - seen);
+    let ago = brief(now.mono.since(health.silent_since()));
+    let skew = health.lease_renew_time().zip(now.wall_at(health.silent_since())).map(|(claimed, seen)| claimed - seen);
     match skew {
-        _ if !health.ever_heard => format!("first seen only {ago} ago"),
+        _ if health.heard_at().is_none() => format!("first seen only {ago} ago"),
         Some(skew) if skew.num_seconds().abs() >= 2 => format!("Lease renewed {ago} ago, clock {}", signed(skew)),
         _ => format!("heard {ago} ago"),
     }

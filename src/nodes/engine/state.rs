@@ -1,13 +1,296 @@
 //! All that the engine knows. Each part has one file, which alone can change its insides.
+//!
+//! `State`'s own methods are the changes that reach across parts. Each says what must be planned again.
 
+mod agenda;
+mod announced;
 mod bucket;
-pub mod controls;
-pub mod mass_silence;
-pub mod outbox;
-pub mod pod_record;
-pub mod pods;
-pub mod queue;
-pub mod replan;
-pub mod retry;
-pub mod uptime;
-pub mod zones;
+mod cluster;
+mod controls;
+mod health;
+mod mass_silence;
+mod outbox;
+mod pod_record;
+mod pods;
+mod queue;
+mod record;
+mod replan;
+mod requests;
+mod retry;
+mod taint_clocks;
+mod uptime;
+mod zones;
+
+use std::sync::Arc;
+
+use crate::base::time::{Mono, Now, Wall};
+use crate::model::{Lease, Name, Node, Pod, Unreadable};
+use crate::nodes::config::policy::Policy;
+use crate::nodes::config::settings::Settings;
+
+use super::protocol::{Action, NodeRef, Notice, Order, PatchReason};
+
+use self::cluster::Cluster;
+use self::controls::Controls;
+use self::health::Health;
+use self::mass_silence::MassSilence;
+use self::pod_record::PodWrite;
+use self::pods::Pods;
+use self::requests::LeaseList;
+use self::taint_clocks::Arrival;
+use self::uptime::ApiUptime;
+use self::zones::Zones;
+
+pub use self::agenda::{Access, Agenda, Job};
+pub use self::outbox::Outbox;
+pub use self::pod_record::PodRecord;
+pub use self::record::{NodeRecord, Source};
+pub use self::replan::Replan;
+pub use self::requests::Reading;
+pub use self::retry::{Ending, Retry};
+pub use self::zones::ZoneNeed;
+
+#[derive(Debug)]
+pub struct State {
+    pub controls: Controls,
+    pub cluster: Cluster,
+    pub pods: Pods,
+    pub uptime: ApiUptime,
+    pub zones: Zones,
+    pub mass_silence: MassSilence,
+    pub lease_list: LeaseList,
+}
+
+/// A node, with when the API server last recorded a heartbeat of its kubelet.
+pub struct Sighting {
+    pub node: Node,
+    pub heard: Option<Wall>,
+}
+
+impl State {
+    pub fn new(settings: Settings, now: Mono) -> Self {
+        Self {
+            uptime: ApiUptime::new(&settings, now),
+            controls: Controls::new(settings),
+            cluster: Cluster::default(),
+            pods: Pods::default(),
+            zones: Zones::default(),
+            mass_silence: MassSilence::default(),
+            lease_list: LeaseList::new(Mono::LONG_AGO),
+        }
+    }
+
+    /// The state that a controller would have if it had long been running, and had just read all this live.
+    pub fn estimated(settings: Settings, sightings: Vec<Sighting>, now: Now) -> Self {
+        let mut state = Self::new(settings, now.mono);
+        state.cluster = Cluster::long_filled();
+        state.lease_list = LeaseList::new(now.mono);
+        for Sighting { node, heard } in sightings {
+            let health = Health::estimated(&node, heard, now);
+            // Loading the policy has every node planned.
+            let _ = state.add_node(node, health, Arrival::Estimated, now);
+        }
+        state
+    }
+
+    pub fn set_policy(&mut self, policy: Arc<Policy>) -> Replan {
+        let replan = self.controls.set_policy(policy);
+        for record in self.cluster.nodes_mut() {
+            record.choose_pool(&self.controls);
+        }
+        replan
+    }
+
+    /// Any earlier node of the same name must have been removed.
+    pub fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
+        self.cluster.saw_node(&node.name);
+        let Some(record) = self.cluster.get_mut(&node.name) else {
+            let at_startup = !self.cluster.nodes_are_listed();
+            let health = Health::new(&node, self.cluster.renew_time(&node.name), at_startup, now);
+            return self.add_node(node, health, if at_startup { Arrival::AtStartup } else { Arrival::AfterGap }, now);
+        };
+        if !record.is_superseded_by(&node, source) {
+            return Replan::Nothing;
+        }
+        if node.is_ready() && !record.node().is_ready() {
+            record.requests.node_recovered();
+            self.mass_silence.forget(&node.name);
+        }
+        let relabelled = node.labels != record.node().labels;
+        let was_tainted = record.lifecycle_taint_start().is_some();
+        self.zones.reseat(&mut record.seat, &node, relabelled);
+        record.update(node, source, &self.controls, &self.uptime, now);
+        if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && !self.controls.is_leading()) {
+            self.zones.count_foreign_taint(record.seat.zone(), start);
+        }
+        Replan::Node(record.name().clone())
+    }
+
+    fn add_node(&mut self, node: Node, health: Health, arrival: Arrival, now: Now) -> Replan {
+        let seat = self.zones.seat(&node);
+        let record = NodeRecord::new(node, health, seat, arrival, &self.controls, now);
+        if let Some(start) = record.lifecycle_taint_start().filter(|_| arrival != Arrival::AfterGap) {
+            self.zones.count_foreign_taint(record.seat.zone(), start);
+        }
+        self.cluster.insert_node(record)
+    }
+
+    pub fn remove_node(&mut self, name: &Name, agenda: &mut Agenda, outbox: &mut Outbox) {
+        let Some(record) = self.cluster.remove_node(name) else { return };
+        if self.controls.is_leading() && self.controls.settings().lifecycle {
+            outbox.push(Notice::Removed(record.node().into()));
+        }
+        outbox.view_changed(name);
+        agenda.forget(name, record.timer);
+        self.zones.unseat(name, record.seat);
+        self.mass_silence.forget(name);
+        self.pods.on_mut(name).iter_mut().for_each(PodRecord::forget_eviction);
+    }
+
+    pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Mono) -> Replan {
+        let at_startup = !self.cluster.leases_are_listed();
+        let is_newest = self.cluster.store_lease(lease, source, now);
+        let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
+        let heard = record.health.observe_renewal(lease.renew_time, at_startup, &self.uptime, now);
+        if heard {
+            record.requests.node_heard();
+            self.uptime.writes_work(now);
+        }
+        Replan::Node(record.name().clone())
+    }
+
+    /// A live list is a read of every node's Lease, but for those that it could not decode.
+    pub fn leases_were_listed(&mut self, sent: Mono, unreadable: &Unreadable) {
+        for record in self.cluster.nodes_mut().filter(|record| !unreadable.may_include(record.name())) {
+            record.requests.lease_was_read(sent);
+        }
+    }
+
+    pub fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
+        let node = pod.node.clone();
+        let ready = pod.ready;
+        let changed = self.pods.store(pod, listed, now);
+        let Some(record) = self.cluster.get_mut(&node).filter(|_| changed) else { return Replan::Nothing };
+        if ready {
+            record.requests.saw_ready_pod(now.mono);
+        }
+        // No rule looks at the pods of any other node, and most changes of pods are there.
+        if record.node().is_unknown() || !record.taints().is_empty() { Replan::Node(node) } else { Replan::Nothing }
+    }
+
+    /// Counts the node as quiet in its zone, or no longer.
+    pub fn recount(&mut self, name: &str, now: Mono) {
+        let Some(record) = self.cluster.get_mut(name) else { return };
+        let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
+        self.zones.set_quiet(&mut record.seat, now >= quiet_at);
+    }
+
+    /// Brings zone states and rates up to date with the tallies.
+    pub fn judge_zones(&mut self, now: Mono, outbox: &mut Outbox) -> Replan {
+        if !self.zones.needs_judging() {
+            return Replan::Nothing;
+        }
+        let was_in_full_disruption = self.zones.in_full_disruption();
+        let replan = self.zones.judge(self.controls.settings(), now, outbox);
+        self.mass_silence.recount(&self.zones, self.controls.settings());
+        // As in stock, every node gets a new grace period when full disruption ends.
+        if was_in_full_disruption && !self.zones.in_full_disruption() {
+            self.cluster.nodes_mut().for_each(|record| record.health.restart_grace(now));
+        }
+        replan
+    }
+
+    pub fn judge_mass_silence(&mut self, now: Mono, outbox: &mut Outbox) -> Replan {
+        let held = self.cluster.nodes().filter(|record| record.seat.is_quiet() || record.node().is_unknown());
+        self.mass_silence.judge(held.map(NodeRecord::name), self.lease_list.last_sent(), now, outbox)
+    }
+
+    /// Notes that an order is in flight.
+    pub fn begin(&mut self, order: &Order, outbox: &mut Outbox) -> Replan {
+        if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action {
+            self.zones.spend_token(zone, order.sent);
+        }
+        match Keeper::of(&order.action) {
+            Keeper::Uptime => self.uptime.start_probe(order.sent),
+            Keeper::LeaseList => self.lease_list.begin(),
+            Keeper::Node(node) => {
+                if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
+                    record.requests.begin(&order.action);
+                }
+            }
+            Keeper::Pod(pod, write) => {
+                if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
+                    record.begin(write, outbox);
+                }
+            }
+        }
+        Keeper::of(&order.action).replan()
+    }
+
+    /// Notes how an order ended. The objects in its reply must have been stored first.
+    pub fn finish(
+        &mut self,
+        order: &Order,
+        ending: &Ending,
+        reading: Reading,
+        now: Mono,
+        outbox: &mut Outbox,
+    ) -> Replan {
+        if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action
+            && !ending.may_have_landed()
+        {
+            self.zones.refund_token(zone, order.sent);
+        }
+        // A verdict is a write like a kubelet's, so its fate tells whether kubelets are served (V4).
+        if matches!(order.action, Action::MarkUnknown(_)) && (ending.is_done() || ending.is_server_fault()) {
+            self.uptime.saw_write(order.sent, ending.is_done(), now);
+        }
+        match Keeper::of(&order.action) {
+            Keeper::Uptime => self.uptime.finish_probe(order.sent, ending.is_done(), now),
+            Keeper::LeaseList => self.lease_list.finish(order.sent, ending, now),
+            Keeper::Node(node) => {
+                if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
+                    let held = record.node().version;
+                    record.requests.finish(order, ending, reading.against(held), now);
+                }
+            }
+            Keeper::Pod(pod, write) => {
+                if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
+                    record.finish(write, ending, now, outbox);
+                }
+            }
+        }
+        Keeper::of(&order.action).replan()
+    }
+}
+
+/// The part of the state that keeps track of an order while it is in flight.
+enum Keeper<'a> {
+    Uptime,
+    LeaseList,
+    Node(&'a NodeRef),
+    Pod(&'a Pod, PodWrite),
+}
+
+impl<'a> Keeper<'a> {
+    fn of(action: &'a Action) -> Self {
+        match action {
+            Action::Probe => Self::Uptime,
+            Action::ListLeases => Self::LeaseList,
+            Action::ReadLease(node) | Action::ConfirmSilence(node) | Action::ConfirmTaints(node) => Self::Node(node),
+            Action::MarkUnknown(verdict) => Self::Node(&verdict.node),
+            Action::PatchNode { node, .. } => Self::Node(node),
+            Action::MarkPodNotReady(pod) => Self::Pod(pod, PodWrite::Mark),
+            Action::MarkDisruptionTarget(eviction) => Self::Pod(&eviction.pod, PodWrite::DisruptionTarget),
+            Action::DeletePod(eviction) => Self::Pod(&eviction.pod, PodWrite::Delete),
+        }
+    }
+
+    fn replan(&self) -> Replan {
+        match self {
+            Self::Uptime | Self::LeaseList => Replan::Nothing,
+            Self::Node(node) => Replan::Node(node.name.clone()),
+            Self::Pod(pod, _) => Replan::Node(pod.node.clone()),
+        }
+    }
+}

@@ -8,27 +8,13 @@ use crate::model::{ConditionStatus, Node};
 use super::Engine;
 use super::holds::Harm;
 use super::protocol::{Action, Eviction, Gate, NodePatch, PatchReason, RunningTaint, Tolerance, Verdict};
-use super::record::NodeRecord;
-use super::state::pod_record::PodRecord;
+use super::state::Job;
+use super::state::NodeRecord;
+use super::state::PodRecord;
 use super::taints::{self, NoExecute};
 
 /// How long a read of the Node and the pause justifies a deletion.
 pub const DELETION_EVIDENCE: Duration = Duration::from_secs(2);
-
-/// The kinds of work that a node can have, each with its own queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
-    Verdict,
-    Patch,
-    Mark,
-    Evict,
-    RetryMark,
-    RetryEvict,
-}
-
-impl Job {
-    pub const ALL: [Self; 6] = [Self::Verdict, Self::Patch, Self::Mark, Self::Evict, Self::RetryMark, Self::RetryEvict];
-}
 
 #[derive(Debug)]
 pub enum Step {
@@ -70,33 +56,34 @@ impl Engine {
     }
 
     pub(super) fn grace(&self, record: &NodeRecord) -> Duration {
-        match record.node.ready {
-            None => self.controls.settings().startup_grace,
-            Some(_) => {
-                self.pool(record).and_then(|pool| pool.grace_period).unwrap_or(self.controls.settings().monitor_grace)
-            }
+        match record.node().ready {
+            None => self.state.controls.settings().startup_grace,
+            Some(_) => self
+                .pool(record)
+                .and_then(|pool| pool.grace_period)
+                .unwrap_or(self.state.controls.settings().monitor_grace),
         }
     }
 
     pub(super) fn unknown_at(&self, record: &NodeRecord) -> Mono {
-        self.uptime.deadline(record.health.probe_timestamp, self.grace(record))
+        self.state.uptime.deadline(record.health.probe_timestamp(), self.grace(record))
     }
 
     fn verdict_step(&self, record: &NodeRecord, now: Now) -> Step {
-        let node = &record.node;
-        if !self.controls.settings().lifecycle
+        let node = record.node();
+        if !self.state.controls.settings().lifecycle
             || node.is_unknown()
-            || self.caches_filled.is_none()
-            || self.uptime.blind_since().is_some()
+            || self.state.cluster.filled_at().is_none()
+            || self.state.uptime.blind_since().is_some()
         {
             return NOTHING;
         }
         let deadline = self.unknown_at(record);
-        let due = deadline.max(record.requests.verdict.free_at());
+        let due = deadline.max(record.requests.verdict().free_at());
         if now.mono < due {
             return Step::Wait(due);
         }
-        let (read, lasts) = (record.evidence.lease, self.controls.settings().read_validity());
+        let (read, lasts) = (record.requests.evidence().lease, self.state.controls.settings().read_validity());
         if !is_fresh(read, deadline, lasts, now) {
             return Step::Read(Action::ReadLease(node.into()));
         }
@@ -113,7 +100,7 @@ impl Engine {
             was: node.status(),
             created: node.created,
             conditions: changing.map(|(kind, status)| (kind, status.is_some())).collect(),
-            silent_for: now.mono.since(record.health.silent_since),
+            silent_for: now.mono.since(record.health.silent_since()),
             grace: self.grace(record),
         };
         Step::Write(Action::MarkUnknown(verdict), Some((read, lasts)))
@@ -122,17 +109,18 @@ impl Engine {
     /// `None` unless the node lacks a NoExecute taint that its Ready condition calls for.
     pub(super) fn taint_gate(&self, record: &NodeRecord, now: Now) -> Option<Gate> {
         let trouble = record
-            .node
+            .node()
             .lifecycle_taint()
-            .filter(|_| self.controls.settings().lifecycle && !record.tainted_in_rehearsal)?;
-        record.node.lifecycle_no_execute().is_none().then(|| self.gate(record, Harm::Taint(trouble), now))
+            .filter(|_| self.state.controls.settings().lifecycle && !record.requests.no_execute_skipped())?;
+        record.node().lifecycle_no_execute().is_none().then(|| self.gate(record, Harm::Taint(trouble), now))
     }
 
     /// The patch that needs no token.
     pub(super) fn wanted_patch(&self, node: &Node, released_past_holds: bool, now: Now) -> (NodePatch, PatchReason) {
         let (no_execute, why) = if released_past_holds {
             (NoExecute::Add, PatchReason::Released)
-        } else if self.zones.in_full_disruption() && !node.is_released() && node.lifecycle_no_execute().is_some() {
+        } else if self.state.zones.in_full_disruption() && !node.is_released() && node.lifecycle_no_execute().is_some()
+        {
             (NoExecute::Lift, PatchReason::FullDisruption)
         } else {
             (NoExecute::Maintain, PatchReason::Conditions(node.status()))
@@ -141,13 +129,13 @@ impl Engine {
     }
 
     fn patch_step(&self, record: &NodeRecord, now: Now) -> Step {
-        let node = &record.node;
-        if !self.controls.settings().lifecycle || !self.nodes_listed {
+        let node = record.node();
+        if !self.state.controls.settings().lifecycle || !self.state.cluster.nodes_are_listed() {
             return NOTHING;
         }
         let released = node.is_released() && self.taint_gate(record, now).is_some_and(|gate| gate.opens <= now.mono);
         let (patch, why) = self.wanted_patch(node, released, now);
-        match record.requests.patch.free_at() {
+        match record.requests.patch().free_at() {
             _ if patch.is_empty() => NOTHING,
             free_at if now.mono < free_at => Step::Wait(free_at),
             _ => Step::Write(Action::PatchNode { node: node.into(), patch, why }, None),
@@ -158,17 +146,20 @@ impl Engine {
     /// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
     pub(super) fn silent_at(&self, record: &NodeRecord) -> Mono {
         let grace = self.grace(record);
-        let span =
-            if record.health.heard_since_unknown { grace } else { grace.min(self.controls.settings().quiet_after()) };
-        self.uptime.deadline(record.health.silent_since, span)
+        let span = if record.health.heard_since_unknown() {
+            grace
+        } else {
+            grace.min(self.state.controls.settings().quiet_after())
+        };
+        self.state.uptime.deadline(record.health.silent_since(), span)
     }
 
     /// `None` unless the node is Unknown and has a Ready pod.
     pub(super) fn mark_gate(&self, record: &NodeRecord, now: Now) -> Option<Gate> {
-        let node = &record.node;
-        let wanted = self.controls.settings().lifecycle
+        let node = record.node();
+        let wanted = self.state.controls.settings().lifecycle
             && node.is_unknown()
-            && self.pods.on(&node.name).iter().any(|pod| pod.pod().ready);
+            && self.state.pods.on(&node.name).iter().any(|pod| pod.pod().ready);
         wanted.then(|| self.gate(record, Harm::MarkPods, now))
     }
 
@@ -176,8 +167,9 @@ impl Engine {
         let Some(gate) = self.mark_gate(record, now) else { return NOTHING };
         let allowed = gate.opens.max(self.silent_at(record));
         let ready_pods = self
+            .state
             .pods
-            .on(&record.node.name)
+            .on(&record.node().name)
             .iter()
             .filter(|pod| pod.pod().ready && pod.mark_retry().has_failed() == retry);
         let next = ready_pods.map(|pod| (pod.free_at(pod.mark_retry()), pod)).min_by_key(|(free_at, _)| *free_at);
@@ -185,11 +177,14 @@ impl Engine {
         if now.mono < allowed.max(free_at) {
             return Step::Wait(allowed.max(free_at));
         }
-        let (read, lasts) = (record.evidence.lease.min(record.evidence.node), self.controls.settings().read_validity());
-        if is_fresh(read, allowed.max(record.evidence.ready_pod_seen), lasts, now) {
+        let (read, lasts) = (
+            record.requests.evidence().lease.min(record.requests.evidence().node),
+            self.state.controls.settings().read_validity(),
+        );
+        if is_fresh(read, allowed.max(record.requests.evidence().ready_pod_seen), lasts, now) {
             Step::Write(Action::MarkPodNotReady(pod.pod().clone()), Some((read, lasts)))
         } else {
-            confirm(record, Action::ConfirmSilence((&record.node).into()), now)
+            confirm(record, Action::ConfirmSilence(record.node().into()), now)
         }
     }
 
@@ -198,9 +193,11 @@ impl Engine {
         &self,
         record: &'a NodeRecord,
     ) -> impl Iterator<Item = &'a RunningTaint> + use<'a> {
-        let (enabled, recovered) =
-            (self.controls.settings().eviction, self.controls.settings().lifecycle && record.node.is_ready());
-        record.taints.iter().filter(move |taint| enabled && !(recovered && taint.lifecycle().is_some()))
+        let (enabled, recovered) = (
+            self.state.controls.settings().eviction,
+            self.state.controls.settings().lifecycle && record.node().is_ready(),
+        );
+        record.taints().iter().filter(move |taint| enabled && !(recovered && taint.lifecycle().is_some()))
     }
 
     pub(super) fn tolerance(&self, record: &NodeRecord, pod: &PodRecord, taint: &RunningTaint) -> Tolerance {
@@ -226,7 +223,7 @@ impl Engine {
     fn eviction_step(&self, record: &NodeRecord, retry: bool, now: Now) -> Step {
         let candidates = self.evicting_taints(record).flat_map(|taint| {
             let opens = self.gate(record, Harm::Evict(taint.lifecycle()), now).opens;
-            let pods = self.pods.on(&record.node.name).iter();
+            let pods = self.state.pods.on(&record.node().name).iter();
             pods.filter(move |pod| !pod.is_evicted() && pod.eviction_retry().has_failed() == retry).map(move |pod| {
                 let allowed = self.tolerance(record, pod, taint).deadline(taint, pod.bound()).max(opens);
                 (allowed.max(pod.free_at(pod.eviction_retry())), allowed, pod, taint)
@@ -236,8 +233,8 @@ impl Engine {
         if now.mono < due {
             return Step::Wait(due);
         }
-        if !is_fresh(record.evidence.taints, allowed, DELETION_EVIDENCE, now) {
-            return confirm(record, Action::ConfirmTaints((&record.node).into()), now);
+        if !is_fresh(record.requests.evidence().taints, allowed, DELETION_EVIDENCE, now) {
+            return confirm(record, Action::ConfirmTaints(record.node().into()), now);
         }
         let tolerance = self.tolerance(record, pod, taint);
         let eviction = Eviction {
@@ -247,12 +244,12 @@ impl Engine {
             deadline: tolerance.deadline(taint, pod.bound()),
         };
         let half = if pod.pod().disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
-        Step::Write(half(eviction), Some((record.evidence.taints, DELETION_EVIDENCE)))
+        Step::Write(half(eviction), Some((record.requests.evidence().taints, DELETION_EVIDENCE)))
     }
 
     /// The gates of the taints that some pod has a deadline for.
     pub(super) fn eviction_gates(&self, record: &NodeRecord, now: Now) -> Vec<Gate> {
-        let pods = self.pods.on(&record.node.name);
+        let pods = self.state.pods.on(&record.node().name);
         let threatens = |taint: &&RunningTaint| {
             pods.iter().any(|pod| !pod.is_evicted() && self.tolerance(record, pod, taint) != Tolerance::Endless)
         };
@@ -264,7 +261,7 @@ impl Engine {
 }
 
 fn confirm(record: &NodeRecord, read: Action, now: Now) -> Step {
-    match record.requests.confirmation.free_at() {
+    match record.requests.confirmation().free_at() {
         free_at if now.mono < free_at => Step::Wait(free_at),
         _ => Step::Read(read),
     }

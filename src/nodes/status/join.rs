@@ -59,9 +59,8 @@ impl KnownConfig {
             }
             Sighting { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
         });
-        let mut engine =
-            Engine::reconstruct(self.settings.clone(), self.policy.clone(), self.pause, sightings.collect(), now);
-        let views: Vec<_> = engine.take_changed(now).filter_map(|(name, view)| Some((name, view?))).collect();
+        let engine = Engine::estimate(self.settings.clone(), self.policy.clone(), self.pause, sightings.collect(), now);
+        let views = engine.views(now);
         Report::build(&self.settings, &engine.overview(), &views, now)
     }
 

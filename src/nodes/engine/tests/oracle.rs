@@ -85,7 +85,9 @@ impl Oracle {
         let action = &order.action;
         assert!(self.leading || !action.is_write(), "a standby wrote: {action}");
         let name = action.node().map(|node| &node.name).or(action.pod().map(|pod| &pod.node));
-        let Some(node) = name.and_then(|name| engine.nodes.get(name)).map(|record| &record.node) else { return };
+        let Some(node) = name.and_then(|name| engine.state.cluster.get(name)).map(|record| record.node()) else {
+            return;
+        };
         match action {
             Action::MarkUnknown(_) => self.check_silence(node, self.grace(node), world, action),
             Action::MarkPodNotReady(_) => {

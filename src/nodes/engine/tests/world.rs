@@ -479,8 +479,7 @@ impl World {
     pub fn report(&mut self) -> Report {
         let now = self.moment();
         let Replica { engine, settings, .. } = &mut self.replicas[0];
-        engine.nodes.keys().for_each(|name| engine.outbox.view_changed(name));
-        let views: Vec<_> = engine.take_changed(now).filter_map(|(name, view)| Some((name, view?))).collect();
+        let views = engine.views(now);
         Report::build(settings, &engine.overview(), &views, now)
     }
 

@@ -1,27 +1,22 @@
-//! One node's record in the health map: when it was heard, and when its grace began.
+//! One node's entry in the health map: when it was heard, and when its grace period began.
 
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, Node};
 
-use super::state::uptime::ApiUptime;
+use super::uptime::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct Health {
-    /// The start of the running grace period.
-    pub probe_timestamp: Mono,
-    /// The Lease's last `renewTime`, on the node's clock. It is compared for equality, never with a deadline.
-    pub lease_renew_time: Option<Wall>,
-    /// When Ready was last seen to change.
-    pub ready_transition_time: Mono,
-    /// When a heartbeat was last seen, or else when the node was.
-    pub silent_since: Mono,
-    pub ever_heard: bool,
-    /// Meaningful while Ready is Unknown.
-    pub heard_since_unknown: bool,
+    probe_timestamp: Mono,
+    lease_renew_time: Option<Wall>,
+    ready_transition_time: Mono,
+    silent_since: Mono,
+    ever_heard: bool,
+    heard_since_unknown: bool,
     /// The newest gaps between heartbeats, newest first.
     gaps: [Option<Duration>; GAPS_KEPT],
 }
@@ -42,7 +37,59 @@ impl Health {
         }
     }
 
-    /// Any change counts, backwards too: a node's clock says nothing about its health.
+    /// The health that a controller would have if it had been running, and had last heard the node at `heard`.
+    pub fn estimated(node: &Node, heard: Option<Wall>, now: Now) -> Self {
+        let since = heard.or(node.created).map_or(now.mono, |since| now.restore(since));
+        Self {
+            probe_timestamp: since,
+            silent_since: since,
+            ever_heard: heard.is_some(),
+            heard_since_unknown: heard > node.ready.and_then(|ready| ready.transition),
+            ..Self::new(node, None, true, now)
+        }
+    }
+
+    /// The start of the running grace period, under the stock controller's name.
+    pub fn probe_timestamp(&self) -> Mono {
+        self.probe_timestamp
+    }
+
+    /// The Lease's last `renewTime`, on the node's clock. It is compared for equality, never with a deadline.
+    pub fn lease_renew_time(&self) -> Option<Wall> {
+        self.lease_renew_time
+    }
+
+    /// When Ready was last seen to change.
+    pub fn ready_transition_time(&self) -> Mono {
+        self.ready_transition_time
+    }
+
+    /// When a heartbeat was last seen, or else when the node was first seen.
+    pub fn silent_since(&self) -> Mono {
+        self.silent_since
+    }
+
+    /// When a heartbeat was last seen, if one ever was.
+    pub fn heard_at(&self) -> Option<Mono> {
+        self.ever_heard.then_some(self.silent_since)
+    }
+
+    /// Meaningful while Ready is Unknown.
+    pub fn heard_since_unknown(&self) -> bool {
+        self.heard_since_unknown
+    }
+
+    /// The moment from which the node counts as quiet, unless it is heard first.
+    pub fn quiet_at(&self, node: &Node, quiet_after: Duration, uptime: &ApiUptime) -> Mono {
+        if node.is_unknown() && !self.heard_since_unknown {
+            return Mono::LONG_AGO;
+        }
+        // A node that is always slow is not quiet in each of its ordinary gaps.
+        let usual = self.median_gap().map_or(Duration::ZERO, |gap| gap + Duration::from_micros(1));
+        uptime.deadline(self.silent_since, quiet_after.max(usual))
+    }
+
+    /// Returns whether it was a heartbeat. Any change is, backwards too: a node's clock is not its health (V5).
     pub fn observe_renewal(
         &mut self,
         renew_time: Option<Wall>,
@@ -64,9 +111,8 @@ impl Health {
     }
 
     pub fn observe_status(&mut self, old: &Node, new: &Node, uptime: &ApiUptime, now: Mono) {
-        if old.ready.map(|ready| (ready.status, ready.transition))
-            != new.ready.map(|ready| (ready.status, ready.transition))
-        {
+        let transition = |node: &Node| node.ready.map(|ready| (ready.status, ready.transition));
+        if transition(old) != transition(new) {
             self.ready_transition_time = now;
         }
         match (old.ready, new.ready) {
@@ -84,16 +130,6 @@ impl Health {
     pub fn restart_grace(&mut self, now: Mono) {
         self.probe_timestamp = now;
         self.ready_transition_time = now;
-    }
-
-    /// The moment from which the node counts as quiet, unless it is heard first.
-    pub fn quiet_at(&self, node: &Node, quiet_after: Duration, uptime: &ApiUptime) -> Mono {
-        if node.is_unknown() && !self.heard_since_unknown {
-            return Mono::LONG_AGO;
-        }
-        // A node that is always slow is not quiet in each of its ordinary gaps.
-        let usual = self.median_gap().map_or(Duration::ZERO, |gap| gap + Duration::from_micros(1));
-        uptime.deadline(self.silent_since, quiet_after.max(usual))
     }
 
     fn median_gap(&self) -> Option<Duration> {

@@ -1,0 +1,108 @@
+//! What the engine keeps for each node.
+
+use crate::base::time::{Mono, Now};
+use crate::model::{Name, Node, Version};
+use crate::nodes::engine::protocol::RunningTaint;
+
+use super::agenda::Timer;
+use super::announced::Announced;
+use super::controls::Controls;
+use super::health::Health;
+use super::requests::Requests;
+use super::taint_clocks::{Arrival, running_taints};
+use super::uptime::ApiUptime;
+use super::zones::ZoneSeat;
+
+/// Where a version of an object came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Watch,
+    /// A list, a read or a write's reply, with the moment at which it was asked for.
+    Request(Mono),
+}
+
+impl Source {
+    /// Replies and watch events race, so versions decide. But a request that was sent after our copy arrived
+    /// is newer whatever its version says: versions go back when etcd is restored.
+    pub fn supersedes(self, version: Version, held: Version, received: Mono) -> bool {
+        version > held || (version < held && matches!(self, Self::Request(sent) if sent > received))
+    }
+}
+
+/// One allocation for all of a node's state, so that a heartbeat costs one lookup. It is dropped whole when the
+/// node's UID changes (V6). Each public part belongs to the file that defines it, and is opaque elsewhere.
+#[derive(Debug)]
+pub struct NodeRecord {
+    node: Node,
+    /// When this version arrived.
+    received: Mono,
+    /// A position in the policy.
+    pool: Option<usize>,
+    taints: Vec<RunningTaint>,
+    pub health: Health,
+    pub seat: ZoneSeat,
+    pub requests: Requests,
+    pub timer: Timer,
+    pub announced: Announced,
+}
+
+impl NodeRecord {
+    pub fn new(node: Node, health: Health, seat: ZoneSeat, arrival: Arrival, controls: &Controls, now: Now) -> Self {
+        Self {
+            received: now.mono,
+            pool: controls.pool_for(&node.labels),
+            taints: running_taints(&node, &[], arrival, now),
+            node,
+            health,
+            seat,
+            requests: Requests::default(),
+            timer: Timer::default(),
+            announced: Announced::default(),
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.node.name
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn pool(&self) -> Option<usize> {
+        self.pool
+    }
+
+    /// The node's NoExecute taints.
+    pub fn taints(&self) -> &[RunningTaint] {
+        &self.taints
+    }
+
+    /// When its `not-ready` or `unreachable` NoExecute taint began.
+    pub fn lifecycle_taint_start(&self) -> Option<Mono> {
+        self.taints.iter().find(|taint| taint.lifecycle().is_some()).map(|taint| taint.start)
+    }
+
+    pub fn is_superseded_by(&self, node: &Node, source: Source) -> bool {
+        source.supersedes(node.version, self.node.version, self.received)
+    }
+
+    /// Takes a newer version of the same node.
+    pub fn update(&mut self, node: Node, source: Source, controls: &Controls, uptime: &ApiUptime, now: Now) {
+        debug_assert_eq!(node.uid, self.node.uid);
+        let arrival = if source == Source::Watch { Arrival::InOrder } else { Arrival::AfterGap };
+        self.taints = running_taints(&node, &self.taints, arrival, now);
+        self.health.observe_status(&self.node, &node, uptime, now.mono);
+        self.requests.node_changed();
+        if node.labels != self.node.labels {
+            self.pool = controls.pool_for(&node.labels);
+        }
+        // Every map and queue shares the first copy of the name.
+        self.node = Node { name: self.node.name.clone(), ..node };
+        self.received = now.mono;
+    }
+
+    pub fn choose_pool(&mut self, controls: &Controls) {
+        self.pool = controls.pool_for(&self.node.labels);
+    }
+}
