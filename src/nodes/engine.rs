@@ -3,16 +3,15 @@
 //! It has no I/O, clock or randomness, so equal inputs give equal orders. All work is derived from present
 //! state, so any replica, started at any moment, finishes what another began.
 
-mod dispatch;
-mod eviction;
-mod holds;
-mod plan;
+// A new action, input or hold must fail to compile until every match handles it.
+#![deny(clippy::wildcard_enum_match_arm, unused_must_use)]
+
+mod describe;
+mod dry_run;
+mod lanes;
 mod protocol;
-mod rehearsal;
+mod rules;
 mod state;
-mod steps;
-mod taints;
-mod view;
 
 #[cfg(test)]
 pub mod tests;
@@ -23,16 +22,18 @@ use std::sync::Arc;
 use crate::base::time::{Mono, Now};
 use crate::model::{Change, Lease, Name, Node, Pod, Uid};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::{Policy, Pool};
+use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
-use self::rehearsal::Rehearsal;
+use self::dry_run::DryRun;
+use self::lanes::{Cleared, Supply};
+use self::rules::{NodeContext, NodePlan, evict, holds, taints, verdict};
 use self::state::{Access, Agenda, Ending, Job, NodeRecord, Outbox, Reading, Replan, Source, State};
 
-pub use self::holds::brake_detail;
 pub use self::protocol::*;
+pub use self::rules::holds::{brake_detail, is_passed_by_release};
+pub use self::rules::taints::no_schedule_causes;
 pub use self::state::Sighting;
-pub use self::taints::no_schedule_causes;
 
 /// Decides what to read and write, and does neither.
 ///
@@ -52,7 +53,7 @@ pub use self::taints::no_schedule_causes;
 pub struct Engine {
     state: State,
     agenda: Agenda,
-    dry_run: Option<Rehearsal>,
+    dry_run: Option<DryRun>,
     outbox: Outbox,
 }
 
@@ -73,7 +74,7 @@ impl Engine {
     }
 
     fn with(state: State) -> Self {
-        let dry_run = state.controls.settings().dry_run.then(Rehearsal::default);
+        let dry_run = state.controls.settings().dry_run.then(DryRun::default);
         Self { state, agenda: Agenda::default(), dry_run, outbox: Outbox::default() }
     }
 
@@ -114,7 +115,18 @@ impl Engine {
         for name in &stale {
             self.plan(name, now);
         }
-        self.conclude_comparisons(now);
+        if let Some(dry_run) = &mut self.dry_run {
+            dry_run.conclude(&self.state, now, &mut self.outbox);
+        }
+    }
+
+    /// The lane's most urgent action, worked out from the state at this moment. It counts as in flight from now on.
+    pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
+        self.settle(now);
+        let Cleared { action, send_by } = lanes::supplies(lane).iter().find_map(|supply| self.draw(*supply, now))?;
+        let order = Order { action, lane, sent: now.mono, stamp: now.wall, send_by };
+        self.agenda.invalidate(self.state.begin(&order, &mut self.outbox));
+        Some(order)
     }
 
     /// The next moment after `now` at which there may be work without a new input.
@@ -125,7 +137,7 @@ impl Engine {
             state.uptime.next_wake(),
             state.mass_silence.lease_list_due(state.controls.settings()),
             state.lease_list.free_at(),
-            self.dry_run.as_ref().map_or(Mono::NEVER, Rehearsal::next_wake),
+            self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
         let tokens = state.controls.is_leading().then(|| state.zones.awaited_tokens());
         moments.into_iter().chain(tokens.into_iter().flatten()).filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
@@ -133,6 +145,25 @@ impl Engine {
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
         self.outbox.take_notices()
+    }
+
+    /// The nodes whose view may differ since the last call. A deleted one has none.
+    pub fn take_changed(&mut self, now: Now) -> impl Iterator<Item = (Name, Option<NodeView>)> {
+        let state = &self.state;
+        self.outbox.take_changed().into_iter().map(move |name| {
+            let view = NodeContext::of(state, &name, now).map(|context| describe::node(&context));
+            (name, view)
+        })
+    }
+
+    /// The view of every node.
+    pub fn views(&self, now: Now) -> Vec<(Name, NodeView)> {
+        let view = |record| describe::node(&NodeContext { state: &self.state, record, now });
+        self.state.cluster.nodes().map(|record| (record.name().clone(), view(record))).collect()
+    }
+
+    pub fn overview(&self) -> Overview {
+        describe::overview(&self.state)
     }
 
     // Inputs
@@ -182,8 +213,8 @@ impl Engine {
 
     fn on_reply(&mut self, order: &Order, outcome: Outcome, now: Now) -> Replan {
         let (ending, facts) = Ending::split(outcome);
-        if matches!(ending, Ending::Skipped) {
-            self.rehearse(&order.action, now.mono);
+        if let (Ending::Skipped, Some(dry_run)) = (&ending, &mut self.dry_run) {
+            dry_run.skipped(&order.action, &self.state, now);
         }
         let reading = Reading::of(&facts, now.wall);
         for fact in facts {
@@ -218,10 +249,16 @@ impl Engine {
     }
 
     fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
-        self.compare_node(&node, now);
-        let held = self.state.cluster.get(&node.name);
-        if held.is_some_and(|held| held.node().uid != node.uid && held.is_superseded_by(&node, source)) {
-            self.state.remove_node(&node.name, &mut self.agenda, &mut self.outbox);
+        if let Some(context) = NodeContext::of(&self.state, &node.name, now) {
+            let is_successor = context.node().uid != node.uid && context.record.is_superseded_by(&node, source);
+            let token = self.dry_run.as_mut().and_then(|dry_run| dry_run.saw_node(&context, &node, &mut self.outbox));
+            if let Some(spent) = token {
+                let zone = context.record.seat.zone().clone();
+                self.state.zones.spend_token(&zone, spent);
+            }
+            if is_successor {
+                self.state.remove_node(&node.name, &mut self.agenda, &mut self.outbox);
+            }
         }
         self.state.store_node(node, source, now)
     }
@@ -233,7 +270,11 @@ impl Engine {
     }
 
     fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
-        self.compare_pod(&pod, now);
+        if let Some(dry_run) = &mut self.dry_run
+            && let Some(context) = NodeContext::of(&self.state, &pod.node, now)
+        {
+            dry_run.saw_pod(&context, &pod, &mut self.outbox);
+        }
         self.state.store_pod(pod, listed, now)
     }
 
@@ -243,7 +284,86 @@ impl Engine {
         self.agenda.take_stale(self.state.cluster.nodes().map(NodeRecord::name), now)
     }
 
-    fn pool(&self, record: &NodeRecord) -> Option<&Pool> {
-        self.state.controls.pool(record.pool()?)
+    /// Asks the rules about one node, and files their answers.
+    fn plan(&mut self, name: &Name, now: Now) {
+        self.note_pod_deadlines(name, now);
+        let Some(context) = NodeContext::of(&self.state, name, now) else { return };
+        let plan = NodePlan::of(&context);
+        let leading = self.state.controls.is_leading();
+        let announced = context.record.announced;
+        if leading && context.settings().lifecycle && !announced.is_registered() {
+            self.outbox.push(Notice::Registered(context.node().into()));
+        }
+        if let Some(hold) = plan.hold.filter(|hold| leading && announced.is_news(*hold)) {
+            self.outbox.push(Notice::Held { node: context.node().into(), hold, detail: holds::detail(&context, hold) });
+        }
+        self.outbox.view_changed(name);
+        let Some(record) = self.state.cluster.get_mut(name) else { return };
+        record.announced.planned(plan.hold, leading);
+        self.state.zones.set_need(name, &record.seat, plan.zone_need);
+        self.agenda.set(name, &mut record.timer, plan.work, plan.wake);
+    }
+
+    /// Notes which of the node's pods have a deadline, to tell when one loses it.
+    fn note_pod_deadlines(&mut self, name: &str, now: Now) {
+        let Some(context) = NodeContext::of(&self.state, name, now) else { return };
+        if !context.record.announced.has_timed_pods() && context.record.taints().is_empty() {
+            return;
+        }
+        let timed: Vec<bool> = context.pods().iter().map(|pod| evict::is_timed(&context, pod)).collect();
+        for (pod, timed) in self.state.pods.on_mut(name).iter_mut().zip(&timed) {
+            let cancelled = pod.set_timed(*timed);
+            if cancelled && self.state.controls.is_leading() && !pod.pod().terminating {
+                self.outbox.push(Notice::EvictionCancelled(pod.pod().clone()));
+            }
+        }
+        if let Some(record) = self.state.cluster.get_mut(name) {
+            record.announced.set_has_timed_pods(timed.contains(&true));
+        }
+    }
+
+    // Orders
+
+    fn draw(&mut self, supply: Supply, now: Now) -> Option<Cleared> {
+        match supply {
+            Supply::Probe => self.state.uptime.is_probe_due(now.mono).then(|| Cleared::read(Action::Probe)),
+            Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Cleared::read(Action::ListLeases)),
+            Supply::ZoneQueues => self.draw_from_zones(now),
+            Supply::Queue(job, access) => self.draw_from_queue(job, access, now),
+            Supply::Retries(access) => self.agenda.retry_order().into_iter().find_map(|job| {
+                let cleared = self.draw_from_queue(job, access, now)?;
+                self.agenda.served_retry(job, access, cleared.action.pod().map(|pod| &pod.node));
+                Some(cleared)
+            }),
+        }
+    }
+
+    fn draw_from_queue(&mut self, job: Job, access: Access, now: Now) -> Option<Cleared> {
+        loop {
+            let name = self.agenda.queue(job, access).front()?.clone();
+            // The node's evidence may have aged since it was queued, which turns its write back into a read.
+            self.plan(&name, now);
+            if self.agenda.queue(job, access).front() == Some(&name) {
+                let context = NodeContext::of(&self.state, &name, now)?;
+                return Cleared::step(&context, (rules::rule(job).next)(&context));
+            }
+        }
+    }
+
+    fn draw_from_zones(&self, now: Now) -> Option<Cleared> {
+        let state = &self.state;
+        if !state.controls.is_leading() {
+            return None;
+        }
+        let is_free = |name: &Name| state.cluster.get(name).is_some_and(|it| !it.requests.patch().is_in_flight());
+        let context = NodeContext::of(state, state.zones.next_with_token(is_free, now.mono)?, now)?;
+        Cleared::step(&context, taints::with_token(&context))
+    }
+
+    fn wants_lease_list(&self, now: Mono) -> bool {
+        let state = &self.state;
+        let expired = self.agenda.queue(Job::Verdict, Access::Read).len();
+        let is_due = now >= state.mass_silence.lease_list_due(state.controls.settings());
+        now >= state.lease_list.free_at() && (is_due || verdict::prefers_a_list(state, expired))
     }
 }

@@ -41,14 +41,14 @@ use self::taint_clocks::Arrival;
 use self::uptime::ApiUptime;
 use self::zones::Zones;
 
-pub use self::agenda::{Access, Agenda, Job};
+pub use self::agenda::{Access, Agenda, Job, Work};
 pub use self::outbox::Outbox;
 pub use self::pod_record::PodRecord;
 pub use self::record::{NodeRecord, Source};
 pub use self::replan::Replan;
 pub use self::requests::Reading;
 pub use self::retry::{Ending, Retry};
-pub use self::zones::ZoneNeed;
+pub use self::zones::{Zone, ZoneNeed};
 
 #[derive(Debug)]
 pub struct State {

@@ -11,7 +11,7 @@ use crate::base::time::{Mono, Now, Wall, token_interval};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Hold, NodeDetail, NodeView, Overview, ZoneState, brake_detail};
+use crate::nodes::engine::{Hold, NodeDetail, NodeView, Overview, ZoneState, brake_detail, is_passed_by_release};
 
 use super::format::{
     EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedHold, ReportedPause,
@@ -250,7 +250,7 @@ impl ReportedHold {
 
     /// Whether the hold still applies to a released node. An unknown one is taken to, so that we promise no eviction.
     pub fn outlasts_release(self) -> bool {
-        self.in_engine().is_none_or(|hold| hold <= Hold::Policy)
+        self.in_engine().is_none_or(|hold| !is_passed_by_release(hold))
     }
 }
 

@@ -28,6 +28,7 @@ impl Lane {
 #[derive(Clone, Debug)]
 pub struct Order {
     pub action: Action,
+    pub lane: Lane,
     /// When the order was handed out. A read shows the world as it was at some later moment.
     pub sent: Mono,
     /// The same moment on the wall clock, for the times that a write stores.

@@ -17,6 +17,7 @@ use super::replan::Replan;
 pub enum Job {
     Verdict,
     Patch,
+    NoExecute,
     Mark,
     Evict,
     RetryMark,
@@ -35,13 +36,6 @@ pub type Work = [Option<Access>; Job::COUNT];
 /// A node's own copy of its entry among the timers.
 #[derive(Debug, Default)]
 pub struct Timer(Option<Mono>);
-
-impl Timer {
-    #[cfg(test)]
-    pub fn at(&self) -> Mono {
-        self.0.unwrap_or(Mono::NEVER)
-    }
-}
 
 #[derive(Debug)]
 pub struct Agenda {

@@ -1,0 +1,82 @@
+//! Makes the views that metrics and the report are built from.
+
+use crate::base::time::Mono;
+use crate::model::LifecycleTaint;
+
+use super::protocol::{Hold, NodeDetail, NodeView, Overview, ZoneView};
+use super::rules::holds::{self, Disruption};
+use super::rules::{NodeContext, evict, no_execute, verdict};
+use super::state::State;
+
+pub fn overview(state: &State) -> Overview {
+    let zones = state.zones.iter().map(|(key, zone)| ZoneView {
+        key: key.clone(),
+        tally: zone.tally(),
+        state: zone.state(),
+        rate: zone.rate(),
+        token_at: zone.token_at(),
+    });
+    Overview {
+        leading: state.controls.is_leading(),
+        caches_full: state.cluster.filled_at().is_some() && state.pods.are_listed() && state.controls.is_loaded(),
+        probes_succeed: state.uptime.probes_succeed(),
+        blind_since: state.uptime.blind_since(),
+        mass_silence: state.mass_silence.is_confirmed(),
+        full_disruption: state.zones.in_full_disruption(),
+        pause: state.controls.pause(),
+        policy: state.controls.policy().cloned().unwrap_or_default(),
+        zones: zones.collect(),
+    }
+}
+
+pub fn node(context: &NodeContext) -> NodeView {
+    let record = context.record;
+    let node = record.node();
+    let is_calm = node.is_ready() && !record.seat.is_quiet() && record.taints().is_empty();
+    NodeView {
+        zone: record.seat.zone().clone(),
+        ready: node.status(),
+        probe_timestamp: record.health.probe_timestamp(),
+        lease_renew_time: record.health.lease_renew_time(),
+        ready_transition_time: record.health.ready_transition_time(),
+        heard: record.health.heard_at(),
+        quiet: record.seat.is_quiet(),
+        grace: context.grace(),
+        pool: record.pool(),
+        unknown_at: if node.is_unknown() { Mono::NEVER } else { verdict::deadline(context) },
+        detail: (!is_calm).then(|| Box::new(detail(context))),
+    }
+}
+
+fn detail(context: &NodeContext) -> NodeDetail {
+    let record = context.record;
+    let timed = || context.pods().iter().filter(|pod| pod.is_timed());
+    let refusals = timed()
+        .filter_map(|pod| Some((pod.pod().namespace.clone(), pod.pod().name.clone(), pod.refusal()?.to_owned())));
+    // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
+    let in_mass_silence =
+        record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.is_confirmed();
+    let hold = record.announced.hold().or(in_mass_silence.then_some(Hold::MassSilence));
+    NodeDetail {
+        hold: hold.map(|hold| (hold, holds::detail(context, hold))),
+        in_mass_silence,
+        released: record.node().is_released(),
+        taint_from: taint_from(context),
+        ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
+        taints: evict::taints(context).map(|taint| (taint.clone(), evict::gate(context, taint))).collect(),
+        pods: timed().map(|pod| (evict::deadline(context, pod), evict::allowed_at(context, pod))).collect(),
+        refusals: refusals.collect(),
+    }
+}
+
+fn taint_from(context: &NodeContext) -> Option<Mono> {
+    if let Some(gate) = no_execute::gate(context) {
+        return Some(gate.opens);
+    }
+    let awaits_verdict =
+        context.settings().lifecycle && context.record.seat.is_quiet() && context.node().lifecycle_taint().is_none();
+    awaits_verdict.then(|| {
+        let gate = holds::gate(context, Disruption::Taint(LifecycleTaint::Unreachable));
+        gate.opens.max(verdict::deadline(context))
+    })
+}

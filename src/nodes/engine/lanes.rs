@@ -1,0 +1,63 @@
+//! Where each lane takes its next action from, most urgent first (C2).
+
+use crate::base::time::Mono;
+
+use super::protocol::{Action, Lane};
+use super::rules::{NodeContext, Step};
+use super::state::{Access, Job};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    Probe,
+    LeaseList,
+    /// The queues of the zones that have a token.
+    ZoneQueues,
+    Queue(Job, Access),
+    /// Retries of marks and of evictions, in turn.
+    Retries(Access),
+}
+
+/// Writes go before reads, while their evidence is fresh. First tries go before retries.
+pub fn supplies(lane: Lane) -> &'static [Supply] {
+    use Access::{Read, Write};
+    match lane {
+        Lane::Probe => &[Supply::Probe],
+        Lane::Verdicts => &[Supply::Queue(Job::Verdict, Write), Supply::LeaseList, Supply::Queue(Job::Verdict, Read)],
+        Lane::Taints => &[Supply::ZoneQueues, Supply::Queue(Job::Patch, Write)],
+        Lane::Pods => &[
+            Supply::Queue(Job::Evict, Write),
+            Supply::Queue(Job::Mark, Write),
+            Supply::Queue(Job::Mark, Read),
+            Supply::Queue(Job::Evict, Read),
+            Supply::Retries(Write),
+            Supply::Retries(Read),
+        ],
+    }
+}
+
+/// An action that may leave now.
+pub struct Cleared {
+    pub action: Action,
+    pub send_by: Mono,
+}
+
+impl Cleared {
+    /// A read does no harm however late it leaves.
+    pub fn read(action: Action) -> Self {
+        Self { action, send_by: Mono::NEVER }
+    }
+
+    pub fn step(context: &NodeContext, step: Step) -> Option<Self> {
+        match step {
+            Step::Idle | Step::Wait(_) | Step::NeedsZoneToken => None,
+            Step::Read(action) => Some(Self::read(action)),
+            Step::Write { action, proof: None } => {
+                Some(Self { action, send_by: context.now.mono + context.settings().read_validity() })
+            }
+            Step::Write { action, proof: Some(proof) } => {
+                let in_doubt = context.state.uptime.has_older_probe_pending(proof.read_sent);
+                (!in_doubt).then_some(Self { action, send_by: proof.expires() })
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The rules: read-only functions from a node's present state to its next steps. One file holds each.
+
+mod context;
+pub mod evict;
+pub mod holds;
+pub mod mark;
+pub mod no_execute;
+mod step;
+pub mod taints;
+pub mod verdict;
+
+use strum::VariantArray;
+
+use crate::base::time::Mono;
+
+use super::protocol::{Gate, Hold};
+use super::state::{Access, Job, Work, ZoneNeed};
+
+use self::step::Attempt;
+
+pub use self::context::NodeContext;
+pub use self::step::Step;
+
+pub struct Rule {
+    pub next: fn(&NodeContext) -> Step,
+    /// The gates that the rule's steps stand behind, from which the node's hold is shown.
+    gates: fn(&NodeContext) -> Vec<Gate>,
+}
+
+pub fn rule(job: Job) -> Rule {
+    let none = |_: &NodeContext| Vec::new();
+    match job {
+        Job::Verdict => Rule { next: verdict::next, gates: none },
+        Job::Patch => Rule { next: taints::next, gates: none },
+        Job::NoExecute => Rule { next: no_execute::next, gates: no_execute::gates },
+        Job::Mark => Rule { next: |context| mark::next(context, Attempt::First), gates: mark::gates },
+        Job::Evict => Rule { next: |context| evict::next(context, Attempt::First), gates: evict::gates },
+        Job::RetryMark => Rule { next: |context| mark::next(context, Attempt::Retry), gates: none },
+        Job::RetryEvict => Rule { next: |context| evict::next(context, Attempt::Retry), gates: none },
+    }
+}
+
+/// What all the rules together say of one node.
+#[derive(Debug)]
+pub struct NodePlan {
+    pub work: Work,
+    pub zone_need: ZoneNeed,
+    /// The hold of the highest precedence on any of its steps.
+    pub hold: Option<Hold>,
+    /// The first moment at which time alone can change the plan.
+    pub wake: Mono,
+}
+
+impl NodePlan {
+    pub fn of(context: &NodeContext) -> Self {
+        let may_want_token = no_execute::missing(context).is_some() || context.record.seat.is_quiet();
+        let zone_need = if may_want_token { ZoneNeed::Rate } else { ZoneNeed::Nothing };
+        let mut plan = Self { work: Work::default(), zone_need, hold: None, wake: Mono::NEVER };
+        let now = context.now.mono;
+        plan.wake_at(context.quiet_at(), now);
+        for job in Job::VARIANTS {
+            let rule = rule(*job);
+            match (rule.next)(context) {
+                Step::Idle => {}
+                Step::Wait(at) => plan.wake_at(at, now),
+                Step::Read(_) => plan.work[*job as usize] = Some(Access::Read),
+                Step::Write { .. } => plan.work[*job as usize] = Some(Access::Write),
+                Step::NeedsZoneToken => plan.zone_need = ZoneNeed::Token,
+            }
+            for gate in (rule.gates)(context) {
+                plan.hold = plan.hold.into_iter().chain(gate.hold).min();
+                plan.wake_at(gate.hold_ends, now);
+            }
+        }
+        // A standby keeps its timers, holds and zone queues current, so that it can take over at once (C1).
+        if !context.state.controls.is_leading() {
+            plan.work = Work::default();
+        }
+        plan
+    }
+
+    fn wake_at(&mut self, moment: Mono, now: Mono) {
+        if moment > now {
+            self.wake = self.wake.min(moment);
+        }
+    }
+}

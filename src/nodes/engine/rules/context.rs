@@ -1,0 +1,60 @@
+//! All that a rule may see of one node. Nothing in it can be changed.
+
+use std::time::Duration;
+
+use crate::base::time::{Mono, Now};
+use crate::model::Node;
+use crate::nodes::config::policy::Pool;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::state::{NodeRecord, PodRecord, State, Zone};
+
+#[derive(Clone, Copy)]
+pub struct NodeContext<'a> {
+    pub state: &'a State,
+    pub record: &'a NodeRecord,
+    pub now: Now,
+}
+
+impl<'a> NodeContext<'a> {
+    /// `None` if there is no such node.
+    pub fn of(state: &'a State, name: &str, now: Now) -> Option<Self> {
+        state.cluster.get(name).map(|record| Self { state, record, now })
+    }
+
+    pub fn node(&self) -> &'a Node {
+        self.record.node()
+    }
+
+    pub fn pods(&self) -> &'a [PodRecord] {
+        self.state.pods.on(self.record.name())
+    }
+
+    pub fn zone(&self) -> Option<&'a Zone> {
+        self.state.zones.get(self.record.seat.zone())
+    }
+
+    pub fn settings(&self) -> &'a Settings {
+        self.state.controls.settings()
+    }
+
+    pub fn pool(&self) -> Option<&'a Pool> {
+        self.state.controls.pool(self.record.pool()?)
+    }
+
+    /// G, the grace period that applies to the node.
+    pub fn grace(&self) -> Duration {
+        match self.node().ready {
+            None => self.settings().startup_grace,
+            Some(_) => self.pool().and_then(|pool| pool.grace_period).unwrap_or(self.settings().monitor_grace),
+        }
+    }
+
+    /// From when the node is quiet, unless it is heard first.
+    pub fn quiet_at(&self) -> Mono {
+        self.record.health.quiet_at(self.node(), self.settings().quiet_after(), &self.state.uptime)
+    }
+
+    pub fn is_blind(&self) -> bool {
+        self.state.uptime.blind_since().is_some()
+    }
+}

@@ -1,0 +1,134 @@
+//! Eviction: a pod is deleted when its toleration of a NoExecute taint runs out, whoever set the taint (E3 to E6).
+
+use std::time::Duration;
+
+use crate::base::time::Mono;
+use crate::model::{Operator, Toleration};
+use crate::nodes::engine::protocol::{Action, Eviction, Gate, RunningTaint, Tolerance};
+use crate::nodes::engine::state::PodRecord;
+
+use super::context::NodeContext;
+use super::holds::{self, Disruption};
+use super::step::{Attempt, Proof, Step};
+
+/// How long a read of the Node and the pause justifies a deletion (E5).
+const READ_VALIDITY: Duration = Duration::from_secs(2);
+
+impl Tolerance {
+    /// The first toleration that matches decides. `cap` concerns `not-ready` and `unreachable` only.
+    pub fn of(tolerations: &[Toleration], taint: &RunningTaint, cap: Option<Duration>) -> Self {
+        let matching = tolerations.iter().find(|toleration| {
+            (toleration.key.is_empty() || toleration.key == taint.key)
+                && match &toleration.operator {
+                    Operator::Equal(value) => *value == taint.value,
+                    Operator::Exists | Operator::Other => true,
+                }
+        });
+        let Some(toleration) = matching else { return Self::None };
+        // A pod is never deleted on a guess about what its toleration means.
+        let Some(seconds) = toleration.seconds.filter(|_| toleration.operator != Operator::Other) else {
+            return Self::Endless;
+        };
+        let span = Duration::from_secs(u64::try_from(seconds).unwrap_or(0));
+        match cap {
+            Some(cap) if cap < span && taint.lifecycle().is_some() => Self::Capped(cap),
+            _ => Self::Timed(span),
+        }
+    }
+
+    /// The later of the taint's start and the pod's binding, plus the toleration.
+    pub fn deadline(self, taint: &RunningTaint, bound: Mono) -> Mono {
+        let from = taint.start.max(bound);
+        match self {
+            Self::None => from,
+            Self::Timed(span) | Self::Capped(span) => from + span,
+            Self::Endless => Mono::NEVER,
+        }
+    }
+}
+
+/// The taints that pods are evicted for. One that we are about to remove from a Ready node is not among them.
+pub fn taints<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a RunningTaint> + use<'a> {
+    let taints = if context.settings().eviction { context.record.taints() } else { &[] };
+    let recovered = context.settings().lifecycle && context.node().is_ready();
+    taints.iter().filter(move |taint| !(recovered && taint.lifecycle().is_some()))
+}
+
+/// What keeps pods from being deleted for this taint.
+pub fn gate(context: &NodeContext, taint: &RunningTaint) -> Gate {
+    holds::gate(context, Disruption::Evict(taint.lifecycle()))
+}
+
+/// A pod's deadline, whatever holds it.
+pub fn deadline(context: &NodeContext, pod: &PodRecord) -> Mono {
+    taints(context).map(|taint| deadline_for(context, pod, taint)).min().unwrap_or(Mono::NEVER)
+}
+
+/// Whether the pod is still to be evicted at some time.
+pub fn is_timed(context: &NodeContext, pod: &PodRecord) -> bool {
+    !pod.is_evicted() && deadline(context, pod) != Mono::NEVER
+}
+
+/// When a pod may go, once holds are counted.
+pub fn allowed_at(context: &NodeContext, pod: &PodRecord) -> Mono {
+    let moments = taints(context).map(|taint| deadline_for(context, pod, taint).max(gate(context, taint).opens));
+    moments.min().unwrap_or(Mono::NEVER)
+}
+
+pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
+    let Some(Candidate { pod, taint, allowed, due }) = first_due(context, attempt) else { return Step::Idle };
+    if context.now.mono < due {
+        return Step::Wait(due);
+    }
+    // The watches may have missed the taint's removal or a pause, so both are read live (E5).
+    let proof = Proof { read_sent: context.record.requests.evidence().taints, valid_for: READ_VALIDITY };
+    if !proof.confirms(allowed, context.now.mono) {
+        return Step::confirm(context, Action::ConfirmTaints(context.node().into()));
+    }
+    let eviction = Eviction {
+        pod: pod.pod().clone(),
+        taint: taint.key.clone(),
+        tolerance: tolerance(context, pod, taint),
+        deadline: deadline_for(context, pod, taint),
+    };
+    let half = if pod.pod().disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
+    Step::Write { action: half(eviction), proof: Some(proof) }
+}
+
+/// The gates of the taints that some pod has a deadline for.
+pub fn gates(context: &NodeContext) -> Vec<Gate> {
+    let threatens = |taint: &&RunningTaint| {
+        context.pods().iter().any(|pod| !pod.is_evicted() && tolerance(context, pod, taint) != Tolerance::Endless)
+    };
+    taints(context).filter(threatens).map(|taint| gate(context, taint)).collect()
+}
+
+/// A pod, and a taint that it may be evicted for.
+struct Candidate<'a> {
+    pod: &'a PodRecord,
+    taint: &'a RunningTaint,
+    /// When its deadline has passed and no hold is left.
+    allowed: Mono,
+    /// When its backoff is over too.
+    due: Mono,
+}
+
+fn first_due<'a>(context: &NodeContext<'a>, attempt: Attempt) -> Option<Candidate<'a>> {
+    let is_candidate = |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(pod.eviction_retry()) == attempt;
+    let candidates = taints(context).flat_map(|taint| {
+        let opens = gate(context, taint).opens;
+        context.pods().iter().filter(is_candidate).map(move |pod| {
+            let allowed = deadline_for(context, pod, taint).max(opens);
+            Candidate { pod, taint, allowed, due: allowed.max(pod.free_at(pod.eviction_retry())) }
+        })
+    });
+    candidates.min_by_key(|candidate| candidate.due)
+}
+
+fn tolerance(context: &NodeContext, pod: &PodRecord, taint: &RunningTaint) -> Tolerance {
+    Tolerance::of(&pod.pod().tolerations, taint, context.pool().and_then(|pool| pool.max_toleration))
+}
+
+fn deadline_for(context: &NodeContext, pod: &PodRecord, taint: &RunningTaint) -> Mono {
+    tolerance(context, pod, taint).deadline(taint, pod.bound())
+}

@@ -1,0 +1,224 @@
+//! Every reason to keep back a step that takes pods out of service, as one table.
+
+use crate::base::time::{Mono, brief, rfc3339, token_interval};
+use crate::model::LifecycleTaint;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::protocol::{Gate, Hold, Tally};
+use crate::nodes::engine::state::Zone;
+
+use super::context::NodeContext;
+
+/// A step that takes pods out of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disruption {
+    MarkPods,
+    /// Adding a NoExecute taint.
+    Taint(LifecycleTaint),
+    /// The same, for a node that already stands in its zone's queue.
+    TaintFromQueue(LifecycleTaint),
+    /// Deleting pods for one of our taints, or with `None` for somebody else's.
+    Evict(Option<LifecycleTaint>),
+}
+
+/// A disruption, in the terms that holds ask about.
+#[derive(Clone, Copy)]
+struct Case {
+    disruption: Disruption,
+    marks: bool,
+    /// The step follows from the node's Ready condition, and not from somebody else's taint.
+    for_readiness: bool,
+    /// The step rests on the node's silence, and not on anything that its kubelet said.
+    for_silence: bool,
+}
+
+impl Case {
+    fn of(context: &NodeContext, disruption: Disruption) -> Self {
+        let taint = match disruption {
+            Disruption::MarkPods => Some(LifecycleTaint::Unreachable),
+            Disruption::Taint(taint) | Disruption::TaintFromQueue(taint) => Some(taint),
+            Disruption::Evict(taint) => taint,
+        };
+        // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
+        let for_silence =
+            taint.is_some_and(|taint| taint == LifecycleTaint::Unreachable || context.node().is_unknown());
+        Self { disruption, marks: disruption == Disruption::MarkPods, for_readiness: taint.is_some(), for_silence }
+    }
+}
+
+struct Row {
+    applies_to: fn(Case) -> bool,
+    /// `nodepulse release` lifts the hold for one node.
+    passed_by_release: bool,
+    /// When the hold ends. `NEVER` means that this takes an input, and a past moment that it is not in force.
+    until: fn(&NodeContext, Case) -> Mono,
+    detail: fn(&NodeContext) -> String,
+}
+
+fn row(hold: Hold) -> Row {
+    match hold {
+        Hold::Starting => {
+            Row { applies_to: |_| true, passed_by_release: false, until: starting_until, detail: starting_detail }
+        }
+        Hold::Paused => Row {
+            applies_to: |case| !case.marks,
+            passed_by_release: false,
+            until: |context, _| context.state.controls.paused_until(context.now),
+            detail: pause_detail,
+        },
+        Hold::Policy => Row {
+            applies_to: |case| case.for_readiness,
+            passed_by_release: false,
+            until: policy_until,
+            detail: |context| format!("pool {}", context.pool().map_or("", |pool| &pool.name)),
+        },
+        Hold::MassSilence => Row {
+            applies_to: |case| case.for_silence,
+            passed_by_release: true,
+            until: mass_silence_until,
+            detail: mass_silence_detail,
+        },
+        Hold::FullDisruption => Row {
+            applies_to: |case| case.for_readiness && !case.marks,
+            passed_by_release: true,
+            until: |context, _| while_true(context.state.zones.in_full_disruption()),
+            detail: |_| "no node is Ready".into(),
+        },
+        Hold::ZoneBrake => Row {
+            applies_to: |case| matches!(case.disruption, Disruption::Taint(_)),
+            passed_by_release: true,
+            until: |context, _| while_true(zone_rate(context) <= 0.0),
+            detail: |context| brake_detail(context.zone().map(Zone::tally).unwrap_or_default(), context.settings()),
+        },
+        Hold::RateLimit => Row {
+            applies_to: |case| matches!(case.disruption, Disruption::TaintFromQueue(_)),
+            passed_by_release: true,
+            until: rate_limit_until,
+            detail: |context| format!("one node of the zone every {}", brief(token_interval(zone_rate(context)))),
+        },
+    }
+}
+
+pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
+    let case = Case::of(context, disruption);
+    let released = honours_release(context);
+    let mut gate = Gate { hold: None, opens: in_doubt_until(context, case), hold_ends: Mono::NEVER };
+    for hold in Hold::ALL {
+        let row = row(hold);
+        if !(row.applies_to)(case) || (released && row.passed_by_release) {
+            continue;
+        }
+        let until = (row.until)(context, case);
+        gate.opens = gate.opens.max(until);
+        if until > context.now.mono && gate.hold.is_none() {
+            gate.hold = Some(hold);
+            gate.hold_ends = until;
+        }
+    }
+    gate
+}
+
+/// The hold's cause, in a few words.
+pub fn detail(context: &NodeContext, hold: Hold) -> String {
+    (row(hold).detail)(context)
+}
+
+pub fn is_passed_by_release(hold: Hold) -> bool {
+    row(hold).passed_by_release
+}
+
+/// While stock does the tainting, `nodepulse release` says that it is not in force, so it must not be.
+pub fn honours_release(context: &NodeContext) -> bool {
+    context.settings().lifecycle && context.node().is_released()
+}
+
+pub fn brake_detail(tally: Tally, settings: &Settings) -> String {
+    let limit = (settings.unhealthy_zone_threshold * 100.0).round();
+    if settings.eviction_rate <= 0.0 {
+        "the eviction rate is 0".into()
+    } else if tally.unhealthy_or_quiet > tally.unhealthy {
+        format!("{} of {} unhealthy or quiet, limit {limit}%", tally.unhealthy_or_quiet, tally.counted)
+    } else {
+        format!("{} of {} unhealthy, limit {limit}%", tally.unhealthy, tally.counted)
+    }
+}
+
+fn while_true(applies: bool) -> Mono {
+    if applies { Mono::NEVER } else { Mono::LONG_AGO }
+}
+
+/// Waits that are no hold, as they only mean that the node's silence is not proved yet.
+fn in_doubt_until(context: &NodeContext, case: Case) -> Mono {
+    let unconfirmed = context.state.mass_silence.is_suspected() && !honours_release(context);
+    if !case.for_silence {
+        Mono::LONG_AGO
+    } else if context.is_blind() || unconfirmed {
+        Mono::NEVER
+    } else if matches!(case.disruption, Disruption::Evict(_)) {
+        context.state.uptime.recovered_at()
+    } else {
+        Mono::LONG_AGO
+    }
+}
+
+/// A new process must load its controls, and needs half a grace period to learn who is quiet (C6).
+fn starting_until(context: &NodeContext, case: Case) -> Mono {
+    let state = context.state;
+    // The pause does not concern marks, but a pool may forbid them.
+    let loaded = if case.marks { state.controls.policy().is_some() } else { state.controls.is_loaded() };
+    match state.cluster.filled_at().filter(|_| loaded) {
+        None => Mono::NEVER,
+        Some(filled) if case.for_silence => state.uptime.deadline(filled, context.settings().quiet_after()),
+        Some(_) => Mono::LONG_AGO,
+    }
+}
+
+fn starting_detail(context: &NodeContext) -> String {
+    if context.state.controls.is_loaded() {
+        "still learning which nodes are quiet".into()
+    } else {
+        "the policy and the pause are not loaded yet".into()
+    }
+}
+
+fn pause_detail(context: &NodeContext) -> String {
+    match context.state.controls.pause().and_then(|pause| pause.until) {
+        Some(until) => format!("until {}", rfc3339(until)),
+        None => "until resumed".into(),
+    }
+}
+
+fn policy_until(context: &NodeContext, case: Case) -> Mono {
+    while_true(context.pool().is_some_and(|pool| if case.marks { !pool.mark_pods } else { !pool.evict }))
+}
+
+fn mass_silence_until(context: &NodeContext, _: Case) -> Mono {
+    let state = context.state;
+    match state.mass_silence.reprieved_at(context.record.name()) {
+        _ if state.mass_silence.is_confirmed() => Mono::NEVER,
+        Some(ended) => state.uptime.deadline(ended, context.grace()),
+        None => Mono::LONG_AGO,
+    }
+}
+
+fn mass_silence_detail(context: &NodeContext) -> String {
+    let mass_silence = &context.state.mass_silence;
+    if mass_silence.is_confirmed() || mass_silence.is_suspected() {
+        "most workers in every zone are quiet".into()
+    } else {
+        "just ended; one more grace period".into()
+    }
+}
+
+fn zone_rate(context: &NodeContext) -> f64 {
+    context.zone().map_or(0.0, Zone::rate)
+}
+
+/// A node that goes straight through its zone's queue was never held. One that had to wait is held until it is out.
+fn rate_limit_until(context: &NodeContext, _: Case) -> Mono {
+    let record = context.record;
+    let is_next = context.zone().is_some_and(|zone| {
+        zone.token_at() <= context.now.mono && zone.queue().front().is_none_or(|front| front == record.name())
+    });
+    let must_wait = !is_next && !record.requests.patch().is_in_flight();
+    while_true(must_wait || record.announced.hold() == Some(Hold::RateLimit))
+}

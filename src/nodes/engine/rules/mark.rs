@@ -1,0 +1,51 @@
+//! The mark: Ready pods on a node that is Unknown and silent get Ready=False, and so leave their Services (P1, P2).
+
+use crate::base::time::Mono;
+use crate::nodes::engine::protocol::{Action, Gate};
+use crate::nodes::engine::state::PodRecord;
+
+use super::context::NodeContext;
+use super::holds::{self, Disruption};
+use super::step::{Attempt, Proof, Step};
+
+/// From when an Unknown node is silent. One that was heard after its verdict gets a whole grace period again.
+/// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
+pub fn silent_at(context: &NodeContext) -> Mono {
+    let health = &context.record.health;
+    let grace = context.grace();
+    let span = if health.heard_since_unknown() { grace } else { grace.min(context.settings().quiet_after()) };
+    context.state.uptime.deadline(health.silent_since(), span)
+}
+
+pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
+    let Some(gate) = gate(context) else { return Step::Idle };
+    let free_at = |pod: &PodRecord| pod.free_at(pod.mark_retry());
+    let is_candidate = |pod: &&PodRecord| pod.pod().ready && Attempt::of(pod.mark_retry()) == attempt;
+    let Some(pod) = context.pods().iter().filter(is_candidate).min_by_key(|pod| free_at(pod)) else {
+        return Step::Idle;
+    };
+    let allowed = gate.opens.max(silent_at(context));
+    let due = allowed.max(free_at(pod));
+    if context.now.mono < due {
+        return Step::Wait(due);
+    }
+    // Both watches may be stalled, so the Node and its Lease must both have been read live.
+    let evidence = context.record.requests.evidence();
+    let proof = Proof { read_sent: evidence.lease.min(evidence.node), valid_for: context.settings().read_validity() };
+    if !proof.confirms(allowed.max(evidence.ready_pod_seen), context.now.mono) {
+        return Step::confirm(context, Action::ConfirmSilence(context.node().into()));
+    }
+    Step::Write { action: Action::MarkPodNotReady(pod.pod().clone()), proof: Some(proof) }
+}
+
+/// A pool that only leaves pods unmarked holds no eviction, so its gate is left out: it would hide what does.
+pub fn gates(context: &NodeContext) -> Vec<Gate> {
+    gate(context).filter(|_| context.pool().is_none_or(|pool| pool.mark_pods)).into_iter().collect()
+}
+
+/// `None` unless the node is Unknown and has a Ready pod.
+fn gate(context: &NodeContext) -> Option<Gate> {
+    let wanted =
+        context.settings().lifecycle && context.node().is_unknown() && context.pods().iter().any(|pod| pod.pod().ready);
+    wanted.then(|| holds::gate(context, Disruption::MarkPods))
+}

@@ -1,0 +1,62 @@
+//! The verdict: a node that is not heard for its grace period turns Unknown (V2 to V4).
+
+use crate::base::time::Mono;
+use crate::model::ConditionStatus;
+use crate::nodes::engine::protocol::{Action, Verdict};
+use crate::nodes::engine::state::State;
+
+use super::context::NodeContext;
+use super::step::{Proof, Step};
+
+/// One list costs the server about as much as reading this many Leases, plus one in every `LIST_SHARE`.
+const LIST_FLOOR: usize = 32;
+const LIST_SHARE: usize = 16;
+
+/// When the node's grace period runs out.
+pub fn deadline(context: &NodeContext) -> Mono {
+    context.state.uptime.deadline(context.record.health.probe_timestamp(), context.grace())
+}
+
+pub fn next(context: &NodeContext) -> Step {
+    let NodeContext { state, record, now } = *context;
+    let can_judge = context.settings().lifecycle && state.cluster.filled_at().is_some() && !context.is_blind();
+    if !can_judge || record.node().is_unknown() {
+        return Step::Idle;
+    }
+    let deadline = deadline(context);
+    let due = deadline.max(record.requests.verdict().free_at());
+    if now.mono < due {
+        return Step::Wait(due);
+    }
+    // A stalled watch looks like a dead node, so the Lease is read live (V3).
+    let proof = Proof { read_sent: record.requests.evidence().lease, valid_for: context.settings().read_validity() };
+    if !proof.confirms(deadline, now.mono) {
+        return Step::Read(Action::ReadLease(record.node().into()));
+    }
+    Step::Write { action: Action::MarkUnknown(verdict(context)), proof: Some(proof) }
+}
+
+/// Whether the Leases that `expired` nodes wait to have read are cheaper as one list.
+pub fn prefers_a_list(state: &State, expired: usize) -> bool {
+    expired > LIST_FLOOR + state.cluster.nodes().len() / LIST_SHARE
+}
+
+fn verdict(context: &NodeContext) -> Verdict {
+    let node = context.node();
+    // The conditions are in the kubelet's order, which a patch would otherwise change.
+    let conditions = [
+        ("MemoryPressure", node.memory_pressure),
+        ("DiskPressure", node.disk_pressure),
+        ("PIDPressure", node.pid_pressure),
+        ("Ready", node.status()),
+    ];
+    let changing = conditions.into_iter().filter(|(_, status)| *status != Some(ConditionStatus::Unknown));
+    Verdict {
+        node: node.into(),
+        was: node.status(),
+        created: node.created,
+        conditions: changing.map(|(kind, status)| (kind, status.is_some())).collect(),
+        silent_for: context.now.mono.since(context.record.health.silent_since()),
+        grace: context.grace(),
+    }
+}
