@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use product::base::time::{Mono, Now, Wall};
 use product::model::*;
 use product::nodes::config::settings::Settings;
-use product::nodes::engine::{Action, Engine, Fact, Input, Lane, Order, Outcome};
+use product::nodes::engine::{Action, Engine, Fact, Input, Lane, Order, Outcome, Target};
 use product::{base, model, nodes};
 
 const PODS_A_NODE: usize = 30;
@@ -115,7 +115,7 @@ impl Bench {
             let disruption_target = !matches!(order.action, Action::MarkPodNotReady(_));
             return Some(Fact::Pod(Pod { version, ready: false, disruption_target, ..pod.clone() }));
         }
-        let Some(target) = order.action.node() else {
+        let Target::Node(target) = order.action.target() else {
             return matches!(order.action, Action::ListLeases)
                 .then(|| Fact::AllLeases(Vec::new(), Unreadable::default()));
         };

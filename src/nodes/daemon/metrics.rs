@@ -11,6 +11,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use strum::VariantArray;
+
 use crate::api::informer::WatchProgress;
 use crate::base::time::Now;
 use crate::model::Name;
@@ -191,11 +193,11 @@ impl Metrics {
             self.set_zone(key, overview);
         }
         let gauges = &self.gauges;
-        for hold in Hold::ALL {
+        for &hold in Hold::VARIANTS {
             let held = details.iter().filter(|detail| is_held_by(detail, hold)).count();
-            gauges.held_nodes.get_or_create(&HoldLabels { hold: hold.name() }).set(held as i64);
+            gauges.held_nodes.get_or_create(&HoldLabels { hold: hold.into() }).set(held as i64);
         }
-        let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|(_, goes_at)| *goes_at <= now.mono);
+        let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|pod| pod.allowed <= now.mono);
         // A dry run deletes nothing, so nothing is overdue with it.
         gauges.overdue_pods.set(if settings.dry_run { 0 } else { overdue.count() as i64 });
         gauges.leader.set((overview.leading && !settings.dry_run).into());
@@ -236,7 +238,7 @@ impl Metrics {
 
 /// Mass silence counts even behind another hold, so that a pause does not silence its alert.
 fn is_held_by(detail: &NodeDetail, hold: Hold) -> bool {
-    let is_first = detail.hold.as_ref().is_some_and(|(first, _)| *first == hold);
+    let is_first = detail.hold.as_ref().is_some_and(|shown| shown.hold == hold);
     is_first || (hold == Hold::MassSilence && detail.in_mass_silence)
 }
 

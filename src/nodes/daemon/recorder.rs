@@ -9,7 +9,7 @@ use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
 use crate::model::{ConditionStatus, zone_name};
-use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason, Side};
+use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason};
 use crate::nodes::report::{ReportedDisagreement, ReportedZoneState};
 use crate::runtime::logging::{self, LogLimiter};
 
@@ -204,10 +204,7 @@ impl Recorder {
     }
 
     fn disagreement(&mut self, Disagreement { action, object, only, detail }: Disagreement, now: Now) {
-        let only = match only {
-            Side::Stock => "stock",
-            Side::Nodepulse => "nodepulse",
-        };
+        let only: &str = only.into();
         tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
         *self.disagreements.entry(action).or_default() += 1;
         self.published.metrics.disagreements.get_or_create(&ActionLabels { action }).inc();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::api::paths;
 use crate::base::time::{Wall, rfc3339};
 use crate::model::{Pod, TAINT_EVICTION_REASON};
-use crate::nodes::engine::{Action, NodePatch, NodeRef, Order, Verdict};
+use crate::nodes::engine::{Action, Label, NodePatch, NodeRef, Order, PlacedTaint, StaleCondition, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
@@ -41,7 +41,7 @@ pub fn write_for(order: &Order) -> Option<Write> {
 }
 
 fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
-    let conditions = verdict.conditions.iter().map(|(kind, ever_posted)| {
+    let conditions = verdict.conditions.iter().map(|StaleCondition { kind, ever_posted }| {
         let mut condition = json!({"type": kind, "status": "Unknown", "lastTransitionTime": rfc3339(now)});
         if *ever_posted {
             condition["reason"] = "NodeStatusUnknown".into();
@@ -65,7 +65,7 @@ fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
     let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
     let mut operations = vec![precondition];
     // The last taint goes first, so that the positions of the others stay valid.
-    for (position, _) in patch.remove.iter().rev() {
+    for PlacedTaint { position, .. } in patch.remove.iter().rev() {
         operations.push(json!({"op": "remove", "path": format!("/spec/taints/{position}")}));
     }
     if patch.first_taints && !patch.add.is_empty() {
@@ -76,7 +76,7 @@ fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
             json!({"key": taint.key, "effect": taint.effect.to_string(), "timeAdded": taint.added.map(rfc3339)});
         operations.push(json!({"op": "add", "path": "/spec/taints/-", "value": value}));
     }
-    for (key, value) in &patch.labels {
+    for Label { key, value } in &patch.labels {
         let path = format!("/metadata/labels/{}", key.replace('/', "~1"));
         operations.push(json!({"op": "add", "path": path, "value": value}));
     }

@@ -3,10 +3,12 @@
 use crate::base::time::Mono;
 use crate::model::LifecycleTaint;
 
-use super::protocol::{Hold, NodeDetail, NodeView, Overview, ZoneView};
+use super::protocol::{
+    GatedTaint, Hold, NodeDetail, NodeView, Overview, PodDeadline, RefusedEviction, RunningTaint, ShownHold, ZoneView,
+};
 use super::rules::holds::{self, Disruption};
 use super::rules::{NodeContext, evict, no_execute, verdict};
-use super::state::State;
+use super::state::{PodRecord, State};
 
 pub fn overview(state: &State) -> Overview {
     let zones = state.zones.iter().map(|(key, zone)| ZoneView {
@@ -51,21 +53,25 @@ pub fn node(context: &NodeContext) -> NodeView {
 fn detail(context: &NodeContext) -> NodeDetail {
     let record = context.record;
     let timed = || context.pods().iter().filter(|pod| pod.is_timed());
-    let refusals = timed()
-        .filter_map(|pod| Some((pod.pod().namespace.clone(), pod.pod().name.clone(), pod.refusal()?.to_owned())));
+    let refusal = |record: &PodRecord| {
+        let cause = record.refusal()?.to_owned();
+        Some(RefusedEviction { namespace: record.pod().namespace.clone(), pod: record.pod().name.clone(), cause })
+    };
+    let deadline = |pod| PodDeadline { due: evict::deadline(context, pod), allowed: evict::allowed_at(context, pod) };
+    let gated = |taint: &RunningTaint| GatedTaint { taint: taint.clone(), gate: evict::gate(context, taint) };
     // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
     let in_mass_silence =
         record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.is_confirmed();
     let hold = record.announced.hold().or(in_mass_silence.then_some(Hold::MassSilence));
     NodeDetail {
-        hold: hold.map(|hold| (hold, holds::detail(context, hold))),
+        hold: hold.map(|hold| ShownHold { hold, detail: holds::detail(context, hold) }),
         in_mass_silence,
         released: record.node().is_released(),
         taint_from: taint_from(context),
         ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
-        taints: evict::taints(context).map(|taint| (taint.clone(), evict::gate(context, taint))).collect(),
-        pods: timed().map(|pod| (evict::deadline(context, pod), evict::allowed_at(context, pod))).collect(),
-        refusals: refusals.collect(),
+        taints: evict::taints(context).map(gated).collect(),
+        pods: timed().map(deadline).collect(),
+        refusals: timed().filter_map(refusal).collect(),
     }
 }
 

@@ -11,7 +11,10 @@ use crate::base::time::{Mono, Now, Wall, token_interval};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Hold, NodeDetail, NodeView, Overview, ZoneState, brake_detail, is_passed_by_release};
+use crate::nodes::engine::{
+    GatedTaint, Hold, NodeDetail, NodeView, Overview, RefusedEviction, ShownHold, ZoneState, brake_detail,
+    is_passed_by_release,
+};
 
 use super::format::{
     EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedHold, ReportedPause,
@@ -38,7 +41,7 @@ impl Report {
     /// `nodes` must include every node that has a `NodeDetail`. The report lists them soonest deadline first.
     pub fn build(settings: &Settings, overview: &Overview, nodes: &[(Name, NodeView)], now: Now) -> Self {
         let deadlines = || nodes.iter().filter_map(|(_, view)| view.detail.as_ref()).flat_map(|detail| &detail.pods);
-        let due_by = |end: Mono| deadlines().filter(|(deadline, _)| *deadline <= end).count();
+        let due_by = |end: Mono| deadlines().filter(|pod| pod.due <= end).count();
         let pause = overview.pause.filter(|pause| pause.holds_at(now.wall)).map(|pause| ReportedPause {
             until: pause.until,
             nodes_awaiting_taint: nodes.iter().filter(|(_, view)| awaits_taint(view)).count(),
@@ -72,7 +75,7 @@ impl Report {
             totals: Totals {
                 nodes: overview.zones.iter().map(|zone| zone.tally.members as usize).sum(),
                 due_pods: due_by(now.mono),
-                overdue_pods: deadlines().filter(|(_, goes_at)| *goes_at <= now.mono).count(),
+                overdue_pods: deadlines().filter(|pod| pod.allowed <= now.mono).count(),
             },
             zones: zones.collect(),
             nodes: reports,
@@ -187,23 +190,21 @@ fn node_report(
         ..NodeReport::default()
     };
     let Some(NodeDetail { hold, released, taints, pods, refusals, .. }) = view.detail.as_deref() else { return calm };
-    let taints = taints.iter().map(|(taint, gate)| TaintReport {
+    let taints = taints.iter().map(|GatedTaint { taint, gate }| TaintReport {
         key: taint.key.to_string(),
         value: taint.value.to_string(),
         start: wall(now, taint.start).unwrap_or_default(),
         hold: gate.hold.map(ReportedHold::from),
         not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
     });
-    let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|(namespace, pod, cause)| Refusal {
-        namespace: namespace.to_string(),
-        pod: pod.to_string(),
-        cause: one_line(cause, 300),
+    let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|RefusedEviction { namespace, pod, cause }| {
+        Refusal { namespace: namespace.to_string(), pod: pod.to_string(), cause: one_line(cause, 300) }
     });
     NodeReport {
         taint_at: taint_at.and_then(|at| wall(now, at)),
-        hold: hold.as_ref().map(|(hold, _)| ReportedHold::from(*hold)),
+        hold: hold.as_ref().map(|shown| ReportedHold::from(shown.hold)),
         // The brake's detail is made anew, because a zone's tally changes while the node's view does not.
-        hold_detail: hold.as_ref().map(|(hold, detail)| {
+        hold_detail: hold.as_ref().map(|ShownHold { hold, detail }| {
             match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
                 Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),
                 _ => detail.clone(),
@@ -212,8 +213,8 @@ fn node_report(
         released: *released,
         taints: taints.collect(),
         timed_pods: pods.len(),
-        due_pods: pods.iter().filter(|(deadline, _)| *deadline <= now.mono).count(),
-        next_eviction_at: pods.iter().map(|(_, goes_at)| *goes_at).min().and_then(|at| wall(now, at)),
+        due_pods: pods.iter().filter(|pod| pod.due <= now.mono).count(),
+        next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
         refusals: refusals.collect(),
         ..calm
     }

@@ -1,3 +1,5 @@
+use strum::VariantArray;
+
 use crate::model::{ConditionStatus, Effect, Taint};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Hold;
@@ -37,7 +39,7 @@ fn a_later_release_may_add_fields_and_values_but_another_version_is_refused() {
 
 #[test]
 fn a_hold_has_one_name_in_the_log_the_report_and_the_terminal() {
-    for hold in Hold::ALL {
+    for &hold in Hold::VARIANTS {
         let reported = ReportedHold::from(hold);
         assert_eq!(reported.to_string(), hold.to_string());
         assert_eq!(serde_json::to_value(reported).unwrap(), hold.to_string());

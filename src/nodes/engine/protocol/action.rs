@@ -79,10 +79,16 @@ pub struct Verdict {
     pub node: NodeRef,
     pub was: Option<ConditionStatus>,
     pub created: Option<Wall>,
-    /// The conditions to turn Unknown, each with whether the kubelet ever posted it.
-    pub conditions: Vec<(&'static str, bool)>,
+    pub conditions: Vec<StaleCondition>,
     pub silent_for: Duration,
     pub grace: Duration,
+}
+
+/// A condition that a verdict turns Unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StaleCondition {
+    pub kind: &'static str,
+    pub ever_posted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,6 +164,7 @@ impl Action {
         }
     }
 
+    #[cfg(test)]
     pub fn node(&self) -> Option<&NodeRef> {
         if let Target::Node(node) = self.target() { Some(node) } else { None }
     }
@@ -205,7 +212,7 @@ impl fmt::Display for Action {
 impl fmt::Display for PatchReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Conditions(Some(status)) => write!(f, "follows the node's state; Ready is {status:?}"),
+            Self::Conditions(Some(status)) => write!(f, "follows the node's state; Ready is {status}"),
             Self::Conditions(None) => f.write_str("follows the node's state; it has no Ready condition"),
             Self::ZoneQueue(_) => f.write_str("not Ready, and next in its zone's queue"),
             Self::Released => f.write_str("not Ready, and released by an operator"),

@@ -1,14 +1,12 @@
 //! The reasons for which a step that takes pods out of service is kept back. `rules::holds` says when each applies.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Mono;
 
-/// In order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// In order of precedence. The names are part of the metrics and the logs.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Hold {
     Starting,
     Paused,
@@ -17,36 +15,6 @@ pub enum Hold {
     FullDisruption,
     ZoneBrake,
     RateLimit,
-}
-
-impl Hold {
-    pub const ALL: [Self; 7] = [
-        Self::Starting,
-        Self::Paused,
-        Self::Policy,
-        Self::MassSilence,
-        Self::FullDisruption,
-        Self::ZoneBrake,
-        Self::RateLimit,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Paused => "paused",
-            Self::Policy => "policy",
-            Self::MassSilence => "mass-silence",
-            Self::FullDisruption => "full-disruption",
-            Self::ZoneBrake => "zone-brake",
-            Self::RateLimit => "rate-limit",
-        }
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }
 
 /// What stands between a node and a step that takes pods out of service.

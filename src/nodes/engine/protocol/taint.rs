@@ -9,12 +9,25 @@ use crate::model::{LifecycleTaint, Name, Taint};
 /// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodePatch {
-    /// With their positions, in ascending order.
-    pub remove: Vec<(usize, Taint)>,
+    /// In ascending order of position.
+    pub remove: Vec<PlacedTaint>,
     pub add: Vec<Taint>,
-    pub labels: Vec<(&'static str, String)>,
+    pub labels: Vec<Label>,
     /// The node has no list of taints to append to.
     pub first_taints: bool,
+}
+
+/// A taint and its place in the node's list, by which a JSON patch removes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlacedTaint {
+    pub position: usize,
+    pub taint: Taint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub key: &'static str,
+    pub value: String,
 }
 
 impl NodePatch {
@@ -26,8 +39,8 @@ impl NodePatch {
 impl fmt::Display for NodePatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let added = self.add.iter().map(|taint| format!("+{taint}"));
-        let removed = self.remove.iter().map(|(_, taint)| format!("-{taint}"));
-        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let removed = self.remove.iter().map(|placed| format!("-{}", placed.taint));
+        let labels = self.labels.iter().map(|Label { key, value }| format!("{key}={value}"));
         f.write_str(&added.chain(removed).chain(labels).collect::<Vec<_>>().join(" "))
     }
 }

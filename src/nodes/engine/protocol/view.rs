@@ -30,20 +30,47 @@ pub struct NodeView {
 
 #[derive(Clone, Debug)]
 pub struct NodeDetail {
-    pub hold: Option<(Hold, String)>,
-    /// Whatever its first hold is: a pause must not silence the alert.
+    pub hold: Option<ShownHold>,
+    /// A mass silence holds the node, whichever hold is shown: a pause must not silence the alert.
     pub in_mass_silence: bool,
     pub released: bool,
-    /// From when only the zone's rate keeps back its NoExecute taint. A quiet node is taken to stay silent.
+    /// From when only the zone's rate keeps back the node's NoExecute taint. A quiet node is taken to stay silent.
     pub taint_from: Option<Mono>,
-    /// Its place in the zone's queue; lower goes first.
+    /// The node's place in the zone's queue; lower goes first.
     pub ticket: Option<u64>,
-    /// Each with what keeps pods from being deleted for it.
-    pub taints: Vec<(RunningTaint, Gate)>,
-    /// The deadlines of the pods that have one and are not yet evicted, each with the moment at which it may go.
-    pub pods: Vec<(Mono, Mono)>,
-    /// Namespace, name and cause.
-    pub refusals: Vec<(Name, Box<str>, String)>,
+    /// The taints that pods are evicted for.
+    pub taints: Vec<GatedTaint>,
+    /// The pods that have a deadline and are not yet evicted.
+    pub pods: Vec<PodDeadline>,
+    pub refusals: Vec<RefusedEviction>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ShownHold {
+    pub hold: Hold,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct GatedTaint {
+    pub taint: RunningTaint,
+    /// What keeps pods from being deleted for the taint.
+    pub gate: Gate,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PodDeadline {
+    /// When the pod's toleration runs out.
+    pub due: Mono,
+    /// When the pod may go, once holds are counted.
+    pub allowed: Mono,
+}
+
+#[derive(Clone, Debug)]
+pub struct RefusedEviction {
+    pub namespace: Name,
+    pub pod: Box<str>,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug)]

@@ -1,9 +1,7 @@
 //! How a zone stands.
 
-use serde::{Deserialize, Serialize};
-
 /// The stock controller's zone states, under its names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 pub enum ZoneState {
     #[default]
     Initial,

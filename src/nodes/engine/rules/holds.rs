@@ -1,5 +1,7 @@
 //! Every reason to keep back a step that takes pods out of service, as one table.
 
+use strum::VariantArray;
+
 use crate::base::time::{Mono, brief, rfc3339, token_interval};
 use crate::model::LifecycleTaint;
 use crate::nodes::config::settings::Settings;
@@ -102,7 +104,7 @@ pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
     let case = Case::of(context, disruption);
     let released = honours_release(context);
     let mut gate = Gate { hold: None, opens: in_doubt_until(context, case), hold_ends: Mono::NEVER };
-    for hold in Hold::ALL {
+    for &hold in Hold::VARIANTS {
         let row = row(hold);
         if !(row.applies_to)(case) || (released && row.passed_by_release) {
             continue;

@@ -2,7 +2,7 @@
 
 use crate::base::time::Wall;
 use crate::model::{ConditionStatus, Effect, LifecycleTaint, NOT_READY, Node, Taint, UNREACHABLE};
-use crate::nodes::engine::protocol::{Action, NodePatch, PatchReason};
+use crate::nodes::engine::protocol::{Action, Label, NodePatch, PatchReason, PlacedTaint};
 
 use super::context::NodeContext;
 use super::no_execute::{self, Intent, WantedTaint};
@@ -83,15 +83,15 @@ fn patch_for(node: &Node, intent: Intent, now: Wall) -> NodePatch {
         let mut found =
             node.taints.iter().enumerate().filter(|(_, taint)| *taint.key == *key && taint.effect == effect);
         if !present {
-            patch.remove.extend(found.map(|(position, taint)| (position, taint.clone())));
+            patch.remove.extend(found.map(|(position, taint)| PlacedTaint { position, taint: taint.clone() }));
         } else if found.next().is_none() {
             patch.add.push(Taint { key: key.into(), value: "".into(), effect, added: Some(added) });
         }
     }
-    patch.remove.sort_by_key(|(position, _)| *position);
+    patch.remove.sort_by_key(|placed| placed.position);
     for (stable, beta) in MIRRORED_LABELS {
         if let Some(value) = node.labels.get(stable).filter(|value| node.labels.get(beta) != Some(value)) {
-            patch.labels.push((beta, value.to_owned()));
+            patch.labels.push(Label { key: beta, value: value.to_owned() });
         }
     }
     patch

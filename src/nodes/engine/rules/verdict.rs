@@ -2,7 +2,7 @@
 
 use crate::base::time::Mono;
 use crate::model::ConditionStatus;
-use crate::nodes::engine::protocol::{Action, Verdict};
+use crate::nodes::engine::protocol::{Action, StaleCondition, Verdict};
 use crate::nodes::engine::state::State;
 
 use super::context::NodeContext;
@@ -55,7 +55,7 @@ fn verdict(context: &NodeContext) -> Verdict {
         node: node.into(),
         was: node.status(),
         created: node.created,
-        conditions: changing.map(|(kind, status)| (kind, status.is_some())).collect(),
+        conditions: changing.map(|(kind, status)| StaleCondition { kind, ever_posted: status.is_some() }).collect(),
         silent_for: context.now.mono.since(context.record.health.silent_since()),
         grace: context.grace(),
     }

@@ -2,7 +2,7 @@
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind, Notice};
+use crate::nodes::engine::protocol::{Action, FailureKind, Notice, StaleCondition};
 use crate::nodes::report::ReportedZoneState as ZoneState;
 
 use super::world::*;
@@ -39,7 +39,8 @@ fn after_the_startup_grace_it_gets_four_conditions_that_were_never_posted() {
     let Action::MarkUnknown(verdict) = &w.landed[0].1 else { panic!("{:?}", w.landed) };
     assert_eq!(
         verdict.conditions,
-        ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(|kind| (kind, false))
+        ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"]
+            .map(|kind| StaleCondition { kind, ever_posted: false })
     );
 }
 

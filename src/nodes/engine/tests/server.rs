@@ -200,7 +200,7 @@ impl Server {
                     .collect(),
             ),
             Action::MarkUnknown(verdict) => self.write_node(&verdict.node, |node| {
-                for (kind, _) in &verdict.conditions {
+                for kind in verdict.conditions.iter().map(|condition| &condition.kind) {
                     match *kind {
                         "MemoryPressure" => node.memory_pressure = Some(ConditionStatus::Unknown),
                         "DiskPressure" => node.disk_pressure = Some(ConditionStatus::Unknown),
@@ -213,7 +213,7 @@ impl Server {
                 }
             }),
             Action::PatchNode { node, patch, .. } => self.write_node(node, |node| {
-                for (at, _) in patch.remove.iter().rev() {
+                for at in patch.remove.iter().rev().map(|placed| &placed.position) {
                     node.taints.remove(*at);
                 }
                 node.taints.extend(
@@ -222,8 +222,8 @@ impl Server {
                         .iter()
                         .map(|taint| Taint { added: taint.added.map(|at| at.trunc_subsecs(0)), ..taint.clone() }),
                 );
-                let kept = node.labels.iter().filter(|(key, _)| patch.labels.iter().all(|(new, _)| new != key));
-                node.labels = kept.chain(patch.labels.iter().map(|(key, value)| (*key, value.as_str()))).collect();
+                let kept = node.labels.iter().filter(|(key, _)| patch.labels.iter().all(|new| new.key != *key));
+                node.labels = kept.chain(patch.labels.iter().map(|label| (label.key, label.value.as_str()))).collect();
             }),
             Action::MarkPodNotReady(pod) => self.write_pod(pod, |pod| pod.ready = false),
             Action::MarkDisruptionTarget(eviction) => {
