@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 const SHARED: &str = "base model runtime api leader";
+const PURE: &str = "base model nodes::config";
 
 /// Each module, with what it may import beside itself. The first row that covers a file applies.
 const ALLOWED: &[(&str, &[&str])] = &[
@@ -13,9 +14,12 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("api", &["base model runtime"]),
     ("leader", &["base model runtime api"]),
     ("nodes::config", &["base model"]),
-    ("nodes::engine", &["base model nodes::config"]),
-    ("nodes::scheduler", &["base model nodes::config nodes::engine"]),
-    ("nodes::report", &["base model nodes::config nodes::engine"]),
+    ("nodes::engine::protocol", &[PURE]),
+    ("nodes::engine::state", &[PURE, "nodes::engine::protocol"]),
+    ("nodes::engine::rules", &[PURE, "nodes::engine::protocol nodes::engine::state"]),
+    ("nodes::engine", &[PURE]),
+    ("nodes::scheduler", &[PURE, "nodes::engine"]),
+    ("nodes::report", &[PURE, "nodes::engine"]),
     ("nodes::status", &[SHARED, "nodes::config nodes::engine nodes::report"]),
     ("nodes", &[SHARED]),
     ("etcd::plan", &["base model"]),

@@ -12,7 +12,7 @@ use crate::api::paths;
 use crate::base::duration;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::daemon::{self, Options};
-use crate::nodes::scheduler::throttle::RateLimit;
+use crate::nodes::scheduler::RateLimit;
 use crate::runtime::listener::Listener;
 
 use super::flags::{self, ElectionFlags, LogFlags};

@@ -30,7 +30,7 @@ use crate::runtime::tasks::Tasks;
 
 use super::config::settings::Settings;
 use super::engine::Input;
-use super::scheduler::throttle::RateLimit;
+use super::scheduler::RateLimit;
 
 use self::execute::Executor;
 use self::main_loop::{MainLoop, Sources};

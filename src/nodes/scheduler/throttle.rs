@@ -1,13 +1,14 @@
-//! How many requests may leave, and when. Pure, like the engine.
+//! The two limits on requests: a window of concurrency, and a fixed rate.
 
 use std::time::Duration;
 
+use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, token_interval};
+use crate::nodes::engine::{Failure, FailureKind};
 
-const FIRST_REST: Duration = Duration::from_millis(10);
+const REST_AFTER_ERROR: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(1) };
 /// A refusal concerns one object, and must not slow the others to a crawl.
 const REST_AFTER_REFUSAL: Duration = Duration::from_millis(50);
-const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// With this many in flight, a lane's requests are taken to be waiting for the server.
 const QUEUEING: u32 = 3;
@@ -17,13 +18,26 @@ const QUEUEING: u32 = 3;
 pub enum Signal {
     /// A write went through.
     Good,
-    /// It says nothing: a read that worked, or a request that was never sent.
+    /// The reply says nothing: a read that worked, or a request that was never sent.
     Neutral,
     /// The server is well, and said no.
     Refusal,
     Error {
         retry_after: Option<Duration>,
     },
+}
+
+impl Signal {
+    pub fn of(failure: Option<&Failure>, is_write: bool) -> Self {
+        let Some(&Failure { kind, retry_after, .. }) = failure else {
+            return if is_write { Self::Good } else { Self::Neutral };
+        };
+        match kind {
+            FailureKind::Unsent => Self::Neutral,
+            FailureKind::Refusal if retry_after.is_none() => Self::Refusal,
+            FailureKind::Refusal | FailureKind::Server => Self::Error { retry_after },
+        }
+    }
 }
 
 /// A limit on concurrency that halves on each error and creeps back up.
@@ -73,9 +87,12 @@ impl Window {
         match signal {
             Signal::Neutral => {}
             Signal::Refusal => self.rests_until = self.rests_until.max(now + REST_AFTER_REFUSAL),
-            Signal::Good => (self.width, self.errors_in_a_row) = ((self.width + 0.5).min(self.widest), 0),
+            Signal::Good => {
+                self.width = (self.width + 0.5).min(self.widest);
+                self.errors_in_a_row = 0;
+            }
             Signal::Error { retry_after } => {
-                let rest = FIRST_REST.saturating_mul(2u32.saturating_pow(self.errors_in_a_row)).min(LONGEST_REST);
+                let rest = REST_AFTER_ERROR.after(self.errors_in_a_row);
                 self.rests_until = self.rests_until.max(now + retry_after.unwrap_or_default().max(rest));
                 self.width = (self.width / 2.0).max(1.0);
                 self.errors_in_a_row = self.errors_in_a_row.saturating_add(1);
@@ -121,7 +138,7 @@ mod tests {
 
     #[test]
     fn errors_narrow_the_window_and_successes_widen_it_again() {
-        let (mut window, later) = (Window::new(8), Mono::START + LONGEST_REST);
+        let (mut window, later) = (Window::new(8), Mono::START + REST_AFTER_ERROR.longest);
         assert_eq!(fill(&mut window, Mono::START), 8);
         (0..8).for_each(|_| window.leave(Signal::Error { retry_after: None }, Mono::START));
         assert_eq!(window.rests_until(), later);

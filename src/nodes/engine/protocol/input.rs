@@ -1,6 +1,7 @@
 //! Everything that the engine is told.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::time::Mono;
 use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version};
@@ -43,6 +44,12 @@ pub enum Outcome {
     Skipped,
 }
 
+impl Outcome {
+    pub fn failure(&self) -> Option<&Failure> {
+        if let Self::Failed(failure) = self { Some(failure) } else { None }
+    }
+}
+
 /// Something that a reply showed.
 #[derive(Clone, Debug)]
 pub enum Fact {
@@ -60,6 +67,8 @@ pub enum Fact {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// How long the server asked us to wait.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -99,7 +99,7 @@ const LATENCY: Duration = Duration::from_millis(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 fn failure(kind: FailureKind) -> Outcome {
-    Outcome::Failed(Failure { kind, message: "injected".into() })
+    Outcome::Failed(Failure { kind, message: "injected".into(), retry_after: None })
 }
 
 impl World {
