@@ -4,5 +4,6 @@ pub mod config;
 pub mod daemon;
 pub mod engine;
 pub mod report;
+mod safeguard;
 pub mod scheduler;
 pub mod status;

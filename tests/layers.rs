@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 const SHARED: &str = "base model runtime api leader";
-const PURE: &str = "base model nodes::config";
+const PURE: &str = "base model nodes::config nodes::safeguard";
 
 /// Each module, with what it may import beside itself. The first row that covers a file applies.
 const ALLOWED: &[(&str, &[&str])] = &[

@@ -10,6 +10,7 @@ mod product {
     pub mod nodes {
         pub mod config;
         pub mod engine;
+        pub mod safeguard;
     }
 }
 

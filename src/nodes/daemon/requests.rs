@@ -8,6 +8,7 @@ use crate::api::paths;
 use crate::base::time::{Wall, rfc3339};
 use crate::model::{Pod, TAINT_EVICTION_REASON};
 use crate::nodes::engine::{Action, Label, NodePatch, NodeRef, Order, PlacedTaint, StaleCondition, Verdict};
+use crate::nodes::safeguard::Safeguard;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
@@ -63,7 +64,7 @@ fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
 /// A JSON patch, because any other kind replaces the whole list of taints, and with it fields that we do not know.
 fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
     let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
-    let mut operations = vec![precondition];
+    let mut operations = Vec::from_iter(Safeguard::NodePrecondition.is_on().then_some(precondition));
     // The last taint goes first, so that the positions of the others stay valid.
     for PlacedTaint { position, .. } in patch.remove.iter().rev() {
         operations.push(json!({"op": "remove", "path": format!("/spec/taints/{position}")}));
@@ -114,5 +115,8 @@ fn delete_pod(pod: &Pod) -> Write {
 
 /// The UID spares a later pod of the same name, and the version spares a pod that has changed.
 fn pod_preconditions(pod: &Pod) -> Value {
+    if !Safeguard::PodPreconditions.is_on() {
+        return json!({});
+    }
     json!({"uid": pod.uid.to_string(), "resourceVersion": pod.version.to_string()})
 }

@@ -1,6 +1,7 @@
 //! Where each lane takes its next action from, most urgent first (C2).
 
 use crate::base::time::Mono;
+use crate::nodes::safeguard::Safeguard;
 
 use super::protocol::{Action, Lane};
 use super::rules::{NodeContext, Step};
@@ -56,7 +57,8 @@ impl Cleared {
             }
             Step::Write { action, proof: Some(proof) } => {
                 let in_doubt = context.state.uptime.has_older_probe_pending(proof.read_sent);
-                (!in_doubt).then_some(Self { action, send_by: proof.expires() })
+                let send_by = if Safeguard::SendBy.is_on() { proof.expires() } else { Mono::NEVER };
+                (!in_doubt).then_some(Self { action, send_by })
             }
         }
     }

@@ -4,6 +4,7 @@ mod dry_run;
 mod golden;
 mod guarantees;
 mod oracle;
+mod sabotage;
 mod scenarios;
 pub mod server;
 mod simulation;

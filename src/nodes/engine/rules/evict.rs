@@ -6,6 +6,7 @@ use crate::base::time::Mono;
 use crate::model::{Operator, Toleration};
 use crate::nodes::engine::protocol::{Action, Eviction, Gate, RunningTaint, Tolerance};
 use crate::nodes::engine::state::PodRecord;
+use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
 use super::holds::{self, Disruption};
@@ -82,7 +83,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
     }
     // The watches may have missed the taint's removal or a pause, so both are read live (E5).
     let proof = Proof { read_sent: context.record.requests.evidence().taints, valid_for: READ_VALIDITY };
-    if !proof.confirms(allowed, context.now.mono) {
+    if !proof.confirms(allowed, context.now.mono) && Safeguard::ReadBeforeDeletion.is_on() {
         return Step::confirm(context, Action::ConfirmTaints(context.node().into()));
     }
     let eviction = Eviction {

@@ -7,6 +7,7 @@ use crate::model::LifecycleTaint;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::{Gate, Hold, Tally};
 use crate::nodes::engine::state::Zone;
+use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
 
@@ -74,13 +75,13 @@ fn row(hold: Hold) -> Row {
             detail: |context| format!("pool {}", context.pool().map_or("", |pool| &pool.name)),
         },
         Hold::MassSilence => Row {
-            applies_to: |case| case.for_silence,
+            applies_to: |case| case.for_silence && Safeguard::MassSilence.is_on(),
             passed_by_release: true,
             until: mass_silence_until,
             detail: mass_silence_detail,
         },
         Hold::FullDisruption => Row {
-            applies_to: |case| case.for_readiness && !case.marks,
+            applies_to: |case| case.for_readiness && !case.marks && Safeguard::FullDisruption.is_on(),
             passed_by_release: true,
             until: |context, _| while_true(context.state.zones.in_full_disruption()),
             detail: |_| "no node is Ready".into(),
@@ -153,7 +154,7 @@ fn in_doubt_until(context: &NodeContext, case: Case) -> Mono {
     let unconfirmed = context.state.mass_silence.is_suspected() && !honours_release(context);
     if !case.for_silence {
         Mono::LONG_AGO
-    } else if context.is_blind() || unconfirmed {
+    } else if (context.is_blind() && Safeguard::HoldWhileBlind.is_on()) || unconfirmed {
         Mono::NEVER
     } else if matches!(case.disruption, Disruption::Evict(_)) {
         context.state.uptime.recovered_at()

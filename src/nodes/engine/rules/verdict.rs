@@ -4,6 +4,7 @@ use crate::base::time::Mono;
 use crate::model::ConditionStatus;
 use crate::nodes::engine::protocol::{Action, StaleCondition, Verdict};
 use crate::nodes::engine::state::State;
+use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
 use super::step::{Proof, Step};
@@ -30,7 +31,7 @@ pub fn next(context: &NodeContext) -> Step {
     }
     // A stalled watch looks like a dead node, so the Lease is read live (V3).
     let proof = Proof { read_sent: record.requests.evidence().lease, valid_for: context.settings().read_validity() };
-    if !proof.confirms(deadline, now.mono) {
+    if !proof.confirms(deadline, now.mono) && Safeguard::ReadBeforeVerdict.is_on() {
         return Step::Read(Action::ReadLease(record.node().into()));
     }
     Step::Write { action: Action::MarkUnknown(verdict(context)), proof: Some(proof) }

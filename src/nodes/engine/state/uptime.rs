@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::Notice;
+use crate::nodes::safeguard::Safeguard;
 
 use super::outbox::Outbox;
 use super::replan::Replan;
@@ -186,7 +187,9 @@ impl ApiUptime {
             span.start = span.start.min(last.start);
         }
         self.recovered_at = self.recovered_at.max(span.end + span.end.since(span.start).min(self.grace / 2));
-        self.spans.push(span);
+        if Safeguard::BlindTime.is_on() {
+            self.spans.push(span);
+        }
         if self.spans.len() > MOST_SPANS {
             let oldest = self.spans.remove(0);
             self.spans[0].start = oldest.start;

@@ -1,78 +1,57 @@
-//! The invariants, judged from the server's truth and from what one replica was told, not from the engine's records.
+//! The invariants. They are judged from the server's truth and from what one replica was told. The engine is never
+//! asked.
+
+mod told;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now};
 use crate::model::*;
 use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::{Policy, Pool};
+use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::Engine;
-use crate::nodes::engine::protocol::{Action, Eviction, Fact, Input, Order, Outcome};
+use crate::nodes::engine::protocol::{Action, Eviction, Input, Order, Outcome};
 
 use super::server::clock_of;
-use super::world::{World, is_no_execute, secs};
+use super::world::{World, is_mark, is_no_execute, secs};
 
-/// What a read before a deletion showed, and when each taint had really begun.
-struct TaintRead {
+use self::told::Told;
+
+/// What a live request showed of a node, and when each of its taints had really begun.
+struct NodeRead {
     sent: Mono,
     node: Node,
-    pause: Option<Pause>,
+    /// `None` unless the request read the pause too.
+    pause: Option<Option<Pause>>,
     starts: BTreeMap<Name, Mono>,
 }
 
 pub struct Oracle {
     settings: Settings,
     started: Mono,
-    nodes_listed: Option<Mono>,
-    pub leading: bool,
-    policy: Option<Arc<Policy>>,
-    pause: Option<(Option<Pause>, Version)>,
+    told: Told,
     /// When the server answered each read of a node's Lease.
     lease_reads: BTreeMap<Name, Vec<Mono>>,
-    taint_reads: BTreeMap<Name, Vec<TaintRead>>,
+    node_reads: BTreeMap<Name, Vec<NodeRead>>,
 }
 
 impl Oracle {
     pub fn new(settings: Settings, started: Mono) -> Self {
-        Self {
-            settings,
-            started,
-            nodes_listed: None,
-            leading: false,
-            policy: None,
-            pause: None,
-            lease_reads: BTreeMap::new(),
-            taint_reads: BTreeMap::new(),
-        }
+        let told = Told::new(settings.clone(), started);
+        Self { settings, started, told, lease_reads: BTreeMap::new(), node_reads: BTreeMap::new() }
     }
 
     pub fn told(&mut self, input: &Input, now: Mono) {
-        let mut learn = |pause: Option<Pause>, version: Version| {
-            if self.pause.is_none_or(|(_, known)| version >= known) {
-                self.pause = Some((pause, version));
-            }
-        };
-        match input {
-            Input::Leading(leading) => self.leading = *leading,
-            Input::Node(Change::ListFinished(..)) => self.nodes_listed = self.nodes_listed.or(Some(now)),
-            Input::Policy(policy) => self.policy = Some(policy.clone()),
-            Input::Pause { pause, version, .. } => learn(*pause, *version),
-            Input::Reply(_, Outcome::Done(facts)) => {
-                facts.iter().for_each(|fact| {
-                    if let Fact::Pause(pause, version) = fact {
-                        learn(Some(*pause), *version)
-                    }
-                });
-            }
-            _ => {}
-        }
+        self.told.take(input, now);
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.told.leading
     }
 
     fn pool(&self, node: &Node) -> Option<&Pool> {
-        self.policy.as_ref()?.pools.iter().find(|pool| pool.selector.matches(&node.labels))
+        self.told.policy.as_ref()?.pools.iter().find(|pool| pool.selector.matches(&node.labels))
     }
 
     fn grace(&self, node: &Node) -> Duration {
@@ -80,40 +59,68 @@ impl Oracle {
         if node.ready.is_some() { usual } else { self.settings.startup_grace }
     }
 
-    /// Checks an order against all that its replica knew.
-    pub fn sending(&self, order: &Order, engine: &Engine, world: &World, now: Now) {
+    /// The live reads of a node that were sent within `span`, newest first.
+    fn reads_of(&self, node: &str, span: Duration, now: Mono) -> impl Iterator<Item = &NodeRead> {
+        self.node_reads.get(node).into_iter().flatten().rev().filter(move |read| now <= read.sent + span)
+    }
+
+    /// Checks an order as it is handed out.
+    pub fn sending(&mut self, order: &Order, world: &World, now: Now) {
         let action = &order.action;
-        assert!(self.leading || !action.is_write(), "a standby wrote: {action}");
-        let name = action.node().map(|node| &node.name).or(action.pod().map(|pod| &pod.node));
-        let Some(node) = name.and_then(|name| engine.state.cluster.get(name)).map(|record| record.node()) else {
+        self.told.sent(order);
+        if !action.is_write() {
             return;
-        };
+        }
+        assert!(self.told.leading, "a standby wrote: {action}");
+        let validity = if action.decision() == "evict" { secs(2.0) } else { self.settings.read_validity() };
+        assert!(order.send_by <= now.mono + validity, "it may leave too late: {action}");
+        // The checks of reads below are for the last moment at which the order may leave.
+        let last = order.send_by.max(now.mono);
         match action {
-            Action::MarkUnknown(_) => self.check_silence(node, self.grace(node), world, action),
-            Action::MarkPodNotReady(_) => {
-                assert!(node.is_unknown() && self.pool(node).is_none_or(|pool| pool.mark_pods), "{action}");
-                self.check_silence(node, self.grace(node).min(self.settings.monitor_grace / 2), world, action);
-                self.check_silence_holds(node, engine, now, action);
+            Action::MarkUnknown(verdict) => {
+                let node = &world.server.node_history[&verdict.node.version];
+                self.check_silence(node, self.grace(node), last, world, action);
             }
-            Action::DeletePod(eviction) => {
-                self.check_deletion(eviction, world, now, action);
-                self.check_steering(node, &eviction.taint, now, action);
+            Action::MarkPodNotReady(pod) => {
+                let read = self.reads_of(&pod.node, validity, last).find(|read| read.node.is_unknown());
+                let node = &read.unwrap_or_else(|| panic!("no live read showed the node Unknown: {action}")).node;
+                assert!(self.pool(node).is_none_or(|pool| pool.mark_pods), "its pool forbids it: {action}");
+                self.check_silence(node, self.grace(node).min(self.settings.monitor_grace / 2), last, world, action);
+                self.check_silence_holds(node, world, action);
+            }
+            Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
+                let read = self
+                    .reads_of(&eviction.pod.node, validity, last)
+                    .find(|read| self.justifies(read, eviction, world, now));
+                let node = &read
+                    .unwrap_or_else(|| {
+                        panic!("no live read showed the taint, no pause and a deadline that had passed: {action}")
+                    })
+                    .node;
+                self.check_steering(node, &eviction.taint, world, now, action);
                 if *eviction.taint == *UNREACHABLE {
-                    self.check_silence_holds(node, engine, now, action);
+                    self.check_silence_holds(node, world, action);
                 }
             }
-            // A swap is no new taint.
-            _ if is_no_execute(action) && node.lifecycle_no_execute().is_none() => {
-                self.check_steering(node, UNREACHABLE, now, action);
-                if node.is_unknown() {
-                    self.check_silence_holds(node, engine, now, action);
+            Action::PatchNode { node, .. } => {
+                let node = &world.server.node_history[&node.version];
+                // A swap is no new taint.
+                if is_no_execute(action) && node.lifecycle_no_execute().is_none() {
+                    self.check_steering(node, UNREACHABLE, world, now, action);
+                    if node.is_unknown() {
+                        self.check_silence_holds(node, world, action);
+                    }
                 }
             }
-            _ => {}
+            Action::Probe
+            | Action::ReadLease(_)
+            | Action::ListLeases
+            | Action::ConfirmSilence(_)
+            | Action::ConfirmTaints(_) => {}
         }
     }
 
-    fn check_silence(&self, node: &Node, grace: Duration, world: &World, action: &Action) {
+    fn check_silence(&self, node: &Node, grace: Duration, leaves: Mono, world: &World, action: &Action) {
         let beats = &world.server.heartbeats[&node.name];
         // Probes can miss the start of an outage, and all of a short one.
         let unnoticed = self.settings.monitor_period + self.settings.probe_timeout() * 2;
@@ -128,59 +135,67 @@ impl Oracle {
             .get(&node.name)
             .into_iter()
             .flatten()
-            .filter(|read| world.now <= **read + self.settings.read_validity());
+            .filter(|read| leaves <= **read + self.settings.read_validity());
         // A write about an older version of the Node fails its precondition.
         let cannot_land = world.server.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version);
         assert!(recent.any(proves_silence) || cannot_land, "no live read showed a grace period of silence: {action}");
     }
 
-    fn check_steering(&self, node: &Node, taint: &str, now: Now, action: &Action) {
-        assert!(self.policy.is_some(), "the policy was not loaded: {action}");
-        assert!(
-            self.pause.is_some_and(|(pause, _)| pause.is_none_or(|pause| !pause.holds_at(now.wall))),
-            "paused: {action}"
-        );
-        assert!(
-            LifecycleTaint::of_key(taint).is_none() || self.pool(node).is_none_or(|pool| pool.evict),
-            "its pool forbids it: {action}"
-        );
+    fn check_steering(&self, node: &Node, taint: &str, world: &World, now: Now, action: &Action) {
+        assert!(self.told.policy.is_some(), "the policy was not loaded: {action}");
+        let (pause, _) = self.told.pause.unwrap_or_else(|| panic!("the pause was not loaded: {action}"));
+        assert!(pause.is_none_or(|pause| !pause.holds_at(now.wall)), "paused: {action}");
+        if LifecycleTaint::of_key(taint).is_some() {
+            assert!(self.pool(node).is_none_or(|pool| pool.evict), "its pool forbids it: {action}");
+            assert!(is_released(node, world) || !self.knows_of_full_disruption(world), "full disruption: {action}");
+        }
     }
 
-    fn check_silence_holds(&self, node: &Node, engine: &Engine, now: Now, action: &Action) {
-        assert!(now.mono >= self.started + self.settings.monitor_grace / 2, "still starting: {action}");
-        let overview = engine.overview();
-        assert!(overview.blind_since.is_none(), "blind: {action}");
-        assert!(node.is_released() || !overview.mass_silence, "mass silence: {action}");
-        assert!(
-            node.is_released() || !overview.full_disruption || action.verb() == "mark-not-ready",
-            "full disruption: {action}"
-        );
+    fn check_silence_holds(&self, node: &Node, world: &World, action: &Action) {
+        assert!(world.now >= self.started + self.settings.monitor_grace / 2, "still starting: {action}");
+        assert!(!self.told.is_blind(world.now), "blind: {action}");
+        assert!(is_released(node, world) || !self.knows_of_mass_silence(world), "mass silence: {action}");
     }
 
-    fn check_deletion(&self, Eviction { pod, taint, .. }: &Eviction, world: &World, now: Now, action: &Action) {
-        let justifies = |read: &TaintRead| {
-            let shown = read.node.taints.iter().any(|shown| shown.key == *taint && shown.effect == Effect::NoExecute);
-            let toleration = pod.tolerations.iter().find(|toleration| {
-                (toleration.key.is_empty() || toleration.key == *taint)
-                    && !matches!(&toleration.operator, Operator::Equal(value) if !value.is_empty())
-            });
-            let Some(seconds) = toleration.map_or(Some(0), |toleration| toleration.seconds).filter(|_| shown) else {
-                return false;
-            };
-            let cap = self
-                .pool(&read.node)
-                .and_then(|pool| pool.max_toleration)
-                .filter(|_| LifecycleTaint::of_key(taint).is_some());
-            let from = read.starts[&clock_of(taint)].max(world.server.bindings[&pod.uid]);
-            let deadline = from + secs(seconds.max(0) as f64).min(cap.unwrap_or(Duration::MAX));
-            now.mono + world.clock_slack >= deadline && read.pause.is_none_or(|pause| !pause.holds_at(now.wall))
+    /// The counted nodes, if the replica's watch has shown it all of them as they now stand.
+    fn known_roster<'a>(&self, world: &'a World) -> Vec<&'a Node> {
+        let is_current = self.told.node_version >= world.server.roster_version;
+        world.server.nodes.values().filter(|node| is_current && node.counts_in_zone()).collect()
+    }
+
+    fn knows_of_full_disruption(&self, world: &World) -> bool {
+        let nodes = self.known_roster(world);
+        !nodes.is_empty() && nodes.iter().all(|node| !node.is_ready())
+    }
+
+    fn knows_of_mass_silence(&self, world: &World) -> bool {
+        let Some(threshold) = self.settings.mass_silence_threshold else { return false };
+        let mut zones = BTreeMap::<String, Vec<bool>>::new();
+        for node in self.known_roster(world).into_iter().filter(|node| node.is_worker()) {
+            zones.entry(node.zone_key()).or_default().push(self.told.is_surely_quiet(&node.name, world.now));
+        }
+        let quiet = |workers: &Vec<bool>| workers.iter().filter(|quiet| **quiet).count() as f64;
+        zones.values().map(quiet).sum::<f64>() >= 3.0
+            && zones.values().all(|workers| quiet(workers) >= threshold * workers.len() as f64)
+    }
+
+    fn justifies(&self, read: &NodeRead, Eviction { pod, taint, .. }: &Eviction, world: &World, now: Now) -> bool {
+        let shown = read.node.taints.iter().any(|shown| shown.key == *taint && shown.effect == Effect::NoExecute);
+        let toleration = pod.tolerations.iter().find(|toleration| {
+            (toleration.key.is_empty() || toleration.key == *taint)
+                && !matches!(&toleration.operator, Operator::Equal(value) if !value.is_empty())
+        });
+        let Some(seconds) = toleration.map_or(Some(0), |toleration| toleration.seconds).filter(|_| shown) else {
+            return false;
         };
-        let mut recent =
-            self.taint_reads.get(&pod.node).into_iter().flatten().filter(|read| now.mono <= read.sent + secs(2.0));
-        assert!(
-            recent.any(justifies),
-            "no live read showed the taint, no pause and a deadline that had passed: {action}"
-        );
+        let cap = self
+            .pool(&read.node)
+            .and_then(|pool| pool.max_toleration)
+            .filter(|_| LifecycleTaint::of_key(taint).is_some());
+        let from = read.starts[&clock_of(taint)].max(world.server.bindings[&pod.uid]);
+        let deadline = from + secs(seconds.max(0) as f64).min(cap.unwrap_or(Duration::MAX));
+        let unpaused = read.pause.is_some_and(|pause| pause.is_none_or(|pause| !pause.holds_at(now.wall)));
+        now.mono + world.clock_slack >= deadline && unpaused
     }
 
     /// Has the server carry out an order, and checks what that did.
@@ -189,50 +204,59 @@ impl Oracle {
         let node_before = action.node().and_then(|node| server.nodes.get(&node.name)).cloned();
         let pod_before = action.pod().and_then(|pod| server.pods.get(&*pod.name)).cloned();
         let outcome = server.execute(order);
-        match (action, node_before) {
-            (Action::ListLeases, _) => {
-                server.heartbeats.keys().for_each(|name| self.lease_reads.entry(name.clone()).or_default().push(now))
-            }
-            (Action::ReadLease(node) | Action::ConfirmSilence(node), _) => {
-                self.lease_reads.entry(node.name.clone()).or_default().push(now)
-            }
-            (Action::ConfirmTaints(_), Some(node)) => {
-                // A taint that is found at start-up counts from its `timeAdded`, which is when its write was sent.
-                let start = |landed: Mono| {
-                    let sent = server.taints_sent.get(&(node.name.clone(), landed));
-                    sent.copied().filter(|_| Some(landed) <= self.nodes_listed).unwrap_or(landed)
-                };
-                let starts = server
-                    .taint_starts
-                    .iter()
-                    .filter(|((of, _), _)| *of == node.name)
-                    .map(|((_, clock), at)| (clock.clone(), start(*at)));
-                let (pause, starts) = (server.pause.map(|(pause, _)| pause), starts.collect());
-                self.taint_reads.entry(node.name.clone()).or_default().push(TaintRead {
-                    sent: order.sent,
-                    node,
-                    pause,
-                    starts,
-                });
-            }
-            (_, Some(before)) if matches!(outcome, Outcome::Done(_)) => {
-                if is_no_execute(action) {
-                    server.taints_sent.entry((before.name.clone(), now)).or_insert(order.sent);
-                }
-                check_node_write(&before, &server.nodes[&before.name], action)
-            }
-            _ => {}
+        if !matches!(outcome, Outcome::Done(_)) {
+            return outcome;
         }
-        if let (Some(before), Some(meant), Outcome::Done(_)) = (pod_before, action.pod(), &outcome) {
+        if let Some(before) = node_before.filter(|_| action.is_write()) {
+            if is_no_execute(action) {
+                server.taints_sent.entry((before.name.clone(), now)).or_insert(order.sent);
+            }
+            check_node_write(&before, &server.nodes[&before.name], action);
+        }
+        if let (Some(before), Some(meant)) = (pod_before, action.pod()) {
             assert!(before.uid == meant.uid, "it hit another pod of the same name: {action}");
-            assert!(before.ready || !server.pods[&*before.name].ready, "it made a pod Ready: {action}");
+            assert!(!is_mark(action) || !server.pods[&*before.name].ready, "it wrote Ready=True: {action}");
         }
+        self.note_reads(order, world);
         outcome
+    }
+
+    fn note_reads(&mut self, order: &Order, world: &World) {
+        let (action, server) = (&order.action, &world.server);
+        let leases = match action {
+            Action::ListLeases => server.heartbeats.keys().collect(),
+            Action::ReadLease(node) | Action::ConfirmSilence(node) => vec![&node.name],
+            _ => Vec::new(),
+        };
+        leases.into_iter().for_each(|name| self.lease_reads.entry(name.clone()).or_default().push(world.now));
+        let target = action.node().filter(|_| !matches!(action, Action::ReadLease(_)));
+        let Some(node) = target.and_then(|node| server.nodes.get(&node.name)) else { return };
+        // A taint that is found at start-up counts from its `timeAdded`, which is when its write was sent.
+        let start = |landed: Mono| {
+            let sent = server.taints_sent.get(&(node.name.clone(), landed));
+            sent.copied().filter(|_| Some(landed) <= self.told.nodes_listed).unwrap_or(landed)
+        };
+        let own = server.taint_starts.iter().filter(|((of, _), _)| *of == node.name);
+        let read = NodeRead {
+            sent: order.sent,
+            node: node.clone(),
+            pause: matches!(action, Action::ConfirmTaints(_)).then(|| server.pause.map(|(pause, _)| pause)),
+            starts: own.map(|((_, clock), at)| (clock.clone(), start(*at))).collect(),
+        };
+        self.node_reads.entry(node.name.clone()).or_default().push(read);
     }
 }
 
+/// In the version that the order rests on, or in a later one, which the replica may have seen since.
+fn is_released(node: &Node, world: &World) -> bool {
+    world.server.node_history.range(node.version..).any(|(_, later)| later.uid == node.uid && later.is_released())
+}
+
 fn check_node_write(before: &Node, after: &Node, action: &Action) {
-    assert!(before.is_ready() || !after.is_ready(), "it wrote Ready=True: {action}");
+    let seen = action.node().unwrap().version;
+    assert!(before.version == seen, "it changed a version of the node that it had not seen: {action}");
+    let wrote_ready = after.ready != before.ready;
+    assert!(!wrote_ready || !after.is_ready(), "it wrote Ready=True: {action}");
     let foreign = |node: &Node| {
         node.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect::<Vec<_>>()
     };

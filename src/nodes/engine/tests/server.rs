@@ -1,15 +1,16 @@
-//! A model of the API server: versioned objects, a log for watches, and the preconditions that writes carry.
+//! A model of the API server: versioned objects, a log for watches, and a record of the truth.
+
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use chrono::SubsecRound;
 
 use crate::base::time::{Mono, Wall};
 use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
-use crate::nodes::engine::protocol::{Action, Fact, Input, NodeRef, Order, Outcome};
+use crate::nodes::daemon::requests::{Write, write_for};
+use crate::nodes::engine::protocol::{Action, Eviction, Fact, Input, NodeRef, Order, Outcome, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -33,13 +34,17 @@ pub struct Server {
     pub policy: Arc<Policy>,
     /// By kind.
     pub log: [Vec<(Mono, Input)>; 5],
-    pub ignores_pod_preconditions: bool,
+    /// Edits the JSON of each write, to show that the oracle judges what is really sent.
+    pub tamper: Option<fn(String) -> String>,
     /// The truth, which no replica sees: each node's heartbeats, and when each NoExecute taint really began.
     pub heartbeats: BTreeMap<Name, Vec<Mono>>,
     pub taint_starts: BTreeMap<(Name, Name), Mono>,
     /// When the write was sent that put a NoExecute taint on that node at that moment.
     pub taints_sent: BTreeMap<(Name, Mono), Mono>,
     pub bindings: BTreeMap<Uid, Mono>,
+    pub node_history: BTreeMap<Version, Node>,
+    /// The last version at which a node came or went, or changed its labels or its Ready status.
+    pub roster_version: Version,
 }
 
 /// The two lifecycle taints run on one clock.
@@ -68,6 +73,10 @@ impl Server {
             node.ready.filter(|ready| ready.status != ConditionStatus::Unknown).map(|ready| ready.heartbeat)
         };
         let old = self.nodes.insert(name.clone(), node.clone());
+        self.node_history.insert(node.version, node.clone());
+        if old.as_ref().is_none_or(|old| (&old.labels, old.status()) != (&node.labels, node.status())) {
+            self.roster_version = node.version;
+        }
         if old.is_none_or(|old| posted(&node).is_some_and(|new| Some(new) != old.ready.map(|ready| ready.heartbeat))) {
             self.heartbeats.entry(name.clone()).or_default().push(now);
         }
@@ -92,6 +101,7 @@ impl Server {
 
     pub fn delete_node(&mut self, name: &str) {
         let node = Node { version: self.next_version(), ..self.nodes.remove(name).unwrap() };
+        self.roster_version = node.version;
         self.taint_starts.retain(|(of, _), _| **of != *name);
         self.publish(Kind::Nodes, Input::Node(Change::Deleted(node)));
     }
@@ -162,27 +172,7 @@ impl Server {
             .map_or_else(|| Fact::NodeGone(node.name.clone(), node.uid.clone()), Fact::Node)
     }
 
-    fn write_node(&mut self, node: &NodeRef, edit: impl FnOnce(&mut Node)) -> Outcome {
-        if self.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version) {
-            return Outcome::Stale(vec![self.node_fact(node)]);
-        }
-        self.edit_node(&node.name, edit);
-        Outcome::Done(vec![self.node_fact(node)])
-    }
-
-    fn write_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) -> Outcome {
-        match self.pods.get(&*pod.name) {
-            Some(stored) if stored.version == pod.version || self.ignores_pod_preconditions => {
-                self.edit_pod(&pod.name, edit);
-                Outcome::Done(vec![Fact::Pod(self.pods[&*pod.name].clone())])
-            }
-            Some(stored) if stored.uid == pod.uid => Outcome::Stale(vec![Fact::Pod(stored.clone())]),
-            _ => Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())]),
-        }
-    }
-
     pub fn execute(&mut self, order: &Order) -> Outcome {
-        let stamp = Some(order.stamp.trunc_subsecs(0));
         let lease = |node: &NodeRef| self.leases.get(&node.name).cloned().map(Fact::Lease);
         match &order.action {
             Action::Probe => Outcome::Done(Vec::new()),
@@ -199,40 +189,30 @@ impl Server {
                     .chain(self.pause.map(|(pause, version)| Fact::Pause(pause, version)))
                     .collect(),
             ),
-            Action::MarkUnknown(verdict) => self.write_node(&verdict.node, |node| {
-                for kind in verdict.conditions.iter().map(|condition| &condition.kind) {
-                    match *kind {
-                        "MemoryPressure" => node.memory_pressure = Some(ConditionStatus::Unknown),
-                        "DiskPressure" => node.disk_pressure = Some(ConditionStatus::Unknown),
-                        "PIDPressure" => node.pid_pressure = Some(ConditionStatus::Unknown),
-                        _ => {
-                            let heartbeat = node.ready.map_or(verdict.created, |ready| ready.heartbeat);
-                            node.ready = Some(Ready { status: ConditionStatus::Unknown, heartbeat, transition: stamp });
-                        }
-                    }
-                }
-            }),
-            Action::PatchNode { node, patch, .. } => self.write_node(node, |node| {
-                for at in patch.remove.iter().rev().map(|placed| &placed.position) {
-                    node.taints.remove(*at);
-                }
-                node.taints.extend(
-                    patch
-                        .add
-                        .iter()
-                        .map(|taint| Taint { added: taint.added.map(|at| at.trunc_subsecs(0)), ..taint.clone() }),
-                );
-                let kept = node.labels.iter().filter(|(key, _)| patch.labels.iter().all(|new| new.key != *key));
-                node.labels = kept.chain(patch.labels.iter().map(|label| (label.key, label.value.as_str()))).collect();
-            }),
-            Action::MarkPodNotReady(pod) => self.write_pod(pod, |pod| pod.ready = false),
-            Action::MarkDisruptionTarget(eviction) => {
-                self.write_pod(&eviction.pod, |pod| (pod.disruption_target, pod.disrupted_by_taint) = (true, true))
+            Action::MarkUnknown(Verdict { node, .. }) | Action::PatchNode { node, .. } => {
+                let written = self.apply(&self.request_for(order));
+                let facts = vec![self.node_fact(node)];
+                if written { Outcome::Done(facts) } else { Outcome::Stale(facts) }
             }
-            Action::DeletePod(eviction) => match self.write_pod(&eviction.pod, |pod| pod.terminating = true) {
-                Outcome::Done(_) => Outcome::Done(Vec::new()),
-                stale => stale,
-            },
+            Action::MarkPodNotReady(pod)
+            | Action::MarkDisruptionTarget(Eviction { pod, .. })
+            | Action::DeletePod(Eviction { pod, .. }) => {
+                let written = self.apply(&self.request_for(order));
+                match self.pods.get(&*pod.name) {
+                    _ if written && matches!(order.action, Action::DeletePod(_)) => Outcome::Done(Vec::new()),
+                    Some(stored) if written => Outcome::Done(vec![Fact::Pod(stored.clone())]),
+                    Some(stored) if stored.uid == pod.uid => Outcome::Stale(vec![Fact::Pod(stored.clone())]),
+                    _ => Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())]),
+                }
+            }
         }
+    }
+
+    fn request_for(&self, order: &Order) -> Write {
+        let mut write = write_for(order).unwrap();
+        if let Some(tamper) = self.tamper {
+            write.body = serde_json::from_str(&tamper(write.body.to_string())).unwrap();
+        }
+        write
     }
 }

@@ -12,7 +12,7 @@ use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind};
+use crate::nodes::engine::protocol::FailureKind;
 
 use super::server::KINDS;
 use super::world::*;
@@ -22,30 +22,13 @@ const FAULTY_SECONDS: f64 = 120.0;
 /// The longest chain: a retry of 30 s, a verdict, a reprieve, the zone's queue and a toleration.
 const CONVERGES_WITHIN: f64 = 110.0;
 
-/// One safeguard switched off, to show that the invariants notice.
-#[derive(Clone, Copy, PartialEq)]
-enum Sabotage {
-    None,
-    /// Reads of Leases are answered without asking the server.
-    LiveRead,
-    /// Every probe is good.
-    BlindTime,
-    /// The server ignores the preconditions of pod writes.
-    UidGuard,
-}
-
 pub struct Run {
     pub world: World,
     pub rng: Rng,
-    sabotage: Sabotage,
 }
 
 impl Run {
     pub fn seeded(seed: u64) -> Self {
-        Self::new(seed, Sabotage::None)
-    }
-
-    fn new(seed: u64, sabotage: Sabotage) -> Self {
         let mut rng = Rng::with_seed(seed);
         let settings = Settings {
             monitor_period: secs(2.0),
@@ -54,9 +37,8 @@ impl Run {
             mass_silence_threshold: (rng.u8(..8) > 0).then_some(0.75),
             ..Settings::default()
         };
-        let mut run = Self { world: World::new(settings), rng, sabotage };
+        let mut run = Self { world: World::new(settings), rng };
         run.world.renew_interval = secs(3.0);
-        run.world.server.ignores_pod_preconditions = sabotage == Sabotage::UidGuard;
         for zone in ('a'..).take(run.rng.usize(1..=3)) {
             for index in 0..run.rng.usize(2..=5) {
                 let name = format!("{zone}{index}");
@@ -100,19 +82,15 @@ impl Run {
 
     /// `Refusal` stands for 429, 403 and a conflict that a read does not explain; `Server` for 5xx.
     fn set_network(&mut self, failing_share: f64) {
-        let (mut rng, sabotage) = (self.rng.fork(), self.sabotage);
-        self.world.network = Box::new(move |action| match (action, sabotage) {
-            (Action::Probe, Sabotage::BlindTime) | (Action::ReadLease(_) | Action::ListLeases, Sabotage::LiveRead) => {
-                Some(Mishap::FakeAnswer)
-            }
-            _ if rng.f64() >= failing_share => None,
-            _ => Some(match rng.u8(..6) {
+        let mut rng = self.rng.fork();
+        self.world.network = Box::new(move |action| {
+            (rng.f64() < failing_share).then(|| match rng.u8(..6) {
                 0 => Mishap::Fail(FailureKind::Server),
                 1 => Mishap::Fail(FailureKind::Refusal),
                 2 => Mishap::LoseReply,
                 3 if action.is_write() => Mishap::Fail(FailureKind::Unsent),
                 _ => Mishap::Delay(secs(rng.f64() * 4.0)),
-            }),
+            })
         });
     }
 
@@ -313,7 +291,7 @@ fn number_in(variable: &str) -> Option<u64> {
 }
 
 /// The failure's message, if any.
-fn outcome(run: &mut Run) -> Option<String> {
+pub fn outcome(run: &mut Run) -> Option<String> {
     let panic = catch_unwind(AssertUnwindSafe(|| run.play())).err()?;
     Some(panic.downcast_ref::<String>().cloned().unwrap_or_default())
 }
@@ -321,7 +299,7 @@ fn outcome(run: &mut Run) -> Option<String> {
 #[test]
 fn every_seed_keeps_the_invariants_and_converges() {
     if let Some(seed) = number_in("SEED") {
-        let mut run = Run::new(seed, Sabotage::None);
+        let mut run = Run::seeded(seed);
         let failure = outcome(&mut run);
         run.world
             .sent
@@ -333,7 +311,7 @@ fn every_seed_keeps_the_invariants_and_converges() {
     let failures = AtomicU64::new(0);
     let share = |first: usize| {
         (first as u64..seeds).step_by(threads).fold([0; 3], |counts, seed| {
-            let mut run = Run::new(seed, Sabotage::None);
+            let mut run = Run::seeded(seed);
             if let Some(failure) = outcome(&mut run) {
                 println!("{failure}\nReplay it with: SEED={seed} hack/simulate");
                 assert!(failures.fetch_add(1, Relaxed) < 20, "too many seeds fail to go on");
@@ -355,38 +333,16 @@ fn every_seed_keeps_the_invariants_and_converges() {
 #[test]
 fn a_taint_that_landed_late_counts_from_its_time_added_after_a_restart() {
     for seed in [4667, 20058] {
-        assert_eq!(outcome(&mut Run::new(seed, Sabotage::None)), None, "seed {seed}");
+        assert_eq!(outcome(&mut Run::seeded(seed)), None, "seed {seed}");
     }
 }
 
 #[test]
 fn a_seed_gives_the_same_orders_every_time() {
     let orders = || {
-        let mut run = Run::new(7, Sabotage::None);
+        let mut run = Run::seeded(7);
         run.play();
         format!("{:?}", run.world.sent)
     };
     assert_eq!(orders(), orders());
-}
-
-fn caught(sabotage: Sabotage, by: &str) {
-    let failures: Vec<String> = (0..200).filter_map(|seed| outcome(&mut Run::new(seed, sabotage))).collect();
-    let caught = failures.iter().filter(|failure| failure.contains(by)).count();
-    println!("{caught} of 200 seeds: {by}");
-    assert!(caught > 0, "{failures:?}");
-}
-
-#[test]
-fn it_fails_without_the_live_read() {
-    caught(Sabotage::LiveRead, "no live read showed a grace period of silence");
-}
-
-#[test]
-fn it_fails_without_blind_time() {
-    caught(Sabotage::BlindTime, "no live read showed a grace period of silence");
-}
-
-#[test]
-fn it_fails_without_the_uid_guard() {
-    caught(Sabotage::UidGuard, "it hit another pod of the same name");
 }

@@ -41,8 +41,6 @@ pub enum Mishap {
     /// It never arrives, and times out.
     Hang,
     Delay(Duration),
-    /// For sabotage: answered with nothing, without reaching the server.
-    FakeAnswer,
 }
 
 type Network = Box<dyn FnMut(&Action) -> Option<Mishap>>;
@@ -357,7 +355,7 @@ impl World {
             }
         }
         if replica.frozen_until > self.now
-            || (self.next_event(replica) > self.now && replica.leading == replica.oracle.leading)
+            || (self.next_event(replica) > self.now && replica.leading == replica.oracle.is_leading())
         {
             return;
         }
@@ -381,7 +379,7 @@ impl World {
             while replica.flights.iter().filter(|flight| flight.lane == lane).count() < 8
                 && let Some(order) = replica.engine.poll(lane, now)
             {
-                replica.oracle.sending(&order, &replica.engine, self, now);
+                replica.oracle.sending(&order, self, now);
                 if let Some(trace) = &mut self.trace {
                     trace.order(&order);
                 }
@@ -407,7 +405,6 @@ impl World {
             _ if dry_run && order.action.is_write() => (Duration::ZERO, Some(Outcome::Skipped)),
             Some(Mishap::Fail(kind)) => (LATENCY, Some(failure(kind))),
             Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(FailureKind::Server))),
-            Some(Mishap::FakeAnswer) => (LATENCY, Some(Outcome::Done(Vec::new()))),
             Some(Mishap::Delay(delay)) => (delay, None),
             Some(Mishap::LoseReply) | None => (LATENCY, None),
         };

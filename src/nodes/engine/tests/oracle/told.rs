@@ -1,0 +1,161 @@
+//! What one replica has been told. The oracle holds it to that, and to no news that it could not have had.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::base::time::Mono;
+use crate::model::*;
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::Policy;
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::protocol::{Action, Fact, Input, Order, Outcome};
+use crate::nodes::engine::tests::world::secs;
+
+/// Any news of a node's Lease or kubelet.
+#[derive(Clone, Copy)]
+struct News {
+    last: Mono,
+    longest_gap: Duration,
+}
+
+pub struct Told {
+    settings: Settings,
+    pub leading: bool,
+    pub nodes_listed: Option<Mono>,
+    pub policy: Option<Arc<Policy>>,
+    pub pause: Option<(Option<Pause>, Version)>,
+    /// How far the watch of Nodes has got.
+    pub node_version: Version,
+    news: BTreeMap<Name, News>,
+    leases: BTreeMap<Name, Version>,
+    posts: BTreeMap<Name, (Uid, Option<Ready>)>,
+    /// When the probe that is in flight was sent.
+    probe: Option<Mono>,
+    last_answer: Mono,
+    probe_was_bad: bool,
+    /// Until then, some sign of trouble may have stopped the clocks.
+    troubled_until: Mono,
+}
+
+impl Told {
+    pub fn new(settings: Settings, now: Mono) -> Self {
+        Self {
+            settings,
+            leading: false,
+            nodes_listed: None,
+            policy: None,
+            pause: None,
+            node_version: 0,
+            news: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            posts: BTreeMap::new(),
+            probe: None,
+            last_answer: now,
+            probe_was_bad: false,
+            troubled_until: now,
+        }
+    }
+
+    /// Its last probe failed or was late, or the present one is overdue.
+    pub fn is_blind(&self, now: Mono) -> bool {
+        self.probe_was_bad || self.probe.is_some_and(|sent| now > sent + self.settings.probe_timeout())
+    }
+
+    /// The node has gone without news for half the grace, and for longer than ever before, while all was well.
+    pub fn is_surely_quiet(&self, node: &str, now: Mono) -> bool {
+        self.news.get(node).is_some_and(|news| {
+            now > news.last.max(self.troubled_until) + news.longest_gap.max(self.settings.monitor_grace / 2)
+        })
+    }
+
+    pub fn sent(&mut self, order: &Order) {
+        if matches!(order.action, Action::Probe) {
+            self.probe = Some(order.sent);
+        }
+    }
+
+    pub fn take(&mut self, input: &Input, now: Mono) {
+        // A process that was frozen has missed its probes.
+        if self.probe.is_none()
+            && now > self.last_answer + self.settings.probe_timeout() + self.settings.monitor_period / 2
+        {
+            self.troubled_until = Mono::NEVER;
+        }
+        match input {
+            Input::Leading(leading) => self.leading = *leading,
+            Input::Node(Change::ListFinished(version, _)) => {
+                self.nodes_listed = self.nodes_listed.or(Some(now));
+                self.node_version = *version;
+            }
+            Input::Node(Change::Updated(node) | Change::Deleted(node)) => {
+                self.node_version = node.version;
+                self.node(node, now);
+            }
+            Input::Node(Change::Listed(node, _)) => self.node(node, now),
+            Input::Lease(Change::Updated(lease) | Change::Listed(lease, _)) => self.lease(lease, now),
+            Input::Policy(policy) => self.policy = Some(policy.clone()),
+            Input::Pause { pause, version, .. } => self.pause(*pause, *version),
+            Input::LockWrite { .. } => self.write_failed(now),
+            Input::Reply(order, outcome) => self.reply(order, outcome, now),
+            Input::Node(_) | Input::Lease(_) | Input::Pod(_) => {}
+        }
+    }
+
+    fn reply(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
+        if matches!(order.action, Action::Probe) {
+            self.probe_was_bad = outcome.failure().is_some() || now > order.sent + self.settings.probe_timeout();
+            if self.probe_was_bad {
+                self.troubled_until = Mono::NEVER;
+            } else if self.troubled_until == Mono::NEVER {
+                self.troubled_until = now + secs(15.0);
+            }
+            self.probe = None;
+            self.last_answer = now;
+        }
+        if matches!(order.action, Action::MarkUnknown(_)) && outcome.failure().is_some() {
+            self.write_failed(now);
+        }
+        let (Outcome::Done(facts) | Outcome::Stale(facts)) = outcome else { return };
+        for fact in facts {
+            match fact {
+                Fact::Pause(pause, version) => self.pause(Some(*pause), *version),
+                Fact::Node(node) => self.node(node, now),
+                Fact::Lease(lease) => self.lease(lease, now),
+                Fact::AllLeases(leases, _) => leases.iter().for_each(|lease| self.lease(lease, now)),
+                Fact::NodeGone(..) | Fact::Pod(_) | Fact::PodGone(..) => {}
+            }
+        }
+    }
+
+    /// A failed write may explain the silence of the next 15 s.
+    fn write_failed(&mut self, now: Mono) {
+        self.troubled_until = self.troubled_until.max(now + secs(15.0));
+    }
+
+    fn pause(&mut self, pause: Option<Pause>, version: Version) {
+        if self.pause.is_none_or(|(_, known)| version >= known) {
+            self.pause = Some((pause, version));
+        }
+    }
+
+    fn node(&mut self, node: &Node, now: Mono) {
+        let post = (node.uid.clone(), node.ready);
+        let old = self.posts.insert(node.name.clone(), post);
+        let heartbeat = |ready: Option<Ready>| ready.map(|ready| ready.heartbeat);
+        if old.is_none_or(|(uid, ready)| uid != node.uid || heartbeat(ready) != heartbeat(node.ready)) {
+            self.news_of(&node.name, now);
+        }
+    }
+
+    fn lease(&mut self, lease: &Lease, now: Mono) {
+        if self.leases.insert(lease.name.clone(), lease.version) != Some(lease.version) {
+            self.news_of(&lease.name, now);
+        }
+    }
+
+    fn news_of(&mut self, node: &Name, now: Mono) {
+        let news = self.news.entry(node.clone()).or_insert(News { last: now, longest_gap: Duration::ZERO });
+        *news = News { last: now, longest_gap: news.longest_gap.max(now.since(news.last)) };
+    }
+}

@@ -1,0 +1,80 @@
+//! Each test breaks one of the product's safeguards, and passes only if the oracle then objects in some seeded run.
+
+use crate::nodes::safeguard::Safeguard;
+
+use super::simulation::{Run, outcome};
+
+const SEEDS: u64 = 1000;
+
+fn objects(prepare: impl Fn(&mut Run), objection: &str) {
+    let failure = |seed| {
+        let mut run = Run::seeded(seed);
+        prepare(&mut run);
+        outcome(&mut run)
+    };
+    let first = (0..SEEDS).find(|seed| failure(*seed).is_some_and(|failure| failure.contains(objection)));
+    println!("first caught by seed {:?}", first.unwrap_or_else(|| panic!("no seed says: {objection}")));
+}
+
+fn without(safeguard: Safeguard, objection: &str) {
+    safeguard.switch_off();
+    objects(|_| {}, objection);
+}
+
+#[test]
+fn without_the_read_before_a_verdict() {
+    without(Safeguard::ReadBeforeVerdict, "no live read showed a grace period of silence");
+}
+
+#[test]
+fn without_the_read_before_a_deletion() {
+    without(Safeguard::ReadBeforeDeletion, "no live read showed the taint");
+}
+
+#[test]
+fn without_a_time_to_leave_by() {
+    without(Safeguard::SendBy, "it may leave too late");
+}
+
+#[test]
+fn without_blind_time() {
+    without(Safeguard::BlindTime, "no live read showed a grace period of silence");
+}
+
+#[test]
+fn without_the_hold_while_blind() {
+    without(Safeguard::HoldWhileBlind, "blind: ");
+}
+
+#[test]
+fn without_the_mass_silence_hold() {
+    without(Safeguard::MassSilence, "mass silence: ");
+}
+
+#[test]
+fn without_the_full_disruption_hold() {
+    without(Safeguard::FullDisruption, "full disruption: ");
+}
+
+#[test]
+fn without_the_precondition_on_nodes() {
+    without(Safeguard::NodePrecondition, "it changed a version of the node that it had not seen");
+}
+
+#[test]
+fn without_the_preconditions_on_pods() {
+    without(Safeguard::PodPreconditions, "it hit another pod of the same name");
+}
+
+#[test]
+fn with_a_verdict_that_says_true() {
+    objects(
+        |run| run.world.server.tamper = Some(|body| body.replace("\"Unknown\"", "\"True\"")),
+        "it wrote Ready=True",
+    );
+}
+
+#[test]
+fn with_a_mark_that_says_true() {
+    objects(|run| run.world.server.tamper = Some(|body| body.replace("\"False\"", "\"True\"")), "it wrote Ready=True");
+}

@@ -1,0 +1,45 @@
+//! Names for the product's safeguards, so that the simulation can show that it notices the loss of each.
+//!
+//! Outside tests, [`Safeguard::is_on`] is the constant `true`.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safeguard {
+    /// V3: the Lease is read live before a verdict.
+    ReadBeforeVerdict,
+    /// E5: the Node and the pause are read live before a deletion.
+    ReadBeforeDeletion,
+    /// A write is dropped if it has not left while its read is fresh.
+    SendBy,
+    /// V4: blind time is added to deadlines.
+    BlindTime,
+    /// No pod is harmed for its node's silence while the controller is blind.
+    HoldWhileBlind,
+    MassSilence,
+    FullDisruption,
+    NodePrecondition,
+    PodPreconditions,
+}
+
+#[cfg(not(test))]
+impl Safeguard {
+    pub const fn is_on(self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    static OFF: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+impl Safeguard {
+    pub fn is_on(self) -> bool {
+        OFF.get() != Some(self)
+    }
+
+    /// For the rest of the calling thread, which is one test's.
+    pub fn switch_off(self) {
+        OFF.set(Some(self));
+    }
+}
