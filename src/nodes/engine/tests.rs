@@ -1,6 +1,7 @@
 //! The engine on virtual time, against a model of the API server and its kubelets.
 
 mod dry_run;
+mod fresh_plan;
 mod golden;
 mod guarantees;
 mod oracle;

@@ -58,6 +58,7 @@ fn a_release_passes_the_brakes_but_no_other_hold() {
 fn it_fits_a_config_map_with_5000_troubled_nodes_and_says_what_it_left_out() {
     for (name_length, taints, all_500_fit) in [(20, 0, true), (253, 12, false)] {
         let mut w = World::new(Settings::default());
+        w.checks_plans = false;
         for number in 0..5000 {
             let name = format!("{number:a>name_length$}");
             w.add_node(&name);

@@ -37,6 +37,13 @@ pub type Work = [Option<Access>; Job::COUNT];
 #[derive(Debug, Default)]
 pub struct Timer(Option<Mono>);
 
+impl Timer {
+    #[cfg(test)]
+    pub fn at(&self) -> Mono {
+        self.0.unwrap_or(Mono::NEVER)
+    }
+}
+
 #[derive(Debug)]
 pub struct Agenda {
     /// Nodes whose plan is out of date.

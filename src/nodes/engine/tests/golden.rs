@@ -80,6 +80,7 @@ fn restart_with(run: &mut Run, change: fn(&mut Settings)) {
 fn trace_of(seed: u64, arrange: fn(&mut Run)) -> String {
     let mut run = Run::seeded(seed);
     arrange(&mut run);
+    run.world.checks_plans = false;
     run.world.trace = Some(Trace::default());
     run.misbehave();
     run.heal();

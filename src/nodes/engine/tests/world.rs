@@ -13,6 +13,7 @@ use crate::nodes::engine::Engine;
 use crate::nodes::engine::protocol::{Action, Failure, FailureKind, Hold, Input, Lane, Notice, Order, Outcome};
 use crate::nodes::report::Report;
 
+use super::fresh_plan;
 use super::golden::Trace;
 use super::oracle::Oracle;
 use super::server::{KINDS, Kind, Server};
@@ -89,6 +90,8 @@ pub struct World {
     pub notices: Vec<Notice>,
     /// How far the replicas' wall clocks may have misled them.
     pub clock_slack: Duration,
+    /// It plans every node at every turn, which is too slow for thousands of nodes.
+    pub checks_plans: bool,
     pub trace: Option<Trace>,
     epoch: Wall,
 }
@@ -115,6 +118,7 @@ impl World {
             landed: Vec::new(),
             notices: Vec::new(),
             clock_slack: Duration::ZERO,
+            checks_plans: true,
             trace: None,
             epoch: parse_rfc3339("2026-03-01T03:00:00.300Z").unwrap(),
         }
@@ -387,6 +391,9 @@ impl World {
             }
         }
         replica.engine.settle(now);
+        if self.checks_plans {
+            fresh_plan::check(&replica.engine, now);
+        }
         let notices = replica.engine.take_notices();
         replica.wake = replica.engine.next_wake(now.mono);
         if let Some(trace) = &mut self.trace {
