@@ -390,6 +390,23 @@ fn e3_a_deadline_survives_a_restart_and_is_never_early() {
 }
 
 #[test]
+fn e3_a_taint_that_landed_late_counts_from_its_time_added_only_after_a_restart() {
+    for (restarts, goes) in [(false, 158.0), (true, 150.2)] {
+        let mut w = with_pods(cluster(&[3]), 100);
+        w.network = Box::new(|action| is_no_execute(action).then_some(Mishap::Delay(secs(8.0))));
+        w.stall(&["a0"]);
+        let stalled = w.now;
+        w.run(70.0);
+        assert_eq!(w.times(stalled, is_no_execute), [58.0]);
+        if restarts {
+            w.start();
+        }
+        w.run(100.0);
+        assert_eq!(w.times(stalled, is_delete), [goes]);
+    }
+}
+
+#[test]
 fn e3_a_foreign_taints_own_time_is_not_trusted() {
     let mut w = cluster(&[3]);
     w.add_pod("web", "a0", &[tolerates("x", Some(300))]);

@@ -2,7 +2,7 @@
 
 mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::time::{Mono, Wall};
@@ -42,6 +42,7 @@ pub struct Server {
     /// When the write was sent that put a NoExecute taint on that node at that moment.
     pub taints_sent: BTreeMap<(Name, Mono), Mono>,
     pub bindings: BTreeMap<Uid, Mono>,
+    pub pod_names: BTreeSet<Box<str>>,
     pub node_history: BTreeMap<Version, Node>,
     /// The last version at which a node came or went, or changed its labels or its Ready status.
     pub roster_version: Version,
@@ -121,6 +122,7 @@ impl Server {
 
     pub fn put_pod(&mut self, mut pod: Pod) {
         pod.version = self.next_version();
+        self.pod_names.insert(pod.name.clone());
         self.bindings.entry(pod.uid.clone()).or_insert(self.now.unwrap());
         self.pods.insert((*pod.name).into(), pod.clone());
         self.publish(Kind::Pods, Input::Pod(Change::Updated(pod)));

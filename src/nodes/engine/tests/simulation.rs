@@ -331,13 +331,6 @@ fn every_seed_keeps_the_invariants_and_converges() {
 }
 
 #[test]
-fn a_taint_that_landed_late_counts_from_its_time_added_after_a_restart() {
-    for seed in [4667, 20058] {
-        assert_eq!(outcome(&mut Run::seeded(seed)), None, "seed {seed}");
-    }
-}
-
-#[test]
 fn a_seed_gives_the_same_orders_every_time() {
     let orders = || {
         let mut run = Run::seeded(7);

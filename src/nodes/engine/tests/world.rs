@@ -463,6 +463,7 @@ impl World {
     }
 
     pub fn evicted(&self, pod: &str) -> bool {
+        assert!(self.server.pod_names.contains(pod), "there never was a pod {pod}");
         self.server.pods.get(pod).is_none_or(|pod| pod.terminating)
     }
 
