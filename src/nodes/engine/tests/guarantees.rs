@@ -342,6 +342,23 @@ fn e1_a_zone_of_excluded_nodes_keeps_the_rate_and_stops_in_full_disruption() {
     assert_eq!((w.times(stalled, is_no_execute), w.no_execute_nodes()), (vec![50.0, 60.0], 0));
 }
 
+pub fn full_disruption_with_a_failing_lift() -> World {
+    let mut w = with_pods(cluster(&[2]), 30);
+    w.resume("a0", false);
+    w.run(5.0);
+    w.network =
+        Box::new(|action| action.node().filter(|_| action.is_write()).map(|_| Mishap::Fail(FailureKind::Refusal)));
+    w.resume("a1", false);
+    w.run(100.0);
+    w
+}
+
+#[test]
+fn e1_full_disruption_holds_evictions_even_while_the_taint_cannot_be_lifted() {
+    let mut w = full_disruption_with_a_failing_lift();
+    assert_eq!((w.no_execute_nodes(), w.evicted("a0"), w.hold("a0")), (1, false, Some(Hold::FullDisruption)));
+}
+
 #[test]
 fn e1_a_change_of_leader_does_not_beat_the_rate() {
     let mut w = cluster(&[8]);

@@ -51,9 +51,13 @@ fn without_the_mass_silence_hold() {
     without(Safeguard::MassSilence, "mass silence: ");
 }
 
+/// Full disruption also stops the zones and lifts the taints, so its hold matters only while a lift is failing.
+/// Seeds hardly ever reach that.
 #[test]
+#[should_panic(expected = "full disruption: mark-disrupted")]
 fn without_the_full_disruption_hold() {
-    without(Safeguard::FullDisruption, "full disruption: ");
+    Safeguard::FullDisruption.switch_off();
+    super::guarantees::full_disruption_with_a_failing_lift();
 }
 
 #[test]
