@@ -46,6 +46,10 @@ impl Oracle {
         self.told.take(input, now);
     }
 
+    pub fn answered(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
+        self.told.reply(order, outcome, now);
+    }
+
     pub fn is_leading(&self) -> bool {
         self.told.leading
     }

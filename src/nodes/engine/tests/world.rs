@@ -1,4 +1,4 @@
-//! Virtual time: replicas of the real engine, the network between them and the server, and kubelets.
+//! Virtual time: replicas of the real engine and scheduler, the network between them and the server, and kubelets.
 //! The oracle checks every order in every test.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,9 @@ use crate::base::time::{Mono, Now, Wall, parse_rfc3339};
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
-use crate::nodes::engine::protocol::{Action, Failure, FailureKind, Hold, Input, Lane, Notice, Order, Outcome};
+use crate::nodes::engine::protocol::{Action, Failure, FailureKind, Hold, Input, Notice, Order, Outcome};
 use crate::nodes::report::Report;
+use crate::nodes::scheduler::Scheduler;
 
 use super::fresh_plan;
 use super::golden::Trace;
@@ -47,7 +48,6 @@ pub enum Mishap {
 type Network = Box<dyn FnMut(&Action) -> Option<Mishap>>;
 
 struct Flight {
-    lane: Lane,
     order: Order,
     at: Mono,
     /// `None` on the way out.
@@ -65,6 +65,7 @@ pub struct Watch {
 
 pub struct Replica {
     pub engine: Engine,
+    pub scheduler: Scheduler,
     pub settings: Settings,
     pub leading: bool,
     pub frozen_until: Mono,
@@ -204,6 +205,7 @@ impl World {
     pub fn replica(&self, settings: Settings, leading: bool) -> Replica {
         Replica {
             engine: Engine::new(settings.clone(), self.now),
+            scheduler: Scheduler::new(None, settings.dry_run),
             oracle: Oracle::new(settings.clone(), self.now),
             settings,
             leading,
@@ -373,29 +375,31 @@ impl World {
                 watch.cursor = Some(watch.cursor.map_or(log.len(), |cursor| cursor + 1));
             }
         }
-        let answered = replica.flights.extract_if(.., |flight| flight.at <= now.mono && flight.outcome.is_some());
-        inputs.extend(answered.map(|flight| Input::Reply(Box::new(flight.order), flight.outcome.unwrap())));
         for input in inputs {
             replica.oracle.told(&input, now.mono);
             replica.engine.handle(input, now);
         }
-        for lane in Lane::BY_URGENCY {
-            while replica.flights.iter().filter(|flight| flight.lane == lane).count() < 8
-                && let Some(order) = replica.engine.poll(lane, now)
-            {
-                replica.oracle.sending(&order, self, now);
-                if let Some(trace) = &mut self.trace {
-                    trace.order(&order);
-                }
-                replica.flights.push(self.depart(lane, order, replica.settings.dry_run));
+        for flight in replica.flights.extract_if(.., |flight| flight.at <= now.mono && flight.outcome.is_some()) {
+            let outcome = flight.outcome.unwrap();
+            replica.oracle.answered(&flight.order, &outcome, now.mono);
+            replica.scheduler.finish(&mut replica.engine, flight.order, outcome, now);
+        }
+        let orders = replica.scheduler.turn(&mut replica.engine, Mono::NEVER, now);
+        for order in orders.skipped.iter().chain(&orders.to_send) {
+            replica.oracle.sending(order, self, now);
+            if !matches!(order.action, Action::Probe) {
+                self.sent.push((self.now, order.action.clone()));
+            }
+            if let Some(trace) = &mut self.trace {
+                trace.order(order);
             }
         }
-        replica.engine.settle(now);
+        replica.flights.extend(orders.to_send.into_iter().map(|order| self.depart(order)));
         if self.checks_plans {
             fresh_plan::check(&replica.engine, now);
         }
         let notices = replica.engine.take_notices();
-        replica.wake = replica.engine.next_wake(now.mono);
+        replica.wake = replica.scheduler.next_wake(&replica.engine, now.mono);
         if let Some(trace) = &mut self.trace {
             notices.iter().for_each(|notice| trace.notice(now.mono, notice));
             trace.line(now.mono, &format!("wake at {:?}", replica.wake));
@@ -403,19 +407,15 @@ impl World {
         self.notices.extend(notices);
     }
 
-    fn depart(&mut self, lane: Lane, order: Order, dry_run: bool) -> Flight {
+    fn depart(&mut self, order: Order) -> Flight {
         let mishap = (self.network)(&order.action);
-        if !matches!(order.action, Action::Probe) {
-            self.sent.push((self.now, order.action.clone()));
-        }
         let (delay, outcome) = match mishap {
-            _ if dry_run && order.action.is_write() => (Duration::ZERO, Some(Outcome::Skipped)),
             Some(Mishap::Fail(kind)) => (LATENCY, Some(failure(kind))),
             Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(FailureKind::Server))),
             Some(Mishap::Delay(delay)) => (delay, None),
             Some(Mishap::LoseReply) | None => (LATENCY, None),
         };
-        Flight { lane, order, at: self.now + delay, outcome, loses_reply: mishap == Some(Mishap::LoseReply) }
+        Flight { order, at: self.now + delay, outcome, loses_reply: mishap == Some(Mishap::LoseReply) }
     }
 
     fn arrive(&mut self, flight: &mut Flight, oracle: &mut Oracle) {

@@ -97,12 +97,11 @@ impl Told {
             Input::Policy(policy) => self.policy = Some(policy.clone()),
             Input::Pause { pause, version, .. } => self.pause(*pause, *version),
             Input::LockWrite { .. } => self.write_failed(now),
-            Input::Reply(order, outcome) => self.reply(order, outcome, now),
-            Input::Node(_) | Input::Lease(_) | Input::Pod(_) => {}
+            Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
         }
     }
 
-    fn reply(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
+    pub fn reply(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
         if matches!(order.action, Action::Probe) {
             self.probe_was_bad = outcome.failure().is_some() || now > order.sent + self.settings.probe_timeout();
             if self.probe_was_bad {
