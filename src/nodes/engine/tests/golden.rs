@@ -51,8 +51,10 @@ impl Trace {
     }
 }
 
+type Arrange = fn(&mut Run);
+
 /// Each way to run the controller, as a change to a seeded run.
-const ARRANGEMENTS: [(&str, Range<u64>, fn(&mut Run)); 4] = [
+const ARRANGEMENTS: [(&str, Range<u64>, Arrange); 4] = [
     ("in-charge", 0..1000, |_| {}),
     ("dry-run", 0..200, add_dry_run),
     ("lifecycle-only", 0..100, |run| restart_with(run, |settings| settings.eviction = false)),

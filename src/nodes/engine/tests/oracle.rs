@@ -227,10 +227,12 @@ impl Oracle {
 
     fn note_reads(&mut self, order: &Order, world: &World) {
         let (action, server) = (&order.action, &world.server);
-        let leases = match action {
-            Action::ListLeases => server.heartbeats.keys().collect(),
-            Action::ReadLease(node) | Action::ConfirmSilence(node) => vec![&node.name],
-            _ => Vec::new(),
+        let leases = if let Action::ReadLease(node) | Action::ConfirmSilence(node) = action {
+            vec![&node.name]
+        } else if matches!(action, Action::ListLeases) {
+            server.heartbeats.keys().collect()
+        } else {
+            Vec::new()
         };
         leases.into_iter().for_each(|name| self.lease_reads.entry(name.clone()).or_default().push(world.now));
         let target = action.node().filter(|_| !matches!(action, Action::ReadLease(_)));
