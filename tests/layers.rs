@@ -14,6 +14,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("api", &["base model runtime"]),
     ("leader", &["base model runtime api"]),
     ("nodes::config", &["base model"]),
+    ("nodes::safeguard", &[]),
     ("nodes::engine::protocol", &[PURE]),
     ("nodes::engine::state", &[PURE, "nodes::engine::protocol"]),
     ("nodes::engine::rules", &[PURE, "nodes::engine::protocol nodes::engine::state"]),
