@@ -55,48 +55,47 @@ pub fn node(options: &Options, index: u32, now: Wall) -> Value {
     })
 }
 
-/// Each condition's type, its status on `node`, and the status, reason and message that the kubelet would post.
-fn computed_status(
-    node: Option<&Node>,
-    ready: bool,
-) -> [(&'static str, Option<ConditionStatus>, ConditionStatus, &'static str, &'static str); 4] {
-    let seen = |condition: fn(&Node) -> Option<ConditionStatus>| node.and_then(condition);
+/// A node condition as the kubelet would post it.
+struct PostedCondition {
+    kind: &'static str,
+    /// Its status on the Node now.
+    seen: Option<ConditionStatus>,
+    status: ConditionStatus,
+    reason: &'static str,
+    message: &'static str,
+}
+
+fn computed_status(node: Option<&Node>, ready: bool) -> [PostedCondition; 4] {
+    let no_pressure = |kind, condition: fn(&Node) -> Option<ConditionStatus>, reason, message| PostedCondition {
+        kind,
+        seen: node.and_then(condition),
+        status: ConditionStatus::False,
+        reason,
+        message,
+    };
     let (status, reason, message) = match ready {
         true => (ConditionStatus::True, "KubeletReady", "kubelet is posting ready status"),
         false => (ConditionStatus::False, "KubeletNotReady", "the simulated fault not-ready is set"),
     };
     [
-        (
+        no_pressure(
             "MemoryPressure",
-            seen(|node| node.memory_pressure),
-            ConditionStatus::False,
+            |node| node.memory_pressure,
             "KubeletHasSufficientMemory",
             "memory is sufficient",
         ),
-        (
-            "DiskPressure",
-            seen(|node| node.disk_pressure),
-            ConditionStatus::False,
-            "KubeletHasNoDiskPressure",
-            "disk space is sufficient",
-        ),
-        (
-            "PIDPressure",
-            seen(|node| node.pid_pressure),
-            ConditionStatus::False,
-            "KubeletHasSufficientPID",
-            "process IDs are sufficient",
-        ),
-        ("Ready", seen(Node::status), status, reason, message),
+        no_pressure("DiskPressure", |node| node.disk_pressure, "KubeletHasNoDiskPressure", "disk space is sufficient"),
+        no_pressure("PIDPressure", |node| node.pid_pressure, "KubeletHasSufficientPID", "process IDs are sufficient"),
+        PostedCondition { kind: "Ready", seen: node.and_then(Node::status), status, reason, message },
     ]
 }
 
 pub fn status_differs(node: &Node, ready: bool) -> bool {
-    computed_status(Some(node), ready).iter().any(|(_, seen, wanted, ..)| *seen != Some(*wanted))
+    computed_status(Some(node), ready).iter().any(|posted| posted.seen != Some(posted.status))
 }
 
 pub fn node_conditions(node: Option<&Node>, ready: bool, now: Wall) -> Value {
-    let conditions = computed_status(node, ready).map(|(kind, seen, status, reason, message)| {
+    let conditions = computed_status(node, ready).map(|PostedCondition { kind, seen, status, reason, message }| {
         let mut condition = json!({"type": kind, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": rfc3339(now)});
         if seen != Some(status) {
             condition["lastTransitionTime"] = rfc3339(now).into();

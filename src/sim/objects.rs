@@ -24,7 +24,7 @@ const AT_ONCE: usize = 8;
 #[derive(Default)]
 pub struct Objects {
     nodes: Vec<NodeIdentity>,
-    pods: Vec<Target>,
+    pods: Vec<Deletion>,
     leases: Vec<LeaseIdentity>,
 }
 
@@ -34,12 +34,12 @@ struct NodeIdentity {
 }
 
 /// An object to delete.
-struct Target {
+struct Deletion {
     path: String,
     uid: Uid,
 }
 
-impl From<Pod> for Target {
+impl From<Pod> for Deletion {
     fn from(pod: Pod) -> Self {
         Self { path: paths::pod(&pod.namespace, &pod.name), uid: pod.uid }
     }
@@ -113,7 +113,7 @@ impl Objects {
             let path = paths::pod(&pod.namespace, &pod.name);
             let status = manifests::pod_running(&pod, &containers, chrono::Utc::now());
             let started = api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &status)).await;
-            Ok((Target { path, uid: pod.uid }, started.map_err(Error::doing(format!("start pod {}", pod.name)))))
+            Ok((Deletion { path, uid: pod.uid }, started.map_err(Error::doing(format!("start pod {}", pod.name)))))
         };
         let note = |(pod, started)| {
             self.pods.push(pod);
@@ -140,17 +140,17 @@ impl Objects {
         let others = informer::list::<SeenPod>(api, &others).await.map_err(Error::doing("list pods"))?;
         let ours: BTreeSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
         let guests = others.into_iter().filter(|seen| seen.invited && ours.contains(&seen.pod.node));
-        self.pods.extend(guests.map(|seen| Target::from(seen.pod)));
+        self.pods.extend(guests.map(|seen| Deletion::from(seen.pod)));
         Ok(())
     }
 
     /// One refusal does not stop the rest, but a server that does not answer does.
     async fn delete_all(self, api: &Api) -> Result<(), Error> {
         let leases =
-            self.leases.into_iter().map(|lease| Target { path: paths::node_lease(&lease.name), uid: lease.uid });
-        let nodes = self.nodes.into_iter().map(|node| Target { path: paths::node(&node.name), uid: node.uid });
+            self.leases.into_iter().map(|lease| Deletion { path: paths::node_lease(&lease.name), uid: lease.uid });
+        let nodes = self.nodes.into_iter().map(|node| Deletion { path: paths::node(&node.name), uid: node.uid });
         let all: Vec<_> = self.pods.into_iter().chain(leases).chain(nodes).collect();
-        let delete = |Target { path, uid }| async move {
+        let delete = |Deletion { path, uid }| async move {
             let result = delete_now(api, &path, &uid).await;
             let answered = result.as_ref().map_or_else(|error| error.code().is_some(), |()| true);
             let result = result.map_err(Error::doing(format!("delete {path}")));
@@ -202,7 +202,7 @@ pub async fn clean(api: &Api, run: &str) -> Result<Cleaned, Error> {
     let pods = labelled::<Pod>(api, paths::PODS, run).await?;
     let mut objects = Objects {
         nodes: nodes.into_iter().map(|node| NodeIdentity { name: node.name, uid: node.uid }).collect(),
-        pods: pods.into_iter().map(Target::from).collect(),
+        pods: pods.into_iter().map(Deletion::from).collect(),
         leases,
     };
     objects.add_guests(api).await?;
