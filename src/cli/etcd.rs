@@ -16,7 +16,7 @@ use crate::api::paths;
 use crate::base::duration;
 use crate::base::text::printable;
 use crate::etcd::daemon::{self, PlanPrinter};
-use crate::etcd::io::client::tls::TlsFiles;
+use crate::etcd::io::client::tls::{KeyPair, TlsFiles};
 use crate::etcd::io::client::{Client, Connection};
 use crate::etcd::io::kubernetes::{InventoryKind, Kubernetes};
 use crate::etcd::io::survey::survey;
@@ -173,7 +173,8 @@ impl Common {
     fn client(&self, defrag_timeout: Duration) -> Result<Client> {
         let endpoints =
             self.endpoints.iter().map(|text| endpoint(text, self.cacert.is_some())).collect::<Result<_>>()?;
-        let tls = TlsFiles { authority: self.cacert.clone(), identity: self.cert.clone().zip(self.key.clone()) };
+        let identity = self.cert.clone().zip(self.key.clone()).map(|(cert, key)| KeyPair { cert, key });
+        let tls = TlsFiles { authority: self.cacert.clone(), identity };
         Client::new(Connection { endpoints, tls, call_timeout: self.call_timeout, defrag_timeout })
     }
 }

@@ -26,7 +26,7 @@ use super::io::client::Client;
 use super::io::kubernetes::{Freshness, Kubernetes};
 use super::io::survey::survey;
 use super::output::PlanView;
-use super::plan::action::{Action, Blocked, Step};
+use super::plan::action::{Action, Blockage, Step};
 use super::plan::forecast::forecast;
 use super::plan::members::{Id, Snapshot};
 use super::plan::planner::{Authority, Plan, Planner, Situation};
@@ -71,7 +71,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     if has_lock {
         planner.stand_by();
     }
-    let mut care = Care {
+    let mut care = MainLoop {
         client,
         kubernetes,
         settings,
@@ -87,8 +87,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     Ok(())
 }
 
-/// The daemon's main loop.
-struct Care {
+struct MainLoop {
     client: Client,
     kubernetes: Kubernetes,
     settings: Settings,
@@ -106,19 +105,19 @@ struct Care {
 struct LastLogged {
     warnings: Vec<String>,
     waits: Vec<String>,
-    blocked: Option<(Blocked, String)>,
+    blocked: Option<Blockage>,
     authority: Option<Authority>,
     plan: Option<Vec<String>>,
 }
 
-impl Care {
+impl MainLoop {
     async fn keep_stepping(&mut self) {
         let clock = self.published.clock;
         loop {
             let began = clock.mono();
             let authority = self.authority();
             let busy = READING_TIME + self.client.connection.defrag_timeout;
-            *self.published.alive_until.lock() = began + self.settings.refresh_interval + busy;
+            self.published.expect_a_step_by(began + self.settings.refresh_interval + busy);
             let acted = self.step().await;
             if acted {
                 continue;
@@ -170,18 +169,16 @@ impl Care {
             self.log(&situation, &plan);
             (situation, plan)
         });
-        let cache = self.published.cache.lock().clone();
         let failing = self.planner.failing_turns().collect::<Vec<Id>>();
-        let blocked = self.logged.blocked.as_ref().map(|(reason, text)| (*reason, text.as_str()));
-        self.published.conditions.send_modify(|it| it.update(&cache, &failing, blocked, self.published.clock.now()));
+        self.published.update_conditions(&failing, self.logged.blocked.as_ref());
         seen
     }
 
     async fn refresh(&mut self) -> Option<Arc<Snapshot>> {
-        let last = self.published.cache.lock().last().cloned();
+        let last = self.published.last_snapshot();
         match survey(&mut self.client, last.as_deref(), self.published.clock.mono()).await.map(Arc::new) {
             Ok(snapshot) => {
-                let change = self.published.cache.lock().refreshed(snapshot.clone());
+                let change = self.published.refreshed(snapshot.clone());
                 if let Some(change) = change {
                     tracing::info!("{change}");
                 }
@@ -191,7 +188,7 @@ impl Care {
                 if self.failures.allow(&error) {
                     tracing::warn!("cannot refresh the members: {error}");
                 }
-                self.published.cache.lock().failed(error);
+                self.published.refresh_failed(error);
                 self.planner.refresh_failed();
                 None
             }
@@ -234,7 +231,7 @@ impl Care {
             tracing::info!(voters, healthy, desired, "{wait} (voters {voters}, healthy {healthy}, desired {shown})");
         }
         self.logged.waits = waits;
-        self.logged.blocked = plan.blocked().map(|(reason, text)| (reason, text.to_owned()));
+        self.logged.blocked = plan.blocked();
     }
 
     async fn take(&mut self, step: &Step, live: &Situation) {

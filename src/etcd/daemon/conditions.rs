@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::{Now, Wall};
-use crate::etcd::plan::action::Blocked;
+use crate::etcd::plan::action::Blockage;
 use crate::etcd::plan::members::{AlarmKind, Id, Snapshot, names};
 use crate::model::names::API_VERSION;
 
@@ -86,12 +86,12 @@ fn no_space(snapshot: &Snapshot) -> Finding {
     problem("Alarm", snapshot.has(AlarmKind::NoSpace).then_some("etcd refuses writes"))
 }
 
-fn membership_blocked(blocked: Option<(Blocked, &str)>) -> Finding {
-    blocked.map_or_else(no_problem, |(reason, text)| finding(Truth::True, &reason.to_string(), text))
+fn membership_blocked(blocked: Option<&Blockage>) -> Finding {
+    blocked.map_or_else(no_problem, |Blockage { reason, text }| finding(Truth::True, &reason.to_string(), text))
 }
 
 impl Conditions {
-    pub fn update(&mut self, cache: &MemberCache, failing: &[Id], blocked: Option<(Blocked, &str)>, now: Now) {
+    pub fn update(&mut self, cache: &MemberCache, failing: &[Id], blocked: Option<&Blockage>, now: Now) {
         let seen = |judge: &dyn Fn(&Snapshot) -> Finding| match cache.read(now.mono) {
             Ok(snapshot) => judge(snapshot),
             Err(why) => finding(Truth::Unknown, "NoSnapshot", why),

@@ -16,8 +16,8 @@ use tokio::sync::watch;
 
 use crate::base::time::Mono;
 use crate::etcd::output::ClusterView;
-use crate::etcd::plan::action::Action;
-use crate::etcd::plan::members::Snapshot;
+use crate::etcd::plan::action::{Action, Blockage};
+use crate::etcd::plan::members::{Id, Snapshot};
 use crate::etcd::plan::settings::Thresholds;
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
@@ -47,11 +47,11 @@ struct MemberLabels {
 
 pub struct Published {
     pub clock: Clock,
-    pub cache: Mutex<MemberCache>,
-    pub conditions: watch::Sender<Conditions>,
     pub term: watch::Receiver<Mono>,
+    cache: Mutex<MemberCache>,
+    conditions: watch::Sender<Conditions>,
     /// The loop is stuck if it has not moved this on by then.
-    pub alive_until: Mutex<Mono>,
+    alive_until: Mutex<Mono>,
     thresholds: Thresholds,
     actions: Family<ActionLabels, Counter>,
     defrag_duration: Histogram,
@@ -82,6 +82,32 @@ impl Published {
             published.tries(action, false).inc_by(0);
         }
         published
+    }
+
+    pub fn expect_a_step_by(&self, moment: Mono) {
+        *self.alive_until.lock() = moment;
+    }
+
+    pub fn last_snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.cache.lock().last().cloned()
+    }
+
+    /// Returns what changed, for the log.
+    pub fn refreshed(&self, snapshot: Arc<Snapshot>) -> Option<String> {
+        self.cache.lock().refreshed(snapshot)
+    }
+
+    pub fn refresh_failed(&self, error: String) {
+        self.cache.lock().failed(error);
+    }
+
+    pub fn update_conditions(&self, failing: &[Id], blocked: Option<&Blockage>) {
+        let cache = self.cache.lock().clone();
+        self.conditions.send_modify(|conditions| conditions.update(&cache, failing, blocked, self.clock.now()));
+    }
+
+    pub fn conditions(&self) -> watch::Receiver<Conditions> {
+        self.conditions.subscribe()
     }
 
     fn tries(&self, action: &'static str, worked: bool) -> Counter {

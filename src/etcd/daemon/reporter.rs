@@ -67,7 +67,7 @@ impl Reporter {
     }
 
     async fn write_conditions(&mut self) -> Result<(), ApiError> {
-        let current = self.published.conditions.borrow().clone();
+        let current = self.published.conditions().borrow().clone();
         let term_ends = *self.published.term.borrow();
         if self.published.clock.mono() >= term_ends {
             // Another leader will write its own.

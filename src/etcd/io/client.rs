@@ -25,7 +25,7 @@ const ALARM: &str = "/etcdserverpb.Maintenance/Alarm";
 
 #[derive(Clone, Debug)]
 pub struct Connection {
-    /// For first contact.
+    /// The URLs to try before any member is known.
     pub endpoints: Vec<String>,
     pub tls: TlsFiles,
     pub call_timeout: Duration,

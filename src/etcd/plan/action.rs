@@ -107,6 +107,12 @@ pub enum Blocked {
     HealthyOrphan,
 }
 
+#[derive(Clone, Debug)]
+pub struct Blockage {
+    pub reason: Blocked,
+    pub text: String,
+}
+
 /// Work that is wanted and not done. Its text stays the same while it lasts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {

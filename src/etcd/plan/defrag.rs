@@ -14,7 +14,7 @@ const URGENT_QUOTA_PERCENT: u32 = 80;
 const URGENT_FRAGMENTATION: u32 = 10;
 const DISARM_BELOW_QUOTA_PERCENT: u32 = 90;
 const FAILURES_TO_DEGRADE: u32 = 3;
-/// With fewer, blocking one voter blocks the quorum.
+/// With fewer voters than this, blocking one blocks the quorum.
 pub const VOTERS_TO_SPARE_ONE: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]

@@ -105,7 +105,7 @@ impl AlarmKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Alarm {
-    /// It may have left since.
+    /// The member that raised the alarm, which may have left since.
     pub member: Id,
     pub kind: AlarmKind,
 }
@@ -175,7 +175,7 @@ impl Snapshot {
         self.members.get(&id).map_or_else(|| format!("a former member ({id})"), Member::to_string)
     }
 
-    /// It changes when membership does, and not with health.
+    /// The members and their roles, as text that does not change with their health.
     pub fn roster(&self) -> String {
         self.all().map(|member| format!("{} {member}", member.role())).collect::<Vec<_>>().join(", ")
     }

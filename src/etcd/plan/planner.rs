@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::base::time::Mono;
 
-use super::action::{Action, Blocked, Proposal, Step, StepKey, Wait};
+use super::action::{Action, Blockage, Blocked, Proposal, Step, StepKey, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
@@ -57,8 +57,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn blocked(&self) -> Option<(Blocked, &str)> {
-        self.waits.iter().filter_map(|wait| Some((wait.blocked?, wait.text.as_str()))).min_by_key(|(reason, _)| *reason)
+    pub fn blocked(&self) -> Option<Blockage> {
+        let blockages =
+            self.waits.iter().filter_map(|it| Some(Blockage { reason: it.blocked?, text: it.text.clone() }));
+        blockages.min_by_key(|blockage| blockage.reason)
     }
 }
 

@@ -25,7 +25,7 @@ pub enum DefragPace {
 pub struct Thresholds {
     pub percent: u32,
     pub min_size: i64,
-    /// For members that do not tell their own.
+    /// The quota that is assumed for a member that reports none.
     pub quota: i64,
 }
 

@@ -10,7 +10,7 @@ use crate::etcd::daemon::conditions::{Conditions, Truth};
 use crate::etcd::io::client::messages::{self, Header, MemberList};
 use crate::etcd::io::survey::{Answer, MembersAndAlarms, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
-use crate::etcd::plan::action::{Action, Blocked, TransferFor};
+use crate::etcd::plan::action::{Action, Blockage, Blocked, TransferFor};
 use crate::etcd::plan::defrag::Need;
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, Snapshot};
 
@@ -160,7 +160,8 @@ fn the_conditions_are_the_stored_sample_and_change_only_with_their_causes() {
     let mut after = |seconds: u64| {
         let passed = Duration::from_secs(seconds);
         let now = Now { mono: Mono::START + passed, wall: parse_rfc3339("2026-03-01T03:10:00Z").unwrap() + passed };
-        conditions.update(&cache, &[Id(2)], Some((Blocked::NoDesiredCount, "desiredVoters is unset")), now);
+        let blockage = Blockage { reason: Blocked::NoDesiredCount, text: "desiredVoters is unset".into() };
+        conditions.update(&cache, &[Id(2)], Some(&blockage), now);
         conditions.clone()
     };
     assert_eq!([after(0), after(60)], [sample.clone(), sample]);

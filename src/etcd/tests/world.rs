@@ -287,7 +287,7 @@ impl World {
     }
 
     pub fn blocked(&self) -> Option<Blocked> {
-        self.plan.blocked().map(|(reason, _)| reason)
+        self.plan.blocked().map(|blockage| blockage.reason)
     }
 
     #[track_caller]

@@ -13,21 +13,28 @@ const LARGEST_FILE: u64 = 1 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct TlsFiles {
     pub authority: Option<PathBuf>,
-    /// A certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    pub identity: Option<KeyPair<PathBuf>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyPair<T> {
+    pub cert: T,
+    pub key: T,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials {
     authority: Option<String>,
-    identity: Option<(String, String)>,
+    identity: Option<KeyPair<String>>,
 }
 
 impl TlsFiles {
     pub fn read(&self) -> Result<Credentials> {
         let authority = self.authority.as_ref().map(|file| pem("--cacert", file, "CERTIFICATE")).transpose()?;
         let identity = match &self.identity {
-            Some((cert, key)) => Some((pem("--cert", cert, "CERTIFICATE")?, pem("--key", key, "PRIVATE KEY")?)),
+            Some(KeyPair { cert, key }) => {
+                Some(KeyPair { cert: pem("--cert", cert, "CERTIFICATE")?, key: pem("--key", key, "PRIVATE KEY")? })
+            }
             None => None,
         };
         let credentials = Credentials { authority, identity };
@@ -44,7 +51,7 @@ impl Credentials {
         let authority = self.authority.as_ref().context("it speaks TLS, so --cacert is needed")?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).domain_name(host);
-        if let Some((cert, key)) = &self.identity {
+        if let Some(KeyPair { cert, key }) = &self.identity {
             config = config.identity(Identity::from_pem(cert, key));
         }
         endpoint.tls_config(config).map_err(|error| {
