@@ -48,9 +48,15 @@ pub enum Patch {
 pub struct Call {
     method: Method,
     path: String,
-    body: Option<(&'static str, String)>,
+    body: Option<CallBody>,
     timeout: Duration,
     send_by: Option<SendBy>,
+}
+
+#[derive(Clone, Debug)]
+struct CallBody {
+    content_type: &'static str,
+    text: String,
 }
 
 impl Call {
@@ -59,7 +65,7 @@ impl Call {
     }
 
     pub fn write(method: Method, path: impl Into<String>, body: &Value) -> Self {
-        Self { method, body: Some((JSON, body.to_string())), ..Self::get(path) }
+        Self { method, body: Some(CallBody { content_type: JSON, text: body.to_string() }), ..Self::get(path) }
     }
 
     pub fn patch(kind: Patch, path: impl Into<String>, body: &Value) -> Self {
@@ -69,7 +75,7 @@ impl Call {
             Patch::Strategic => "application/strategic-merge-patch+json",
             Patch::Apply => "application/apply-patch+yaml",
         };
-        Self { method: Method::PATCH, body: Some((content_type, body.to_string())), ..Self::get(path) }
+        Self { method: Method::PATCH, body: Some(CallBody { content_type, text: body.to_string() }), ..Self::get(path) }
     }
 
     pub fn within(self, timeout: Duration) -> Self {
@@ -89,8 +95,8 @@ impl Call {
             request = request.extension(send_by.clone());
         }
         let request = match self.body.clone() {
-            Some((content_type, body)) => {
-                request.header(header::CONTENT_TYPE, content_type).body(body.into_bytes().into())
+            Some(CallBody { content_type, text }) => {
+                request.header(header::CONTENT_TYPE, content_type).body(text.into_bytes().into())
             }
             None => request.body(Body::empty()),
         };

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::base::text::one_line;
 use crate::base::time::brief;
 
-use super::wire::{self, Failure};
+use super::wire::{self, StatusBody};
 
 /// A longer `Retry-After` is taken for a mistake.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -43,9 +43,9 @@ impl ApiError {
     /// Reads an error from a protobuf `Status`, a JSON one, or whatever page a proxy sent.
     pub fn from_body(http_code: u16, retry_after: Option<Duration>, body: &Bytes) -> Self {
         let json = || serde_json::from_slice::<JsonStatus>(body).ok().filter(|status| status.kind == "Status");
-        let Failure { code, reason, message } = wire::status(body.clone())
-            .or_else(|| json().map(|JsonStatus { code, reason, message, .. }| Failure { code, reason, message }))
-            .unwrap_or_else(|| Failure {
+        let StatusBody { code, reason, message } = wire::status(body.clone())
+            .or_else(|| json().map(|JsonStatus { code, reason, message, .. }| StatusBody { code, reason, message }))
+            .unwrap_or_else(|| StatusBody {
                 code: http_code,
                 reason: String::new(),
                 message: without_tags(&String::from_utf8_lossy(body)),

@@ -95,11 +95,18 @@ impl Event {
     }
 }
 
+#[derive(Debug)]
+pub struct QueuedEvent {
+    pub event: Event,
+    /// When it happened.
+    pub at: Wall,
+}
+
 /// A flood of routine events never pushes out the few that explain an outage.
 #[derive(Debug, Default)]
 pub struct EventQueue {
-    notable: VecDeque<(Event, Wall)>,
-    routine: VecDeque<(Event, Wall)>,
+    notable: VecDeque<QueuedEvent>,
+    routine: VecDeque<QueuedEvent>,
 }
 
 impl EventQueue {
@@ -108,12 +115,12 @@ impl EventQueue {
         let queue = if event.is_routine() { &mut self.routine } else { &mut self.notable };
         let fits = queue.len() < QUEUE_LENGTH;
         if fits {
-            queue.push_back((event, at));
+            queue.push_back(QueuedEvent { event, at });
         }
         fits
     }
 
-    pub fn pop(&mut self) -> Option<(Event, Wall)> {
+    pub fn pop(&mut self) -> Option<QueuedEvent> {
         self.notable.pop_front().or_else(|| self.routine.pop_front())
     }
 

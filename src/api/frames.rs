@@ -59,8 +59,10 @@ impl Reader {
         }
         loop {
             match self.field_head().await? {
-                (2, length) => return Ok(ListReader { end: self.consumed.saturating_add(length), reader: self }),
-                (_, length) => drop(self.take(checked_length(length)?).await?),
+                FieldHead { field: 2, length } => {
+                    return Ok(ListReader { end: self.consumed.saturating_add(length), reader: self });
+                }
+                FieldHead { field: _, length } => drop(self.take(checked_length(length)?).await?),
             }
         }
     }
@@ -126,14 +128,19 @@ impl Reader {
         unreadable("a number has no end")
     }
 
-    /// A field's number and the length of what follows. Envelopes and lists have no other kind of field.
-    async fn field_head(&mut self) -> Result<(u64, u64), ApiError> {
+    /// Envelopes and lists have only fields that carry their length.
+    async fn field_head(&mut self) -> Result<FieldHead, ApiError> {
         let key = self.varint().await?;
         if key & 7 != LENGTH_DELIMITED {
             return unreadable("it is not a protobuf list");
         }
-        Ok((key >> 3, self.varint().await?))
+        Ok(FieldHead { field: key >> 3, length: self.varint().await? })
     }
+}
+
+struct FieldHead {
+    field: u64,
+    length: u64,
 }
 
 pub struct ListReader {
@@ -151,7 +158,7 @@ impl ListReader {
     /// `None` only after the whole list: one that is cut short is an error, never a shorter list.
     pub async fn next(&mut self) -> Result<Option<ListPart>, ApiError> {
         while self.reader.consumed < self.end {
-            let (field, length) = self.reader.field_head().await?;
+            let FieldHead { field, length } = self.reader.field_head().await?;
             if self.reader.consumed.saturating_add(length) > self.end {
                 return unreadable("an object overruns its list");
             }

@@ -69,7 +69,7 @@ pub struct Listing<'a, T> {
     api: &'a Api,
     path: String,
     progress: &'a WatchProgress,
-    page: Option<Page>,
+    page: Option<ListPage>,
     /// The token of the next page: empty for the first, and `None` once the last has begun.
     next_page: Option<String>,
     version: Option<Version>,
@@ -77,7 +77,7 @@ pub struct Listing<'a, T> {
     resource: PhantomData<fn() -> T>,
 }
 
-struct Page {
+struct ListPage {
     reader: ListReader,
     deadline: Instant,
 }
@@ -105,7 +105,7 @@ impl<'a, T: Resource> Listing<'a, T> {
                     if token.is_empty() { self.path.clone() } else { with_query(&self.path, "continue", &token) };
                 let opened = async { self.api.stream(Call::get(path).within(PAGE_TIMEOUT)).await?.list().await };
                 let reader = within(PAGE_TIMEOUT, opened).await?;
-                self.page = Some(Page { reader, deadline: Instant::now() + PAGE_TIMEOUT });
+                self.page = Some(ListPage { reader, deadline: Instant::now() + PAGE_TIMEOUT });
                 continue;
             };
             let part = timeout_at(page.deadline, page.reader.next()).await;

@@ -65,18 +65,18 @@ pub fn payload(body: Bytes) -> Result<Bytes, String> {
 }
 
 /// What a Kubernetes `Status` says of a request that failed.
-pub struct Failure {
+pub struct StatusBody {
     pub code: u16,
     pub reason: String,
     pub message: String,
 }
 
 /// `None` if the body is not a protobuf `Status`.
-pub fn status(body: Bytes) -> Option<Failure> {
+pub fn status(body: Bytes) -> Option<StatusBody> {
     let envelope =
         envelope(body).ok().filter(|envelope| envelope.type_meta.as_ref().is_some_and(|meta| meta.kind == "Status"))?;
     let status: messages::Status = message(envelope.raw).ok()?;
-    Some(Failure {
+    Some(StatusBody {
         code: u16::try_from(status.code).unwrap_or(0),
         reason: text(&status.reason).into(),
         message: text(&status.message).into(),

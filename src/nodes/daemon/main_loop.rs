@@ -12,6 +12,7 @@ use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::error::ApiError;
+use crate::api::events::QueuedEvent;
 use crate::base::time::{Mono, Now};
 use crate::leader::driver::LockWrite;
 use crate::nodes::engine::{Engine, Failure, FailureKind, Input, Order, Outcome};
@@ -169,14 +170,14 @@ impl MainLoop {
 
     /// Returns when an event may go next, if one is only waiting for its turn.
     fn send_event(&mut self, term_ends: Mono, now: Mono) -> Mono {
-        if !self.leading || self.recorder.events.len() == 0 {
+        if !self.leading || !self.recorder.has_events() {
             return Mono::NEVER;
         }
         let may_leave_at = self.scheduler.event_may_leave_at(now);
         if now < may_leave_at {
             return may_leave_at;
         }
-        let Some((event, at)) = self.recorder.events.pop() else { return Mono::NEVER };
+        let Some(QueuedEvent { event, at }) = self.recorder.next_event() else { return Mono::NEVER };
         self.scheduler.begin_event(now);
         let api = self.executor.bulk.clone();
         let call = event.create(at).send_by(self.published.clock.instant(term_ends));

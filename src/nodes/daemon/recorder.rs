@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::error::ApiError;
-use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER, Severity, Subject};
+use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER, QueuedEvent, Severity, Subject};
 use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
@@ -26,14 +26,14 @@ impl From<&NodeRef> for Subject {
 /// How a request ended, as the log and the `result` label name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-enum Ending {
+enum RequestResult {
     Done,
     Skipped,
     Stale,
     Failed,
 }
 
-impl Ending {
+impl RequestResult {
     fn of(result: &Result<Outcome, ApiError>) -> Self {
         match result {
             Ok(Outcome::Done(_)) => Self::Done,
@@ -60,7 +60,7 @@ fn completes_decision(action: &Action) -> bool {
 
 pub struct Recorder {
     published: Arc<Published>,
-    pub events: EventQueue,
+    events: EventQueue,
     /// One limiter for each verb, because an outage fails a thousand requests in the same way.
     failures: BTreeMap<&'static str, LogLimiter>,
     announced_rejection: Option<Rejection>,
@@ -84,20 +84,20 @@ impl Recorder {
     pub fn reply(&mut self, order: &Order, result: &Result<Outcome, ApiError>, now: Now) {
         let action = &order.action;
         let verb = action.verb();
-        let ending = Ending::of(result);
+        let ending = RequestResult::of(result);
         self.published.metrics.requests.get_or_create(&RequestLabels { action: verb, result: ending.into() }).inc();
         match (ending, result) {
-            (Ending::Skipped, _) => self.would(action.decision(), &action.object(), &action.reason()),
-            (Ending::Done, _) if completes_decision(action) => {
+            (RequestResult::Skipped, _) => self.would(action.decision(), &action.object(), &action.reason()),
+            (RequestResult::Done, _) if completes_decision(action) => {
                 logging::decision(verb, &action.object(), &action.reason());
                 self.written(action, now);
             }
-            (Ending::Failed, Err(error)) => self.request_failed(action, error),
-            (Ending::Done | Ending::Stale | Ending::Failed, _) => {
+            (RequestResult::Failed, Err(error)) => self.request_failed(action, error),
+            (RequestResult::Done | RequestResult::Stale | RequestResult::Failed, _) => {
                 tracing::debug!("{verb} {}: {ending}", printable(&action.object()));
             }
         }
-        if let (Action::MarkPodNotReady(pod), Ending::Done | Ending::Failed) = (action, ending) {
+        if let (Action::MarkPodNotReady(pod), RequestResult::Done | RequestResult::Failed) = (action, ending) {
             self.event(pod.into(), Severity::Warning, "NodeNotReady", "Node is not ready".into(), NODE_CONTROLLER, now);
         }
     }
@@ -105,8 +105,8 @@ impl Recorder {
     fn request_failed(&mut self, action: &Action, error: &ApiError) {
         let verb = action.verb();
         let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
-        let is_news = self.failures.entry(verb).or_default().allow(&kind);
-        if is_news {
+        let should_log = self.failures.entry(verb).or_default().allow(&kind);
+        if should_log {
             tracing::warn!("{verb} {} failed, and will be tried again: {error}", printable(&action.object()));
         }
     }
@@ -231,11 +231,19 @@ impl Recorder {
         self.announced_rejection = rejection;
     }
 
+    pub fn has_events(&self) -> bool {
+        self.events.len() > 0
+    }
+
+    pub fn next_event(&mut self) -> Option<QueuedEvent> {
+        self.events.pop()
+    }
+
     pub fn event_failed(&mut self, error: &ApiError) {
         self.published.metrics.events_dropped.inc();
         let kind = error.code().map(|code| code.to_string()).unwrap_or_else(|| "no reply".to_owned());
-        let is_news = self.failures.entry("event").or_default().allow(&kind);
-        if is_news {
+        let should_log = self.failures.entry("event").or_default().allow(&kind);
+        if should_log {
             tracing::warn!("cannot create events: {error}");
         }
     }

@@ -44,8 +44,8 @@ pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Re
         match api.call(call.send_by(published.clock.instant(term_ends))).await {
             Ok(()) => written = report,
             Err(error) => {
-                let is_news = limiter.allow(&error.to_string());
-                if is_news {
+                let should_log = limiter.allow(&error.to_string());
+                if should_log {
                     tracing::warn!("cannot create or patch the report, configmaps/{}: {error}", paths::REPORT);
                 }
                 sleep(error.retry_after().unwrap_or_default()).await;

@@ -155,8 +155,8 @@ async fn copy_in_report(api: &Api) -> Option<String> {
         match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
             Ok(map) => return Report::parse(map?.data.get(report::KEY)?).ok()?.policy.text,
             Err(error) => {
-                let is_news = limiter.allow(&error.to_string());
-                if is_news {
+                let should_log = limiter.allow(&error.to_string());
+                if should_log {
                     tracing::warn!("cannot get the last good policy from configmaps/{}: {error}", paths::REPORT);
                 }
             }
