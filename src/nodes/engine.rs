@@ -26,14 +26,14 @@ use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
 use self::dry_run::DryRun;
-use self::lanes::{Cleared, Supply};
+use self::lanes::{Sendable, Supply};
 use self::rules::{NodeContext, NodePlan, evict, holds, taints, verdict};
 use self::state::{Access, Agenda, Ending, Job, NodeRecord, Outbox, Reading, Replan, Source, State};
 
 pub use self::protocol::*;
 pub use self::rules::holds::{brake_detail, is_passed_by_release};
 pub use self::rules::taints::no_schedule_causes;
-pub use self::state::Sighting;
+pub use self::state::HeardNode;
 
 /// Decides what to read and write, and does neither.
 ///
@@ -58,13 +58,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// It starts as a standby, which takes everything in and asks only for reads.
+    /// A new engine is a standby, which takes everything in and asks only for reads.
     pub fn new(settings: Settings, now: Mono) -> Self {
         Self::with(State::new(settings, now))
     }
 
     /// An engine rebuilt from one look at a cluster, so that the command line predicts with the rules that decide.
-    pub fn estimate(settings: Settings, policy: Policy, pause: Option<Pause>, nodes: Vec<Sighting>, now: Now) -> Self {
+    pub fn estimate(settings: Settings, policy: Policy, pause: Option<Pause>, nodes: Vec<HeardNode>, now: Now) -> Self {
         let mut engine = Self::with(State::estimated(settings, nodes, now));
         engine.handle(Input::Policy(Arc::new(policy)), now);
         engine.handle(Input::Pause { pause, version: 0, listed: true }, now);
@@ -123,7 +123,7 @@ impl Engine {
     /// The lane's most urgent action, worked out from the state at this moment. It counts as in flight from now on.
     pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
         self.settle(now);
-        let Cleared { action, send_by } = lanes::supplies(lane).iter().find_map(|supply| self.draw(*supply, now))?;
+        let Sendable { action, send_by } = lanes::supplies(lane).iter().find_map(|supply| self.draw(*supply, now))?;
         let order = Order { action, lane, sent: now.mono, stamp: now.wall, send_by };
         self.agenda.invalidate(self.state.begin(&order, &mut self.outbox));
         Some(order)
@@ -231,19 +231,18 @@ impl Engine {
             Fact::Node(node) if self.state.cluster.get(&node.name).is_some() => self.store_node(node, source, now),
             Fact::Pod(pod) if self.state.pods.get(&pod.node, &pod.uid).is_some() => self.store_pod(pod, false, now),
             Fact::Node(_) | Fact::Pod(_) => Replan::Nothing,
-            Fact::NodeGone(name, uid) => {
+            Fact::NodeGone { name, uid } => {
                 self.remove_node(&name, &uid);
                 Replan::Nothing
             }
-            Fact::PodGone(node, uid) => self.state.pods.remove(&node, &uid),
+            Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
             Fact::Lease(lease) => self.state.store_lease(&lease, source, now.mono),
             Fact::Pause(pause, version) => self.state.controls.set_pause(Some(pause), version, false),
             Fact::AllLeases(leases, unreadable) => {
                 for lease in &leases {
                     self.agenda.invalidate(self.state.store_lease(lease, source, now.mono));
                 }
-                self.state.leases_were_listed(sent, &unreadable);
-                Replan::Nodes(self.agenda.queue(Job::Verdict, Access::Read).iter().cloned().collect())
+                self.state.leases_were_listed(sent, &unreadable, &self.agenda)
             }
         }
     }
@@ -294,7 +293,7 @@ impl Engine {
         if leading && context.settings().lifecycle && !announced.is_registered() {
             self.outbox.push(Notice::Registered(context.node().into()));
         }
-        if let Some(hold) = plan.hold.filter(|hold| leading && announced.is_news(*hold)) {
+        if let Some(hold) = plan.hold.filter(|hold| leading && announced.needs_announcing(*hold)) {
             self.outbox.push(Notice::Held { node: context.node().into(), hold, detail: holds::detail(&context, hold) });
         }
         self.outbox.view_changed(name);
@@ -324,40 +323,40 @@ impl Engine {
 
     // Orders
 
-    fn draw(&mut self, supply: Supply, now: Now) -> Option<Cleared> {
+    fn draw(&mut self, supply: Supply, now: Now) -> Option<Sendable> {
         match supply {
-            Supply::Probe => self.state.uptime.is_probe_due(now.mono).then(|| Cleared::read(Action::Probe)),
-            Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Cleared::read(Action::ListLeases)),
+            Supply::Probe => self.state.uptime.is_probe_due(now.mono).then(|| Sendable::read(Action::Probe)),
+            Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Sendable::read(Action::ListLeases)),
             Supply::ZoneQueues => self.draw_from_zones(now),
             Supply::Queue(job, access) => self.draw_from_queue(job, access, now),
             Supply::Retries(access) => self.agenda.retry_order().into_iter().find_map(|job| {
-                let cleared = self.draw_from_queue(job, access, now)?;
-                self.agenda.served_retry(job, access, cleared.action.pod().map(|pod| &pod.node));
-                Some(cleared)
+                let sendable = self.draw_from_queue(job, access, now)?;
+                self.agenda.served_retry(job, access, sendable.action.pod().map(|pod| &pod.node));
+                Some(sendable)
             }),
         }
     }
 
-    fn draw_from_queue(&mut self, job: Job, access: Access, now: Now) -> Option<Cleared> {
+    fn draw_from_queue(&mut self, job: Job, access: Access, now: Now) -> Option<Sendable> {
         loop {
             let name = self.agenda.queue(job, access).front()?.clone();
             // The node's evidence may have aged since it was queued, which turns its write back into a read.
             self.plan(&name, now);
             if self.agenda.queue(job, access).front() == Some(&name) {
                 let context = NodeContext::of(&self.state, &name, now)?;
-                return Cleared::step(&context, (rules::rule(job).next)(&context));
+                return Sendable::step(&context, (rules::rule(job).next)(&context));
             }
         }
     }
 
-    fn draw_from_zones(&self, now: Now) -> Option<Cleared> {
+    fn draw_from_zones(&self, now: Now) -> Option<Sendable> {
         let state = &self.state;
         if !state.controls.is_leading() {
             return None;
         }
         let is_free = |name: &Name| state.cluster.get(name).is_some_and(|it| !it.requests.patch().is_in_flight());
         let context = NodeContext::of(state, state.zones.next_with_token(is_free, now.mono)?, now)?;
-        Cleared::step(&context, taints::with_token(&context))
+        Sendable::step(&context, taints::with_token(&context))
     }
 
     fn wants_lease_list(&self, now: Mono) -> bool {

@@ -83,7 +83,7 @@ impl Executor {
 
     async fn read_node(&self, node: &NodeRef) -> Result<Fact, ApiError> {
         let Some(found) = self.urgent.find::<Node>(Call::get(paths::node(&node.name))).await? else {
-            return Ok(Fact::NodeGone(node.name.clone(), node.uid.clone()));
+            return Ok(Fact::NodeGone { name: node.name.clone(), uid: node.uid.clone() });
         };
         self.watches.nodes.must_reach(found.version);
         Ok(Fact::Node(found))
@@ -139,7 +139,7 @@ impl Executor {
             self.watches.pods.must_reach(current.version);
         }
         match current.filter(|current| current.uid == pod.uid) {
-            None => Ok(Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())])),
+            None => Ok(Outcome::Stale(vec![Fact::PodGone { node: pod.node.clone(), uid: pod.uid.clone() }])),
             Some(current) if current.version <= pod.version => Err(error),
             Some(current) => Ok(Outcome::Stale(vec![Fact::Pod(current)])),
         }

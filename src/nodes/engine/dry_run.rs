@@ -17,7 +17,7 @@ use super::state::{Outbox, PodRecord, Retry, State};
 
 /// A write that one side has made, and the other may yet match. Each names its node first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Write {
+enum ComparedWrite {
     Verdict(Name),
     Patch(Name),
     Mark(Name, Uid),
@@ -34,8 +34,8 @@ struct Comparison {
 
 #[derive(Debug, Default)]
 pub struct DryRun {
-    open: BTreeMap<Write, Comparison>,
-    checks: BTreeSet<(Mono, Write)>,
+    open: BTreeMap<ComparedWrite, Comparison>,
+    checks: BTreeSet<(Mono, ComparedWrite)>,
     /// For each zone, the last chances of our rate-limited taints that stock has yet to match with any of its own.
     /// Stock serves its queue in no fixed order, so these are compared by number and not by node.
     unmatched_taints: BTreeMap<Name, VecDeque<Mono>>,
@@ -61,11 +61,11 @@ impl DryRun {
                 }
                 return;
             }
-            Action::PatchNode { node, .. } => Write::Patch(node.name.clone()),
-            Action::MarkUnknown(verdict) => Write::Verdict(verdict.node.name.clone()),
-            Action::MarkPodNotReady(pod) => Write::Mark(pod.node.clone(), pod.uid.clone()),
+            Action::PatchNode { node, .. } => ComparedWrite::Patch(node.name.clone()),
+            Action::MarkUnknown(verdict) => ComparedWrite::Verdict(verdict.node.name.clone()),
+            Action::MarkPodNotReady(pod) => ComparedWrite::Mark(pod.node.clone(), pod.uid.clone()),
             Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
-                Write::Evict(eviction.pod.node.clone(), eviction.pod.uid.clone())
+                ComparedWrite::Evict(eviction.pod.node.clone(), eviction.pod.uid.clone())
             }
             Action::Probe
             | Action::ReadLease(_)
@@ -92,7 +92,7 @@ impl DryRun {
             return None;
         }
         if taints::is_in_step(context, new) {
-            self.close(&Write::Patch(old.name.clone()));
+            self.close(&ComparedWrite::Patch(old.name.clone()));
         }
         if new.is_unknown() && !old.is_unknown() {
             self.stock_gave_verdict(context);
@@ -107,7 +107,7 @@ impl DryRun {
         let Some(record) = context.state.pods.get(&new.node, &new.uid) else { return };
         let old = record.pod();
         let is_newer = new.version > old.version;
-        let mark = Write::Mark(new.node.clone(), new.uid.clone());
+        let mark = ComparedWrite::Mark(new.node.clone(), new.uid.clone());
         if !new.ready && record.mark_retry() == Retry::Skipped {
             self.close(&mark);
         } else if is_newer && context.settings().lifecycle && old.ready && !new.ready && !new.terminating {
@@ -122,7 +122,10 @@ impl DryRun {
     pub fn conclude(&mut self, state: &State, now: Now, outbox: &mut Outbox) {
         while let Some((_, write)) = self.checks.first().filter(|(at, _)| *at <= now.mono).cloned() {
             let Some(comparison) = self.close(&write) else { break };
-            let (Write::Verdict(node) | Write::Patch(node) | Write::Mark(node, _) | Write::Evict(node, _)) = &write;
+            let (ComparedWrite::Verdict(node)
+            | ComparedWrite::Patch(node)
+            | ComparedWrite::Mark(node, _)
+            | ComparedWrite::Evict(node, _)) = &write;
             if let Some(context) = NodeContext::of(state, node, now) {
                 self.check(&context, write, comparison, outbox);
             }
@@ -135,7 +138,7 @@ impl DryRun {
         });
     }
 
-    fn check(&mut self, context: &NodeContext, write: Write, comparison: Comparison, outbox: &mut Outbox) {
+    fn check(&mut self, context: &NodeContext, write: ComparedWrite, comparison: Comparison, outbox: &mut Outbox) {
         let Some(detail) = still_differs(context, &write, &comparison.disagreement) else {
             if let Some(notice) = stock_was_first(context, &write, comparison.disagreement) {
                 outbox.push(notice);
@@ -151,7 +154,7 @@ impl DryRun {
 
     fn stock_gave_verdict(&mut self, context: &NodeContext) {
         let name = context.record.name();
-        let write = Write::Verdict(name.clone());
+        let write = ComparedWrite::Verdict(name.clone());
         if context.record.requests.verdict().retry() == Retry::Skipped {
             self.close(&write);
         } else {
@@ -180,7 +183,7 @@ impl DryRun {
     fn stock_evicted(&mut self, context: &NodeContext, record: &PodRecord, outbox: &mut Outbox) {
         let pod = record.pod();
         if record.eviction_retry() == Retry::Skipped {
-            self.close(&Write::Evict(pod.node.clone(), pod.uid.clone()));
+            self.close(&ComparedWrite::Evict(pod.node.clone(), pod.uid.clone()));
             return;
         }
         let object = Target::Pod(pod).to_string();
@@ -198,7 +201,14 @@ impl DryRun {
     }
 
     /// Matches stock's write with ours. If there is none yet, it is expected at `ours`.
-    fn stock_wrote(&mut self, context: &NodeContext, write: Write, ours: Mono, action: &'static str, object: String) {
+    fn stock_wrote(
+        &mut self,
+        context: &NodeContext,
+        write: ComparedWrite,
+        ours: Mono,
+        action: &'static str,
+        object: String,
+    ) {
         let matched = self.close(&write);
         if matched.is_none() {
             let last_chance = last_chance(context.state, context.now);
@@ -207,14 +217,14 @@ impl DryRun {
         }
     }
 
-    fn open(&mut self, write: Write, comparison: Comparison) {
+    fn open(&mut self, write: ComparedWrite, comparison: Comparison) {
         if !self.open.contains_key(&write) {
             self.checks.insert((comparison.next_check, write.clone()));
             self.open.insert(write, comparison);
         }
     }
 
-    fn close(&mut self, write: &Write) -> Option<Comparison> {
+    fn close(&mut self, write: &ComparedWrite) -> Option<Comparison> {
         let comparison = self.open.remove(write)?;
         self.checks.remove(&(comparison.next_check, write.clone()));
         Some(comparison)
@@ -226,32 +236,32 @@ fn taint_disagreement(zone: &str, only: Side, detail: String) -> Notice {
 }
 
 /// Why the two sides still differ. `None` if the other side has followed, or the pod is gone.
-fn still_differs(context: &NodeContext, write: &Write, disagreement: &Disagreement) -> Option<String> {
+fn still_differs(context: &NodeContext, write: &ComparedWrite, disagreement: &Disagreement) -> Option<String> {
     let now = context.now.mono;
     let as_opened = || disagreement.detail.clone();
     match (write, disagreement.only) {
-        (Write::Verdict(_), Side::Stock) => (verdict::deadline(context) > now).then(|| last_heard(context)),
-        (Write::Verdict(_), Side::Nodepulse) => Some(as_opened()),
-        (Write::Mark(..), Side::Stock) => {
+        (ComparedWrite::Verdict(_), Side::Stock) => (verdict::deadline(context) > now).then(|| last_heard(context)),
+        (ComparedWrite::Verdict(_), Side::Nodepulse) => Some(as_opened()),
+        (ComparedWrite::Mark(..), Side::Stock) => {
             // On a node that is not Unknown, the write was the kubelet's.
             let differs = context.node().is_unknown() && marks_at(context) > now;
             let gate = holds::gate(context, Disruption::MarkPods);
             differs.then(|| why_shut(context, gate).unwrap_or_else(|| last_heard(context)))
         }
-        (Write::Patch(_), _) => (!taints::is_in_step(context, context.node())).then(as_opened),
-        (Write::Mark(node, uid) | Write::Evict(node, uid), _) => {
+        (ComparedWrite::Patch(_), _) => (!taints::is_in_step(context, context.node())).then(as_opened),
+        (ComparedWrite::Mark(node, uid) | ComparedWrite::Evict(node, uid), _) => {
             (!context.state.pods.get(node, uid)?.pod().terminating).then(as_opened)
         }
     }
 }
 
 /// Tells of a write of stock's that we have caught up with, which the dry run's log would otherwise lack.
-fn stock_was_first(context: &NodeContext, write: &Write, disagreement: Disagreement) -> Option<Notice> {
+fn stock_was_first(context: &NodeContext, write: &ComparedWrite, disagreement: Disagreement) -> Option<Notice> {
     let Disagreement { action, object, only: Side::Stock, .. } = disagreement else { return None };
     let reason = match write {
-        Write::Verdict(_) => format!("silent for {}", brief(context.grace())),
-        Write::Mark(node, _) if context.node().is_unknown() => format!("node {node} is Unknown and silent"),
-        Write::Mark(..) | Write::Patch(_) | Write::Evict(..) => return None,
+        ComparedWrite::Verdict(_) => format!("silent for {}", brief(context.grace())),
+        ComparedWrite::Mark(node, _) if context.node().is_unknown() => format!("node {node} is Unknown and silent"),
+        ComparedWrite::Mark(..) | ComparedWrite::Patch(_) | ComparedWrite::Evict(..) => return None,
     };
     Some(Notice::StockWasFirst { action, object, reason })
 }

@@ -37,12 +37,12 @@ pub fn supplies(lane: Lane) -> &'static [Supply] {
 }
 
 /// An action that may leave now.
-pub struct Cleared {
+pub struct Sendable {
     pub action: Action,
     pub send_by: Mono,
 }
 
-impl Cleared {
+impl Sendable {
     /// A read does no harm however late it leaves.
     pub fn read(action: Action) -> Self {
         Self { action, send_by: Mono::NEVER }

@@ -62,7 +62,7 @@ pub struct State {
 }
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
-pub struct Sighting {
+pub struct HeardNode {
     pub node: Node,
     pub heard: Option<Wall>,
 }
@@ -81,11 +81,11 @@ impl State {
     }
 
     /// The state that a controller would have if it had long been running, and had just read all this live.
-    pub fn estimated(settings: Settings, sightings: Vec<Sighting>, now: Now) -> Self {
+    pub fn estimated(settings: Settings, heard_nodes: Vec<HeardNode>, now: Now) -> Self {
         let mut state = Self::new(settings, now.mono);
         state.cluster = Cluster::long_filled();
         state.lease_list = LeaseList::new(now.mono);
-        for Sighting { node, heard } in sightings {
+        for HeardNode { node, heard } in heard_nodes {
             let health = Health::estimated(&node, heard, now);
             // Loading the policy has every node planned.
             let _ = state.add_node(node, health, Arrival::Estimated, now);
@@ -135,6 +135,7 @@ impl State {
         self.cluster.insert_node(record)
     }
 
+    /// The node leaves the agenda. What its going means to others shows when the zones are next judged.
     pub fn remove_node(&mut self, name: &Name, agenda: &mut Agenda, outbox: &mut Outbox) {
         let Some(record) = self.cluster.remove_node(name) else { return };
         if self.controls.is_leading() && self.controls.settings().lifecycle {
@@ -160,10 +161,11 @@ impl State {
     }
 
     /// A live list is a read of every node's Lease, but for those that it could not decode.
-    pub fn leases_were_listed(&mut self, sent: Mono, unreadable: &Unreadable) {
+    pub fn leases_were_listed(&mut self, sent: Mono, unreadable: &Unreadable, agenda: &Agenda) -> Replan {
         for record in self.cluster.nodes_mut().filter(|record| !unreadable.may_include(record.name())) {
             record.requests.lease_was_read(sent);
         }
+        Replan::Nodes(agenda.queue(Job::Verdict, Access::Read).iter().cloned().collect())
     }
 
     pub fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
@@ -178,7 +180,7 @@ impl State {
         if record.node().is_unknown() || !record.taints().is_empty() { Replan::Node(node) } else { Replan::Nothing }
     }
 
-    /// Counts the node as quiet in its zone, or no longer.
+    /// Counts the node as quiet in its zone, or no longer. It is for a node that is about to be planned.
     pub fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.cluster.get_mut(name) else { return };
         let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
@@ -210,21 +212,21 @@ impl State {
         if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action {
             self.zones.spend_token(zone, order.sent);
         }
-        match Keeper::of(&order.action) {
-            Keeper::Uptime => self.uptime.start_probe(order.sent),
-            Keeper::LeaseList => self.lease_list.begin(),
-            Keeper::Node(node) => {
+        match Tracker::of(&order.action) {
+            Tracker::Uptime => self.uptime.start_probe(order.sent),
+            Tracker::LeaseList => self.lease_list.begin(),
+            Tracker::Node(node) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     record.requests.begin(&order.action);
                 }
             }
-            Keeper::Pod(pod, write) => {
+            Tracker::Pod(pod, write) => {
                 if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
                     record.begin(write, outbox);
                 }
             }
         }
-        Keeper::of(&order.action).replan()
+        Tracker::of(&order.action).replan()
     }
 
     /// Notes how an order ended. The objects in its reply must have been stored first.
@@ -245,34 +247,34 @@ impl State {
         if matches!(order.action, Action::MarkUnknown(_)) && (ending.is_done() || ending.is_server_fault()) {
             self.uptime.saw_write(order.sent, ending.is_done(), now);
         }
-        match Keeper::of(&order.action) {
-            Keeper::Uptime => self.uptime.finish_probe(order.sent, ending.is_done(), now),
-            Keeper::LeaseList => self.lease_list.finish(order.sent, ending, now),
-            Keeper::Node(node) => {
+        match Tracker::of(&order.action) {
+            Tracker::Uptime => self.uptime.finish_probe(order.sent, ending.is_done(), now),
+            Tracker::LeaseList => self.lease_list.finish(order.sent, ending, now),
+            Tracker::Node(node) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     let held = record.node().version;
                     record.requests.finish(order, ending, reading.against(held), now);
                 }
             }
-            Keeper::Pod(pod, write) => {
+            Tracker::Pod(pod, write) => {
                 if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
                     record.finish(write, ending, now, outbox);
                 }
             }
         }
-        Keeper::of(&order.action).replan()
+        Tracker::of(&order.action).replan()
     }
 }
 
 /// The part of the state that keeps track of an order while it is in flight.
-enum Keeper<'a> {
+enum Tracker<'a> {
     Uptime,
     LeaseList,
     Node(&'a NodeRef),
     Pod(&'a Pod, PodWrite),
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> Tracker<'a> {
     fn of(action: &'a Action) -> Self {
         match action {
             Action::Probe => Self::Uptime,

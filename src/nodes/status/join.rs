@@ -13,7 +13,7 @@ use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Engine, Sighting};
+use crate::nodes::engine::{Engine, HeardNode};
 use crate::nodes::report::{NodeReport, Report, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
@@ -51,15 +51,16 @@ impl KnownConfig {
     }
 
     fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
-        let sightings = cluster.nodes.iter().map(|surveyed| {
+        let heard_nodes = cluster.nodes.iter().map(|surveyed| {
             let mut node = surveyed.node.clone();
             // `kubectl taint` stores no time of its own.
             for taint in &mut node.taints {
                 taint.added = taint.added.or(surveyed.taints_written);
             }
-            Sighting { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
+            HeardNode { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
         });
-        let engine = Engine::estimate(self.settings.clone(), self.policy.clone(), self.pause, sightings.collect(), now);
+        let engine =
+            Engine::estimate(self.settings.clone(), self.policy.clone(), self.pause, heard_nodes.collect(), now);
         let views = engine.views(now);
         Report::build(&self.settings, &engine.overview(), &views, now)
     }

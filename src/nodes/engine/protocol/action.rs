@@ -93,7 +93,7 @@ pub struct StaleCondition {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PatchReason {
-    /// With the node's Ready status.
+    /// The patch follows the node's conditions. The value is its Ready status.
     Conditions(Option<ConditionStatus>),
     /// The patch adds a NoExecute taint, and spends a token of this zone.
     ZoneQueue(Name),

@@ -54,12 +54,11 @@ impl Outcome {
 #[derive(Clone, Debug)]
 pub enum Fact {
     Node(Node),
-    NodeGone(Name, Uid),
+    NodeGone { name: Name, uid: Uid },
     Lease(Lease),
     AllLeases(Vec<Lease>, Unreadable),
     Pod(Pod),
-    /// With the name of the pod's node.
-    PodGone(Name, Uid),
+    PodGone { node: Name, uid: Uid },
     Pause(Pause, Version),
 }
 

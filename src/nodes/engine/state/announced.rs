@@ -21,7 +21,7 @@ impl Announced {
     }
 
     /// A new leader tells of every hold, as nobody knows how far the last one got.
-    pub fn is_news(self, hold: Hold) -> bool {
+    pub fn needs_announcing(self, hold: Hold) -> bool {
         self.hold != Some(hold) || !self.registered
     }
 

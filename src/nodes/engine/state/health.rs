@@ -100,14 +100,14 @@ impl Health {
         if renew_time == self.lease_renew_time {
             return false;
         }
-        let first_sight = at_startup && self.lease_renew_time.is_none();
+        let is_first_lease = at_startup && self.lease_renew_time.is_none();
         self.lease_renew_time = renew_time;
-        if first_sight {
+        if is_first_lease {
             self.probe_timestamp = now;
         } else {
             self.hear(uptime, now);
         }
-        !first_sight
+        !is_first_lease
     }
 
     pub fn observe_status(&mut self, old: &Node, new: &Node, uptime: &ApiUptime, now: Mono) {

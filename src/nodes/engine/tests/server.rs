@@ -171,7 +171,7 @@ impl Server {
         self.nodes
             .get(&node.name)
             .cloned()
-            .map_or_else(|| Fact::NodeGone(node.name.clone(), node.uid.clone()), Fact::Node)
+            .map_or_else(|| Fact::NodeGone { name: node.name.clone(), uid: node.uid.clone() }, Fact::Node)
     }
 
     pub fn execute(&mut self, order: &Order) -> Outcome {
@@ -204,7 +204,7 @@ impl Server {
                     _ if written && matches!(order.action, Action::DeletePod(_)) => Outcome::Done(Vec::new()),
                     Some(stored) if written => Outcome::Done(vec![Fact::Pod(stored.clone())]),
                     Some(stored) if stored.uid == pod.uid => Outcome::Stale(vec![Fact::Pod(stored.clone())]),
-                    _ => Outcome::Stale(vec![Fact::PodGone(pod.node.clone(), pod.uid.clone())]),
+                    _ => Outcome::Stale(vec![Fact::PodGone { node: pod.node.clone(), uid: pod.uid.clone() }]),
                 }
             }
         }

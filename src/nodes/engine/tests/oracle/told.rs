@@ -122,7 +122,7 @@ impl Told {
                 Fact::Node(node) => self.node(node, now),
                 Fact::Lease(lease) => self.lease(lease, now),
                 Fact::AllLeases(leases, _) => leases.iter().for_each(|lease| self.lease(lease, now)),
-                Fact::NodeGone(..) | Fact::Pod(_) | Fact::PodGone(..) => {}
+                Fact::NodeGone { .. } | Fact::Pod(_) | Fact::PodGone { .. } => {}
             }
         }
     }
