@@ -4,6 +4,7 @@ mod dry_run;
 mod fresh_plan;
 mod golden;
 mod guarantees;
+mod holds;
 mod oracle;
 mod sabotage;
 mod scenarios;
