@@ -177,6 +177,8 @@ impl Resource for Pod {
             operator: match &*toleration.operator {
                 b"Exists" => Operator::Exists,
                 b"" | b"Equal" => Operator::Equal(name(&toleration.value)),
+                b"Gt" => Operator::Greater(name(&toleration.value)),
+                b"Lt" => Operator::Less(name(&toleration.value)),
                 _ => Operator::Other,
             },
             seconds: toleration.seconds,

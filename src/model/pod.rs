@@ -1,5 +1,6 @@
 //! A Pod, with its tolerations.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use crate::base::time::Wall;
@@ -12,8 +13,30 @@ pub const TAINT_EVICTION_REASON: &str = "DeletionByTaintManager";
 pub enum Operator {
     Exists,
     Equal(Name),
+    /// `Gt`: the taint's value is a greater number than this one.
+    Greater(Name),
+    /// `Lt`: the taint's value is a smaller number than this one.
+    Less(Name),
     /// An operator of a later Kubernetes, whose meaning this release does not know.
     Other,
+}
+
+impl Operator {
+    /// An operator that is not known matches every value, so that no pod is deleted on a guess.
+    pub fn matches(&self, taint_value: &str) -> bool {
+        let order = |own: &str| Some(decimal(taint_value)?.cmp(&decimal(own)?));
+        match self {
+            Self::Exists | Self::Other => true,
+            Self::Equal(own) => **own == *taint_value,
+            Self::Greater(own) => order(own) == Some(Ordering::Greater),
+            Self::Less(own) => order(own) == Some(Ordering::Less),
+        }
+    }
+}
+
+/// Kubernetes compares only integers in their plain form, with no plus sign or leading zero.
+fn decimal(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
 }
 
 /// A toleration that can match a NoExecute taint. Those for other effects are not kept.

@@ -19,11 +19,7 @@ impl Tolerance {
     /// The first toleration that matches decides. `cap` concerns `not-ready` and `unreachable` only.
     pub fn of(tolerations: &[Toleration], taint: &RunningTaint, cap: Option<Duration>) -> Self {
         let matching = tolerations.iter().find(|toleration| {
-            (toleration.key.is_empty() || toleration.key == taint.key)
-                && match &toleration.operator {
-                    Operator::Equal(value) => *value == taint.value,
-                    Operator::Exists | Operator::Other => true,
-                }
+            (toleration.key.is_empty() || toleration.key == taint.key) && toleration.operator.matches(&taint.value)
         });
         let Some(toleration) = matching else { return Self::None };
         // A pod is never deleted on a guess about what its toleration means.

@@ -184,14 +184,12 @@ impl Oracle {
     }
 
     fn justifies(&self, read: &NodeRead, Eviction { pod, taint, .. }: &Eviction, world: &World, now: Now) -> bool {
-        let shown = read.node.taints.iter().any(|shown| shown.key == *taint && shown.effect == Effect::NoExecute);
+        let is_it = |shown: &&Taint| shown.key == *taint && shown.effect == Effect::NoExecute;
+        let Some(shown) = read.node.taints.iter().find(is_it) else { return false };
         let toleration = pod.tolerations.iter().find(|toleration| {
-            (toleration.key.is_empty() || toleration.key == *taint)
-                && !matches!(&toleration.operator, Operator::Equal(value) if !value.is_empty())
+            (toleration.key.is_empty() || toleration.key == *taint) && toleration.operator.matches(&shown.value)
         });
-        let Some(seconds) = toleration.map_or(Some(0), |toleration| toleration.seconds).filter(|_| shown) else {
-            return false;
-        };
+        let Some(seconds) = toleration.map_or(Some(0), |toleration| toleration.seconds) else { return false };
         let cap = self
             .pool(&read.node)
             .and_then(|pool| pool.max_toleration)
