@@ -88,7 +88,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
         tolerance: tolerance(context, pod, taint),
         deadline: deadline_for(context, pod, taint),
     };
-    let half = if pod.pod().disruption_target { Action::DeletePod } else { Action::MarkDisruptionTarget };
+    let half = if pod.pod().disrupted_by_taint { Action::DeletePod } else { Action::MarkDisruptionTarget };
     Step::Write { action: half(eviction), proof: Some(proof) }
 }
 
