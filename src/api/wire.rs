@@ -192,7 +192,7 @@ impl Resource for Pod {
             uid: text(&meta.uid).as_ref().into(),
             version: version(&meta.resource_version)?,
             generation: meta.generation,
-            bound: scheduled.or(time(meta.created)),
+            bound: scheduled.max(time(meta.created)),
             tolerations: tolerations.collect(),
             ready: condition_status(&conditions, "Ready").is_some_and(|status| status != ConditionStatus::False),
             disruption_target: disruption.is_some(),

@@ -57,7 +57,7 @@ pub struct Pod {
     pub uid: Uid,
     pub version: Version,
     pub generation: i64,
-    /// `PodScheduled`'s transition time, else the creation time.
+    /// The later of its creation and `PodScheduled`'s transition, which a kubelet's clock may have stamped.
     pub bound: Option<Wall>,
     pub tolerations: Arc<[Toleration]>,
     /// The pod has a Ready condition that is not False.

@@ -18,6 +18,8 @@ pub enum Safeguard {
     FullDisruption,
     NodePrecondition,
     PodPreconditions,
+    /// E3: a pod that is seen to be bound counts from then, and not from its stored time.
+    OwnClockForBindings,
 }
 
 #[cfg(not(test))]

@@ -151,7 +151,8 @@ impl Both {
         assert!(pod.ready && pod.terminating && pod.disruption_target && !pod.disrupted_by_taint);
         assert_eq!(
             (pod.bound, &pod.tolerations[0].operator),
-            (parse_rfc3339("2020-01-01T00:00:05Z"), &Operator::Equal("v".into()))
+            (parse_rfc3339(json["metadata"]["creationTimestamp"].as_str().unwrap()), &Operator::Equal("v".into())),
+            "a binding is never before the creation"
         );
     }
 

@@ -6,6 +6,7 @@ use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, Now};
 use crate::model::Pod;
 use crate::nodes::engine::protocol::Notice;
+use crate::nodes::safeguard::Safeguard;
 
 use super::outbox::Outbox;
 use super::retry::{Ending, Retry};
@@ -46,8 +47,10 @@ fn bound_at(pod: &Pod, now: Now) -> Mono {
 }
 
 impl PodRecord {
-    pub fn new(pod: Pod, now: Now) -> Self {
-        Self { bound: bound_at(&pod, now), pod, timed: false, writes: None, unlisted: false }
+    /// A pod that arrives on the watch has just been bound, whatever a kubelet's clock has stamped on it (E3).
+    pub fn new(pod: Pod, listed: bool, now: Now) -> Self {
+        let bound = if listed || !Safeguard::OwnClockForBindings.is_on() { bound_at(&pod, now) } else { now.mono };
+        Self { bound, pod, timed: false, writes: None, unlisted: false }
     }
 
     pub fn pod(&self) -> &Pod {
@@ -100,8 +103,8 @@ impl PodRecord {
         if self.pod == pod || (!listed && pod.version <= self.pod.version) {
             return false;
         }
-        if self.pod.bound != pod.bound {
-            self.bound = bound_at(&pod, now);
+        if self.pod.bound < pod.bound {
+            self.bound = self.bound.max(bound_at(&pod, now));
         }
         self.pod = pod;
         if let Some(writes) = &mut self.writes {

@@ -85,7 +85,7 @@ impl Pods {
                 if records.len() == records.capacity() {
                     records.reserve_exact(4 + records.len() / 8);
                 }
-                records.insert(at, PodRecord::new(pod, now));
+                records.insert(at, PodRecord::new(pod, listed, now));
                 true
             }
         }

@@ -1,9 +1,11 @@
 //! What a pod's deadline counts from, and which tolerations give it one.
 
-use crate::base::time::Mono;
+use chrono::TimeDelta;
+
 use crate::model::*;
 
 use super::scenarios::cluster;
+use super::server::Kind;
 use super::world::*;
 
 #[test]
@@ -40,4 +42,34 @@ fn e3_a_second_taint_shortens_a_running_timer() {
     w.taint("a0", "second");
     w.run(300.0);
     assert_eq!(w.times(tainted, is_delete), [120.0]);
+}
+
+#[test]
+fn e3_a_binding_stamped_by_a_slow_clock_shortens_no_toleration() {
+    for restamped in [false, true] {
+        let mut w = cluster(&[3]);
+        w.taint("a0", "x");
+        w.run(7200.0);
+        let bound = w.now;
+        w.add_pod("web", "a0", &[tolerates("x", Some(10))]);
+        if restamped {
+            w.run(1.0);
+        } else {
+            w.server.log[Kind::Pods as usize].clear();
+        }
+        w.server.edit_pod("web", |pod| pod.bound = pod.bound.map(|at| at - TimeDelta::hours(1)));
+        w.run(20.0);
+        assert_eq!(w.times(bound, is_delete), [10.0]);
+    }
+}
+
+#[test]
+fn an_eviction_gives_disruption_target_its_own_reason() {
+    let mut w = cluster(&[3]);
+    w.add_pod("web", "a0", &[]);
+    w.server.edit_pod("web", |pod| pod.disruption_target = true);
+    w.stall(&["a0"]);
+    w.taint("a0", "x");
+    w.run(1.0);
+    assert!(w.evicted("web") && w.server.pods["web"].disrupted_by_taint);
 }
