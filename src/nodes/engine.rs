@@ -28,7 +28,7 @@ use crate::nodes::config::settings::Settings;
 use self::dry_run::DryRun;
 use self::lanes::{Sendable, Supply};
 use self::rules::{NodeContext, NodePlan, evict, holds, taints, verdict};
-use self::state::{Access, Agenda, Ending, Job, NodeRecord, Outbox, Reading, Replan, Source, State};
+use self::state::{Access, Agenda, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
 
 pub use self::protocol::*;
 pub use self::rules::holds::{brake_detail, is_passed_by_release};
@@ -242,7 +242,7 @@ impl Engine {
                 for lease in &leases {
                     self.agenda.invalidate(self.state.store_lease(lease, source, now.mono));
                 }
-                self.state.leases_were_listed(sent, &unreadable, &self.agenda)
+                self.state.leases_were_listed(LiveRead { sent, answered: now.mono }, &unreadable, &self.agenda)
             }
         }
     }

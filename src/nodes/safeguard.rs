@@ -20,6 +20,8 @@ pub enum Safeguard {
     PodPreconditions,
     /// E3: a pod that is seen to be bound counts from then, and not from its stored time.
     OwnClockForBindings,
+    /// E5: a slow read justifies a write just after its answer.
+    SlowReads,
 }
 
 #[cfg(not(test))]

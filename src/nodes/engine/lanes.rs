@@ -56,7 +56,7 @@ impl Sendable {
                 Some(Self { action, send_by: context.now.mono + context.settings().read_validity() })
             }
             Step::Write { action, proof: Some(proof) } => {
-                let in_doubt = context.state.uptime.has_older_probe_pending(proof.read_sent);
+                let in_doubt = context.state.uptime.has_older_probe_pending(proof.read.sent);
                 let send_by = if Safeguard::SendBy.is_on() { proof.expires() } else { Mono::NEVER };
                 (!in_doubt).then_some(Self { action, send_by })
             }

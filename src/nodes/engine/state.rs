@@ -46,7 +46,7 @@ pub use self::outbox::Outbox;
 pub use self::pod_record::PodRecord;
 pub use self::record::{NodeRecord, Source};
 pub use self::replan::Replan;
-pub use self::requests::Reading;
+pub use self::requests::{LiveRead, Reading};
 pub use self::retry::{Ending, Retry};
 pub use self::zones::{Zone, ZoneNeed};
 
@@ -161,9 +161,9 @@ impl State {
     }
 
     /// A live list is a read of every node's Lease, but for those that it could not decode.
-    pub fn leases_were_listed(&mut self, sent: Mono, unreadable: &Unreadable, agenda: &Agenda) -> Replan {
+    pub fn leases_were_listed(&mut self, read: LiveRead, unreadable: &Unreadable, agenda: &Agenda) -> Replan {
         for record in self.cluster.nodes_mut().filter(|record| !unreadable.may_include(record.name())) {
-            record.requests.lease_was_read(sent);
+            record.requests.lease_was_read(read);
         }
         Replan::Nodes(agenda.queue(Job::Verdict, Access::Read).iter().cloned().collect())
     }

@@ -1,5 +1,6 @@
 //! The engine on virtual time, against a model of the API server and its kubelets.
 
+mod bad_server;
 mod deadlines;
 mod dry_run;
 mod fresh_plan;

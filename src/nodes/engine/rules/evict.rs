@@ -10,10 +10,10 @@ use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
 use super::holds::{self, Disruption};
-use super::step::{Attempt, Proof, Step};
+use super::step::{Attempt, Proof, Step, Validity};
 
 /// How long a read of the Node and the pause justifies a deletion (E5).
-const READ_VALIDITY: Duration = Duration::from_secs(2);
+const READ_VALIDITY: Validity = Validity { usual: Duration::from_secs(2), longest: Duration::from_secs(10) };
 
 impl Tolerance {
     /// The first toleration that matches decides. `cap` concerns `not-ready` and `unreachable` only.
@@ -78,7 +78,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
         return Step::Wait(due);
     }
     // The watches may have missed the taint's removal or a pause, so both are read live (E5).
-    let proof = Proof { read_sent: context.record.requests.evidence().taints, valid_for: READ_VALIDITY };
+    let proof = Proof { read: context.record.requests.evidence().taints, validity: READ_VALIDITY };
     if !proof.confirms(allowed, context.now.mono) && Safeguard::ReadBeforeDeletion.is_on() {
         return Step::confirm(context, Action::ConfirmTaints(context.node().into()));
     }

@@ -6,7 +6,7 @@ use crate::nodes::engine::state::PodRecord;
 
 use super::context::NodeContext;
 use super::holds::{self, Disruption};
-use super::step::{Attempt, Proof, Step};
+use super::step::{Attempt, Proof, Step, Validity};
 
 /// From when an Unknown node is silent. One that was heard after its verdict gets a whole grace period again.
 /// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
@@ -31,7 +31,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
     }
     // Both watches may be stalled, so the Node and its Lease must both have been read live.
     let evidence = context.record.requests.evidence();
-    let proof = Proof { read_sent: evidence.lease.min(evidence.node), valid_for: context.settings().read_validity() };
+    let proof = Proof { read: evidence.lease.and(evidence.node), validity: Validity::of_silence(context.settings()) };
     if !proof.confirms(allowed.max(evidence.ready_pod_seen), context.now.mono) {
         return Step::confirm(context, Action::ConfirmSilence(context.node().into()));
     }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use crate::base::time::Mono;
+use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::Action;
-use crate::nodes::engine::state::Retry;
+use crate::nodes::engine::state::{LiveRead, Retry};
+use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
 
@@ -24,21 +26,42 @@ pub enum Step {
     NeedsZoneToken,
 }
 
+/// On a slow server a read is old when it arrives, so it also holds for this long after its answer.
+const JUST_ANSWERED: Duration = Duration::from_secs(1);
+
+/// How long after its sending a live read justifies a write.
+#[derive(Clone, Copy, Debug)]
+pub struct Validity {
+    pub usual: Duration,
+    /// For a read that was only just answered.
+    pub longest: Duration,
+}
+
+impl Validity {
+    /// For verdicts and marks. No read takes longer than `longest`, so no server is too slow for them.
+    pub fn of_silence(settings: &Settings) -> Self {
+        Self { usual: settings.read_validity(), longest: Duration::from_secs(16) }
+    }
+}
+
 /// The live read that justifies a write.
 #[derive(Clone, Copy, Debug)]
 pub struct Proof {
-    pub read_sent: Mono,
-    pub valid_for: Duration,
+    pub read: LiveRead,
+    pub validity: Validity,
 }
 
 impl Proof {
     pub fn expires(self) -> Mono {
-        self.read_sent + self.valid_for
+        let Self { read, validity } = self;
+        let usual = read.sent + validity.usual;
+        let when_slow = (read.answered + JUST_ANSWERED).min(read.sent + validity.longest);
+        if Safeguard::SlowReads.is_on() { usual.max(when_slow) } else { usual }
     }
 
     /// A read proves nothing about a deadline that came after it was sent.
     pub fn confirms(self, deadline: Mono, now: Mono) -> bool {
-        self.read_sent >= deadline && now < self.expires()
+        self.read.sent >= deadline && now < self.expires()
     }
 }
 

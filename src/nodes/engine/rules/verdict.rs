@@ -7,7 +7,7 @@ use crate::nodes::engine::state::State;
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
-use super::step::{Proof, Step};
+use super::step::{Proof, Step, Validity};
 
 /// One list costs the server about as much as reading this many Leases, plus one in every `LIST_SHARE`.
 const LIST_FLOOR: usize = 32;
@@ -30,7 +30,7 @@ pub fn next(context: &NodeContext) -> Step {
         return Step::Wait(due);
     }
     // A stalled watch looks like a dead node, so the Lease is read live (V3).
-    let proof = Proof { read_sent: record.requests.evidence().lease, valid_for: context.settings().read_validity() };
+    let proof = Proof { read: record.requests.evidence().lease, validity: Validity::of_silence(context.settings()) };
     if !proof.confirms(deadline, now.mono) && Safeguard::ReadBeforeVerdict.is_on() {
         return Step::Read(Action::ReadLease(record.node().into()));
     }

@@ -38,21 +38,37 @@ impl Slot {
     }
 }
 
-/// When the newest live reads of one node were sent.
+/// A request that was answered. It showed the world as it was at some moment in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LiveRead {
+    pub sent: Mono,
+    pub answered: Mono,
+}
+
+impl LiveRead {
+    const NONE: Self = Self { sent: Mono::LONG_AGO, answered: Mono::LONG_AGO };
+
+    /// Two reads together are as old as the older.
+    pub fn and(self, other: Self) -> Self {
+        Self { sent: self.sent.min(other.sent), answered: self.answered.min(other.answered) }
+    }
+}
+
+/// The newest live reads of one node.
 #[derive(Clone, Copy, Debug)]
 pub struct Evidence {
-    pub lease: Mono,
+    pub lease: LiveRead,
     /// A guarded write that went through proves the Node's state as well as a read does.
-    pub node: Mono,
+    pub node: LiveRead,
     /// A read that showed the version of the Node that we hold, and no pause.
-    pub taints: Mono,
+    pub taints: LiveRead,
     /// When a Ready pod last changed. Only a live kubelet readies pods, so older reads do not justify a mark.
     pub ready_pod_seen: Mono,
 }
 
 impl Default for Evidence {
     fn default() -> Self {
-        Self { lease: Mono::LONG_AGO, node: Mono::LONG_AGO, taints: Mono::LONG_AGO, ready_pod_seen: Mono::LONG_AGO }
+        Self { lease: LiveRead::NONE, node: LiveRead::NONE, taints: LiveRead::NONE, ready_pod_seen: Mono::LONG_AGO }
     }
 }
 
@@ -150,7 +166,7 @@ impl Requests {
     }
 
     pub fn node_changed(&mut self) {
-        self.evidence.taints = Mono::LONG_AGO;
+        self.evidence.taints = LiveRead::NONE;
         self.verdict.retry.object_changed();
         self.patch.retry.object_changed();
     }
@@ -167,31 +183,32 @@ impl Requests {
         self.evidence.ready_pod_seen = now;
     }
 
-    pub fn lease_was_read(&mut self, sent: Mono) {
-        self.evidence.lease = self.evidence.lease.max(sent);
+    pub fn lease_was_read(&mut self, read: LiveRead) {
+        self.evidence.lease = self.evidence.lease.max(read);
     }
 
-    fn node_was_read(&mut self, sent: Mono) {
-        self.evidence.node = self.evidence.node.max(sent);
+    fn node_was_read(&mut self, read: LiveRead) {
+        self.evidence.node = self.evidence.node.max(read);
     }
 
     fn take_evidence(&mut self, order: &Order, shown: Shown, now: Mono) {
+        let read = LiveRead { sent: order.sent, answered: now };
         match order.action {
-            Action::ReadLease(_) => self.lease_was_read(order.sent),
+            Action::ReadLease(_) => self.lease_was_read(read),
             Action::ConfirmSilence(_) => {
-                self.lease_was_read(order.sent);
-                self.node_was_read(order.sent);
+                self.lease_was_read(read);
+                self.node_was_read(read);
             }
             Action::ConfirmTaints(_) => match shown {
                 Shown::Paused => {
-                    self.evidence.taints = Mono::LONG_AGO;
+                    self.evidence.taints = LiveRead::NONE;
                     // The watch may claim that the pause is over, and the read would then be repeated at once.
                     self.confirmation.retry.fail(BACKOFF, now);
                 }
-                Shown::CurrentNode => self.evidence.taints = order.sent,
+                Shown::CurrentNode => self.evidence.taints = read,
                 Shown::Other => {}
             },
-            Action::MarkUnknown(_) | Action::PatchNode { .. } => self.node_was_read(order.sent),
+            Action::MarkUnknown(_) | Action::PatchNode { .. } => self.node_was_read(read),
             Action::Probe
             | Action::ListLeases
             | Action::MarkPodNotReady(_)

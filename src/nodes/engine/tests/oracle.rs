@@ -18,9 +18,29 @@ use super::world::{World, is_mark, is_no_execute, secs};
 
 use self::told::Told;
 
+/// When a live read was sent, and when its answer got to the replica.
+#[derive(Clone, Copy)]
+struct Trip {
+    sent: Mono,
+    answered: Mono,
+}
+
+impl Trip {
+    /// Whether the read is recent enough for a write that leaves then.
+    fn is_fresh(self, leaves: Mono, usual: Duration, longest: Duration) -> bool {
+        leaves <= self.sent + usual || (leaves <= self.answered + secs(1.0) && leaves <= self.sent + longest)
+    }
+}
+
+struct LeaseRead {
+    trip: Trip,
+    /// When the server looked.
+    served: Mono,
+}
+
 /// What a live request showed of a node, and when each of its taints had really begun.
 struct NodeRead {
-    sent: Mono,
+    trip: Trip,
     node: Node,
     /// `None` unless the request read the pause too.
     pause: Option<Option<Pause>>,
@@ -31,8 +51,7 @@ pub struct Oracle {
     settings: Settings,
     started: Mono,
     told: Told,
-    /// When the server answered each read of a node's Lease.
-    lease_reads: BTreeMap<Name, Vec<Mono>>,
+    lease_reads: BTreeMap<Name, Vec<LeaseRead>>,
     node_reads: BTreeMap<Name, Vec<NodeRead>>,
 }
 
@@ -48,6 +67,17 @@ impl Oracle {
 
     pub fn answered(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
         self.told.reply(order, outcome, now);
+        if outcome.failure().is_some() {
+            return;
+        }
+        let concerns = |name: &Name| match order.action.node() {
+            Some(node) => node.name == *name,
+            None => matches!(order.action, Action::ListLeases),
+        };
+        let leases = self.lease_reads.iter_mut().filter(|(name, _)| concerns(name)).flat_map(|(_, reads)| reads);
+        let nodes = self.node_reads.iter_mut().filter(|(name, _)| concerns(name)).flat_map(|(_, reads)| reads);
+        let trips = leases.map(|read| &mut read.trip).chain(nodes.map(|read| &mut read.trip));
+        trips.filter(|trip| trip.sent == order.sent).for_each(|trip| trip.answered = now);
     }
 
     pub fn is_leading(&self) -> bool {
@@ -63,9 +93,13 @@ impl Oracle {
         if node.ready.is_some() { usual } else { self.settings.startup_grace }
     }
 
-    /// The live reads of a node that were sent within `span`, newest first.
-    fn reads_of(&self, node: &str, span: Duration, now: Mono) -> impl Iterator<Item = &NodeRead> {
-        self.node_reads.get(node).into_iter().flatten().rev().filter(move |read| now <= read.sent + span)
+    /// The live reads of a node, newest first.
+    fn reads_of(&self, node: &str) -> impl Iterator<Item = &NodeRead> {
+        self.node_reads.get(node).into_iter().flatten().rev()
+    }
+
+    fn is_fresh_for_silence(&self, trip: Trip, leaves: Mono) -> bool {
+        trip.is_fresh(leaves, self.settings.read_validity(), secs(16.0))
     }
 
     /// Checks an order as it is handed out.
@@ -86,7 +120,8 @@ impl Oracle {
                 self.check_silence(node, self.grace(node), last, world, action);
             }
             Action::MarkPodNotReady(pod) => {
-                let read = self.reads_of(&pod.node, validity, last).find(|read| read.node.is_unknown());
+                let is_fresh = |read: &&NodeRead| self.is_fresh_for_silence(read.trip, last);
+                let read = self.reads_of(&pod.node).filter(is_fresh).find(|read| read.node.is_unknown());
                 let node = &read.unwrap_or_else(|| panic!("no live read showed the node Unknown: {action}")).node;
                 assert!(self.pool(node).is_none_or(|pool| pool.mark_pods), "its pool forbids it: {action}");
                 self.check_silence(node, self.grace(node).min(self.settings.monitor_grace / 2), last, world, action);
@@ -94,7 +129,8 @@ impl Oracle {
             }
             Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
                 let read = self
-                    .reads_of(&eviction.pod.node, validity, last)
+                    .reads_of(&eviction.pod.node)
+                    .filter(|read| read.trip.is_fresh(last, secs(2.0), secs(10.0)))
                     .find(|read| self.justifies(read, eviction, world, now));
                 let node = &read
                     .unwrap_or_else(|| {
@@ -139,7 +175,8 @@ impl Oracle {
             .get(&node.name)
             .into_iter()
             .flatten()
-            .filter(|read| leaves <= **read + self.settings.read_validity());
+            .filter(|read| self.is_fresh_for_silence(read.trip, leaves))
+            .map(|read| &read.served);
         // A write about an older version of the Node fails its precondition.
         let cannot_land = world.server.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version);
         assert!(recent.any(proves_silence) || cannot_land, "no live read showed a grace period of silence: {action}");
@@ -232,7 +269,10 @@ impl Oracle {
         } else {
             Vec::new()
         };
-        leases.into_iter().for_each(|name| self.lease_reads.entry(name.clone()).or_default().push(world.now));
+        let trip = Trip { sent: order.sent, answered: Mono::LONG_AGO };
+        for name in leases {
+            self.lease_reads.entry(name.clone()).or_default().push(LeaseRead { trip, served: world.now });
+        }
         let target = action.node().filter(|_| !matches!(action, Action::ReadLease(_)));
         let Some(node) = target.and_then(|node| server.nodes.get(&node.name)) else { return };
         // A taint that is found at start-up counts from its `timeAdded`, which is when its write was sent.
@@ -242,7 +282,7 @@ impl Oracle {
         };
         let own = server.taint_starts.iter().filter(|((of, _), _)| *of == node.name);
         let read = NodeRead {
-            sent: order.sent,
+            trip,
             node: node.clone(),
             pause: matches!(action, Action::ConfirmTaints(_)).then(|| server.pause.map(|(pause, _)| pause)),
             starts: own.map(|((_, clock), at)| (clock.clone(), start(*at))).collect(),
