@@ -27,11 +27,11 @@ pub struct Election {
     pub timings: Timings,
 }
 
-/// A write of the lock that went through, or failed on the server's side.
-#[derive(Clone, Copy, Debug)]
+/// A write of the lock that went through, or failed for any cause but another replica's write.
+#[derive(Clone, Debug)]
 pub struct LockWrite {
     pub sent: Mono,
-    pub worked: bool,
+    pub error: Option<String>,
 }
 
 /// The host's name, and a suffix that tells two processes on it apart.
@@ -160,9 +160,10 @@ impl Driver {
 
         let result =
             self.api.json(Call::write(Method::PUT, self.path(), &lease).within(self.timeout())).await.and_then(checked);
-        if result.as_ref().map_or_else(ApiError::is_server_fault, |_| true) {
+        let error = result.as_ref().err();
+        if error.is_none_or(|error| error.code() != Some(409)) {
             // A full channel means that the loop has earlier news of the same kind.
-            let _ = self.writes.try_send(LockWrite { sent: now.mono, worked: result.is_ok() });
+            let _ = self.writes.try_send(LockWrite { sent: now.mono, error: error.map(ApiError::to_string) });
         }
         match result {
             Ok(written) => {

@@ -114,7 +114,7 @@ mod tests {
         let timings = Timings { lease_duration, renew_deadline, retry_period };
         let election = Election { namespace: "default".into(), name: "lock".into(), timings };
         let (leadership, mut writes) = Leadership::start(server(log), Some(election), "me".into(), Clock::start());
-        assert!(writes.recv().await.unwrap().worked);
+        assert!(writes.recv().await.unwrap().error.is_none());
         assert!(*leadership.term().borrow() > Mono::START);
         leadership
     }

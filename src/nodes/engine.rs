@@ -28,7 +28,7 @@ use crate::nodes::config::settings::Settings;
 use self::dry_run::DryRun;
 use self::lanes::{Sendable, Supply};
 use self::rules::{NodeContext, NodePlan, evict, holds, taints, verdict};
-use self::state::{Access, Agenda, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
+use self::state::{Access, Agenda, Canary, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
 
 pub use self::protocol::*;
 pub use self::rules::holds::{brake_detail, is_passed_by_release};
@@ -88,8 +88,8 @@ impl Engine {
             Input::Policy(policy) => self.state.set_policy(policy),
             Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
             Input::Leading(leading) => self.state.controls.set_leading(leading),
-            Input::LockWrite { sent, worked } => {
-                self.state.uptime.saw_write(sent, worked, now.mono);
+            Input::LockWrite { sent, error } => {
+                self.state.uptime.saw(Canary::Lock, sent, error, now.mono);
                 Replan::Nothing
             }
             Input::Reply(order, outcome) => self.on_reply(&order, outcome, now),
@@ -134,13 +134,13 @@ impl Engine {
         let state = &self.state;
         let moments = [
             self.agenda.next_timer(),
-            state.uptime.next_wake(),
             state.mass_silence.lease_list_due(state.controls.settings()),
             state.lease_list.free_at(),
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
         let tokens = state.controls.is_leading().then(|| state.zones.awaited_tokens());
-        moments.into_iter().chain(tokens.into_iter().flatten()).filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
+        let moments = moments.into_iter().chain(state.uptime.wakes()).chain(tokens.into_iter().flatten());
+        moments.filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -326,6 +326,10 @@ impl Engine {
     fn draw(&mut self, supply: Supply, now: Now) -> Option<Sendable> {
         match supply {
             Supply::Probe => self.state.uptime.is_probe_due(now.mono).then(|| Sendable::read(Action::Probe)),
+            Supply::ProbeWrite => {
+                let node = self.state.uptime.probe_write_due(now.mono).filter(|_| self.state.controls.is_leading())?;
+                Some(Sendable::unproved(Action::ProbeWrite(node.clone()), self.state.controls.settings(), now.mono))
+            }
             Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Sendable::read(Action::ListLeases)),
             Supply::ZoneQueues => self.draw_from_zones(now),
             Supply::Queue(job, access) => self.draw_from_queue(job, access, now),

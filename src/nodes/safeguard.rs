@@ -22,6 +22,12 @@ pub enum Safeguard {
     OwnClockForBindings,
     /// E5: a slow read justifies a write just after its answer.
     SlowReads,
+    /// V4: renewals that arrive while our own requests fail prove that kubelets are served.
+    RenewalsVouch,
+    /// V4: a refused write is trouble, like one that fails.
+    RefusalsBlind,
+    /// V4: the waits after blind time add up to a bound.
+    BoundedWaits,
 }
 
 #[cfg(not(test))]

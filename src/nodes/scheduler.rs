@@ -71,7 +71,7 @@ impl Scheduler {
                     orders.skipped.push(order);
                     continue;
                 }
-                if order.action.is_write() {
+                if order.action.is_write() && lane != Lane::Probe {
                     self.spend(now.mono);
                 }
                 orders.to_send.push(Order { send_by: order.send_by.min(term_ends), ..order });

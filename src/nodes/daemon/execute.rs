@@ -49,6 +49,10 @@ impl Executor {
                 optional(self.urgent.call(probe).await)?;
                 done(&[])
             }
+            Action::ProbeWrite(_) => {
+                optional(self.urgent.call(write_call(order, send_by)?).await)?;
+                done(&[])
+            }
             Action::ReadLease(node) => done(&[self.read_lease(node).await?]),
             Action::ListLeases => {
                 let listing = Listing::<Lease>::new(&self.urgent, paths::NODE_LEASES, &self.watches.leases);

@@ -99,7 +99,7 @@ impl MainLoop {
                 biased;
                 () = &mut shutdown => break,
                 Some(finished) = self.in_flight.next() => self.finish(finished),
-                Some(LockWrite { sent, worked }) = sources.lock_writes.recv() => batch.push(Input::LockWrite { sent, worked }),
+                Some(LockWrite { sent, error }) = sources.lock_writes.recv() => batch.push(Input::LockWrite { sent, error }),
                 Ok(()) = sources.term.changed() => {}
                 1.. = sources.inputs.recv_many(&mut batch, BATCH) => {}
                 () = &mut alarm => {}

@@ -51,6 +51,7 @@ fn completes_decision(action: &Action) -> bool {
         // An eviction is one decision, told when its DELETE is through.
         Action::MarkDisruptionTarget(_) => false,
         Action::Probe
+        | Action::ProbeWrite(_)
         | Action::ReadLease(_)
         | Action::ListLeases
         | Action::ConfirmSilence(_)
@@ -127,6 +128,7 @@ impl Recorder {
                 metrics.pod_deletion_duration.observe(now.mono.since(eviction.deadline).as_secs_f64());
             }
             Action::Probe
+            | Action::ProbeWrite(_)
             | Action::ReadLease(_)
             | Action::ListLeases
             | Action::ConfirmSilence(_)
@@ -187,7 +189,12 @@ impl Recorder {
             Notice::MassSilence(false) => {
                 tracing::info!("mass silence is over: the nodes that it held get one more grace period")
             }
-            Notice::Blind => tracing::warn!("blind: the API server is not serving, so grace periods stand still"),
+            Notice::Blind { cause } => {
+                tracing::warn!(
+                    "blind: the API server is not serving, so grace periods stand still: {}",
+                    printable(&cause)
+                )
+            }
             Notice::ServedAgain { after } => {
                 tracing::info!("the API server serves again: {} is added to every deadline", brief(after))
             }

@@ -33,12 +33,19 @@ pub fn write_for(order: &Order) -> Option<Write> {
         | Action::ListLeases
         | Action::ConfirmSilence(_)
         | Action::ConfirmTaints(_) => None,
+        Action::ProbeWrite(node) => Some(probe_write(node)),
         Action::MarkUnknown(verdict) => Some(mark_unknown(verdict, order.stamp)),
         Action::PatchNode { node, patch, .. } => Some(patch_node(node, patch)),
         Action::MarkPodNotReady(pod) => Some(mark_not_ready(pod, order.stamp)),
         Action::MarkDisruptionTarget(eviction) => Some(mark_disruption_target(&eviction.pod, order.stamp)),
         Action::DeletePod(eviction) => Some(delete_pod(&eviction.pod)),
     }
+}
+
+/// It goes through authorization and admission as a verdict does. It changes nothing, and so needs no precondition.
+fn probe_write(node: &NodeRef) -> Write {
+    let path = format!("{}/status?dryRun=All", paths::node(&node.name));
+    Write { kind: WriteKind::StrategicPatch, path, body: json!({"status": {}}) }
 }
 
 fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {

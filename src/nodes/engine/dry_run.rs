@@ -68,6 +68,7 @@ impl DryRun {
                 ComparedWrite::Evict(eviction.pod.node.clone(), eviction.pod.uid.clone())
             }
             Action::Probe
+            | Action::ProbeWrite(_)
             | Action::ReadLease(_)
             | Action::ListLeases
             | Action::ConfirmSilence(_)

@@ -1,6 +1,7 @@
 //! Where each lane takes its next action from, most urgent first (C2).
 
 use crate::base::time::Mono;
+use crate::nodes::config::settings::Settings;
 use crate::nodes::safeguard::Safeguard;
 
 use super::protocol::{Action, Lane};
@@ -10,6 +11,7 @@ use super::state::{Access, Job};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supply {
     Probe,
+    ProbeWrite,
     LeaseList,
     /// The queues of the zones that have a token.
     ZoneQueues,
@@ -22,7 +24,7 @@ pub enum Supply {
 pub fn supplies(lane: Lane) -> &'static [Supply] {
     use Access::{Read, Write};
     match lane {
-        Lane::Probe => &[Supply::Probe],
+        Lane::Probe => &[Supply::Probe, Supply::ProbeWrite],
         Lane::Verdicts => &[Supply::Queue(Job::Verdict, Write), Supply::LeaseList, Supply::Queue(Job::Verdict, Read)],
         Lane::Taints => &[Supply::ZoneQueues, Supply::Queue(Job::Patch, Write)],
         Lane::Pods => &[
@@ -48,13 +50,16 @@ impl Sendable {
         Self { action, send_by: Mono::NEVER }
     }
 
+    /// A write that rests on no read must still leave soon.
+    pub fn unproved(action: Action, settings: &Settings, now: Mono) -> Self {
+        Self { action, send_by: now + settings.read_validity() }
+    }
+
     pub fn step(context: &NodeContext, step: Step) -> Option<Self> {
         match step {
             Step::Idle | Step::Wait(_) | Step::NeedsZoneToken => None,
             Step::Read(action) => Some(Self::read(action)),
-            Step::Write { action, proof: None } => {
-                Some(Self { action, send_by: context.now.mono + context.settings().read_validity() })
-            }
+            Step::Write { action, proof: None } => Some(Self::unproved(action, context.settings(), context.now.mono)),
             Step::Write { action, proof: Some(proof) } => {
                 let in_doubt = context.state.uptime.has_older_probe_pending(proof.read.sent);
                 let send_by = if Safeguard::SendBy.is_on() { proof.expires() } else { Mono::NEVER };

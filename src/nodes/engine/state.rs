@@ -4,6 +4,7 @@
 
 mod agenda;
 mod announced;
+mod blind_time;
 mod bucket;
 mod cluster;
 mod controls;
@@ -28,7 +29,7 @@ use crate::model::{Lease, Name, Node, Pod, Unreadable};
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
-use super::protocol::{Action, NodeRef, Notice, Order, PatchReason};
+use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Verdict};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
@@ -48,6 +49,7 @@ pub use self::record::{NodeRecord, Source};
 pub use self::replan::Replan;
 pub use self::requests::{LiveRead, Reading};
 pub use self::retry::{Ending, Retry};
+pub use self::uptime::Canary;
 pub use self::zones::{Zone, ZoneNeed};
 
 #[derive(Debug)]
@@ -152,10 +154,13 @@ impl State {
         let at_startup = !self.cluster.leases_are_listed();
         let is_newest = self.cluster.store_lease(lease, source, now);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
+        let gap = record.health.renewed_at().map(|before| now.since(before));
         let heard = record.health.observe_renewal(lease.renew_time, at_startup, &self.uptime, now);
         if heard {
             record.requests.node_heard();
-            self.uptime.writes_work(now);
+        }
+        if heard && source == Source::Watch {
+            self.uptime.saw_renewal(gap, now);
         }
         Replan::Node(record.name().clone())
     }
@@ -213,7 +218,8 @@ impl State {
             self.zones.spend_token(zone, order.sent);
         }
         match Tracker::of(&order.action) {
-            Tracker::Uptime => self.uptime.start_probe(order.sent),
+            Tracker::Probe => self.uptime.start_probe(order.sent),
+            Tracker::ProbeWrite => self.uptime.start_probe_write(order.sent),
             Tracker::LeaseList => self.lease_list.begin(),
             Tracker::Node(node) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
@@ -244,11 +250,15 @@ impl State {
             self.zones.refund_token(zone, order.sent);
         }
         // A verdict is a write like a kubelet's, so its fate tells whether kubelets are served (V4).
-        if matches!(order.action, Action::MarkUnknown(_)) && (ending.is_done() || ending.is_server_fault()) {
-            self.uptime.saw_write(order.sent, ending.is_done(), now);
+        if let Action::MarkUnknown(Verdict { node, .. }) | Action::ProbeWrite(node) = &order.action
+            && ending.tells_of_the_server()
+        {
+            self.uptime.saw_status_write(node, order.sent, ending.error(), now);
         }
         match Tracker::of(&order.action) {
-            Tracker::Uptime => self.uptime.finish_probe(order.sent, ending.is_done(), now),
+            Tracker::Probe => self.uptime.finish_probe(order.sent, ending.error(), now),
+            Tracker::ProbeWrite if ending.tells_of_the_server() => {}
+            Tracker::ProbeWrite => self.uptime.drop_probe_write(now),
             Tracker::LeaseList => self.lease_list.finish(order.sent, ending, now),
             Tracker::Node(node) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
@@ -268,7 +278,8 @@ impl State {
 
 /// The part of the state that keeps track of an order while it is in flight.
 enum Tracker<'a> {
-    Uptime,
+    Probe,
+    ProbeWrite,
     LeaseList,
     Node(&'a NodeRef),
     Pod(&'a Pod, PodWrite),
@@ -277,7 +288,8 @@ enum Tracker<'a> {
 impl<'a> Tracker<'a> {
     fn of(action: &'a Action) -> Self {
         match action {
-            Action::Probe => Self::Uptime,
+            Action::Probe => Self::Probe,
+            Action::ProbeWrite(_) => Self::ProbeWrite,
             Action::ListLeases => Self::LeaseList,
             Action::ReadLease(node) | Action::ConfirmSilence(node) | Action::ConfirmTaints(node) => Self::Node(node),
             Action::MarkUnknown(verdict) => Self::Node(&verdict.node),
@@ -290,7 +302,7 @@ impl<'a> Tracker<'a> {
 
     fn replan(&self) -> Replan {
         match self {
-            Self::Uptime | Self::LeaseList => Replan::Nothing,
+            Self::Probe | Self::ProbeWrite | Self::LeaseList => Replan::Nothing,
             Self::Node(node) => Replan::Node(node.name.clone()),
             Self::Pod(pod, _) => Replan::Node(pod.node.clone()),
         }

@@ -55,6 +55,8 @@ impl From<&Node> for NodeRef {
 pub enum Action {
     /// Ask whether the API server is serving.
     Probe,
+    /// Ask whether it would take a write of this Node's status. Nothing is stored.
+    ProbeWrite(NodeRef),
     ReadLease(NodeRef),
     /// Read every node's Lease at once.
     ListLeases,
@@ -123,7 +125,8 @@ impl Action {
             Self::Probe | Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) | Self::ConfirmTaints(_) => {
                 false
             }
-            Self::MarkUnknown(_)
+            Self::ProbeWrite(_)
+            | Self::MarkUnknown(_)
             | Self::PatchNode { .. }
             | Self::MarkPodNotReady(_)
             | Self::MarkDisruptionTarget(_)
@@ -135,6 +138,7 @@ impl Action {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Probe => "probe",
+            Self::ProbeWrite(_) => "probe-write",
             Self::ReadLease(_) => "read-lease",
             Self::ListLeases => "list-leases",
             Self::ConfirmSilence(_) => "confirm-silence",
@@ -156,7 +160,7 @@ impl Action {
 
     pub fn target(&self) -> Target<'_> {
         match self {
-            Self::Probe | Self::ListLeases => Target::Server,
+            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases => Target::Server,
             Self::ReadLease(node) | Self::ConfirmSilence(node) | Self::ConfirmTaints(node) => Target::Node(node),
             Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } => Target::Node(node),
             Self::MarkPodNotReady(pod) => Target::Pod(pod),
@@ -179,7 +183,7 @@ impl Action {
 
     pub fn reason(&self) -> String {
         match self {
-            Self::Probe => "grace periods count only while it serves".to_owned(),
+            Self::Probe | Self::ProbeWrite(_) => "grace periods count only while it serves".to_owned(),
             Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) => "silence needs a live read".to_owned(),
             Self::ConfirmTaints(_) => "a deletion needs a live read".to_owned(),
             Self::MarkUnknown(Verdict { was: None, grace, .. }) => {

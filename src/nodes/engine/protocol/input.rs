@@ -24,10 +24,10 @@ pub enum Input {
     },
     /// Whether this replica may write.
     Leading(bool),
-    /// A write of the leader lock went through, or failed on the server's side.
+    /// A write of the leader lock went through, or failed for any cause but another replica's write.
     LockWrite {
         sent: Mono,
-        worked: bool,
+        error: Option<String>,
     },
     /// Every order gets exactly one reply.
     Reply(Box<Order>, Outcome),

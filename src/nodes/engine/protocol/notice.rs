@@ -29,7 +29,9 @@ pub enum Notice {
     },
     FullDisruption(bool),
     MassSilence(bool),
-    Blind,
+    Blind {
+        cause: String,
+    },
     /// In a dry run: stock went first with something that we were about to do.
     StockWasFirst {
         action: &'static str,

@@ -82,12 +82,22 @@ pub struct ZoneView {
     pub token_at: Mono,
 }
 
+/// The controller's own requests keep failing. It is blind too, unless renewals show that kubelets are served.
+#[derive(Clone, Debug)]
+pub struct ApiTrouble {
+    pub since: Mono,
+    pub cause: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Overview {
     pub leading: bool,
     pub caches_full: bool,
     pub probes_succeed: bool,
+    pub trouble: Option<ApiTrouble>,
     pub blind_since: Option<Mono>,
+    /// All blind time that has ended.
+    pub blind_total: Duration,
     pub mass_silence: bool,
     pub full_disruption: bool,
     pub pause: Option<Pause>,

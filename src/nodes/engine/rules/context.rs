@@ -55,6 +55,6 @@ impl<'a> NodeContext<'a> {
     }
 
     pub fn is_blind(&self) -> bool {
-        self.state.uptime.blind_since().is_some()
+        self.state.uptime.blind().since().is_some()
     }
 }

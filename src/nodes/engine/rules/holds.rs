@@ -157,7 +157,7 @@ fn in_doubt_until(context: &NodeContext, case: Case) -> Mono {
     } else if (context.is_blind() && Safeguard::HoldWhileBlind.is_on()) || unconfirmed {
         Mono::NEVER
     } else if matches!(case.disruption, Disruption::Evict(_)) {
-        context.state.uptime.recovered_at()
+        context.state.uptime.blind().recovered_at()
     } else {
         Mono::LONG_AGO
     }

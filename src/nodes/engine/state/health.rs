@@ -13,6 +13,8 @@ const GAPS_KEPT: usize = 5;
 pub struct Health {
     probe_timestamp: Mono,
     lease_renew_time: Option<Wall>,
+    /// When the Lease was last seen to be renewed.
+    renewed_at: Option<Mono>,
     ready_transition_time: Mono,
     silent_since: Mono,
     ever_heard: bool,
@@ -29,6 +31,7 @@ impl Health {
         Self {
             probe_timestamp: start,
             lease_renew_time,
+            renewed_at: None,
             ready_transition_time: start,
             silent_since: now.mono,
             ever_heard: false,
@@ -57,6 +60,10 @@ impl Health {
     /// The Lease's last `renewTime`, on the node's clock. It is compared for equality, never with a deadline.
     pub fn lease_renew_time(&self) -> Option<Wall> {
         self.lease_renew_time
+    }
+
+    pub fn renewed_at(&self) -> Option<Mono> {
+        self.renewed_at
     }
 
     /// When Ready was last seen to change.
@@ -106,6 +113,7 @@ impl Health {
             self.probe_timestamp = now;
         } else {
             self.hear(uptime, now);
+            self.renewed_at = Some(now);
         }
         !is_first_lease
     }
@@ -142,7 +150,7 @@ impl Health {
     fn hear(&mut self, uptime: &ApiUptime, now: Mono) {
         if self.ever_heard {
             self.gaps.rotate_right(1);
-            self.gaps[0] = Some(uptime.served(self.silent_since, now));
+            self.gaps[0] = Some(uptime.blind().served(self.silent_since, now));
         }
         self.ever_heard = true;
         self.heard_since_unknown = true;

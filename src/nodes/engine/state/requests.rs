@@ -210,6 +210,7 @@ impl Requests {
             },
             Action::MarkUnknown(_) | Action::PatchNode { .. } => self.node_was_read(read),
             Action::Probe
+            | Action::ProbeWrite(_)
             | Action::ListLeases
             | Action::MarkPodNotReady(_)
             | Action::MarkDisruptionTarget(_)
@@ -224,6 +225,7 @@ impl Requests {
             Action::PatchNode { .. } => Some(&mut self.patch),
             Action::ConfirmSilence(_) | Action::ConfirmTaints(_) => Some(&mut self.confirmation),
             Action::Probe
+            | Action::ProbeWrite(_)
             | Action::ListLeases
             | Action::MarkPodNotReady(_)
             | Action::MarkDisruptionTarget(_)

@@ -3,6 +3,7 @@
 use crate::base::backoff::Backoff;
 use crate::base::time::Mono;
 use crate::nodes::engine::protocol::{Fact, Failure, FailureKind, Outcome};
+use crate::nodes::safeguard::Safeguard;
 
 /// An outcome without its facts.
 #[derive(Debug)]
@@ -31,6 +32,16 @@ impl Ending {
 
     pub fn is_server_fault(&self) -> bool {
         matches!(self, Self::Failed(Failure { kind: FailureKind::Server, .. }))
+    }
+
+    pub fn error(&self) -> Option<String> {
+        if let Self::Failed(failure) = self { Some(failure.message.clone()) } else { None }
+    }
+
+    /// Whether the server took the write, or would not.
+    pub fn tells_of_the_server(&self) -> bool {
+        let is_refusal = matches!(self, Self::Failed(_)) && Safeguard::RefusalsBlind.is_on();
+        self.is_done() || self.is_server_fault() || is_refusal
     }
 
     /// A dry run's write counts as landed, so that the dry run keeps the pace of a real one.

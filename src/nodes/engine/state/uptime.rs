@@ -1,41 +1,51 @@
-//! When the API server was serving. Grace periods count that time alone (V4).
+//! Whether kubelets are being served. Grace periods count that time alone (V4).
 //!
-//! The rest is blind time: the controller cannot tell a dead node from one that could not reach the server.
+//! Our own failing requests are trouble, which suggests that they are not. Renewals that arrive during the trouble
+//! prove that they are. Trouble without such proof is blind time.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::base::time::Mono;
+use strum::EnumCount;
+
+use crate::base::time::{Mono, brief};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::Notice;
+use crate::nodes::engine::protocol::{ApiTrouble, NodeRef, Notice};
 use crate::nodes::safeguard::Safeguard;
 
+use super::blind_time::BlindTime;
 use super::outbox::Outbox;
 use super::replan::Replan;
 
-/// Past this many blind spans the two oldest are joined, which can only lengthen a grace period.
-const MOST_SPANS: usize = 256;
-
-/// A failed write explains the silence that follows it for this long.
+/// Failing writes are trouble for this long after the last, as a standby may never send another.
 const WRITE_FAILURE_REACH: Duration = Duration::from_secs(15);
+const PROBE_WRITE_EVERY: Duration = Duration::from_secs(2);
 
+/// After a bad probe the next comes after this share of the period, so that no rhythm of failures hits them all.
+const OFF_BEAT: f64 = 0.618;
+
+/// The requests whose fate tells of the kubelets'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, strum::Display)]
+pub enum Canary {
+    #[strum(to_string = "probes of the API server fail")]
+    Probe,
+    #[strum(to_string = "writes of the lock fail")]
+    Lock,
+    #[strum(to_string = "verdicts cannot be written")]
+    Verdict,
+}
+
+/// A run of failures of one kind of request.
 #[derive(Debug)]
-pub struct ApiUptime {
-    probe_period: Duration,
-    probe_timeout: Duration,
-    grace: Duration,
-    /// Finished blind spans: in order, and apart from each other.
-    spans: Vec<Range<Mono>>,
-    blind_since: Option<Mono>,
-    probe: Probe,
-    answered_once: bool,
-    last_good_write: Mono,
-    last_failed_write: Option<Mono>,
-    recovered_at: Mono,
-    /// Deadlines have moved since the last tick.
-    changed: bool,
-    /// `blind_since` at the last tick.
-    announced_blind: Option<Mono>,
+struct Trouble {
+    canary: Canary,
+    /// The earliest moment at which it can have begun.
+    from: Mono,
+    /// When the first request that failed was sent.
+    sent: Mono,
+    /// When it is taken to be over, unless another request fails.
+    lapses: Mono,
+    error: String,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,90 +54,124 @@ enum Probe {
     Sent(Mono),
 }
 
+/// While verdicts fail and no renewal is seen, a write that stores nothing finds out when that is over.
+#[derive(Debug)]
+struct ProbeWrite {
+    node: NodeRef,
+    probe: Probe,
+}
+
+#[derive(Debug)]
+pub struct ApiUptime {
+    probe_period: Duration,
+    probe_timeout: Duration,
+    grace: Duration,
+    blind: BlindTime,
+    probe: Probe,
+    probe_write: Option<ProbeWrite>,
+    answered_once: bool,
+    /// By canary.
+    troubles: [Option<Trouble>; Canary::COUNT],
+    last_success: [Mono; Canary::COUNT],
+    /// From the sending of the first of the latest failed verdicts, until another would no longer belong with them.
+    failing_verdicts: Range<Mono>,
+    last_renewal: Mono,
+    /// How often the quickest kubelets renew.
+    renewal_interval: Option<Duration>,
+    /// Deadlines have moved since the last tick.
+    changed: bool,
+    /// Since when the controller was blind at the last tick.
+    announced_blind: Option<Mono>,
+}
+
 impl ApiUptime {
     pub fn new(settings: &Settings, now: Mono) -> Self {
         Self {
             probe_period: settings.monitor_period,
             probe_timeout: settings.probe_timeout(),
             grace: settings.monitor_grace,
-            spans: Vec::new(),
-            blind_since: None,
+            blind: BlindTime::new(settings.monitor_grace / 2),
             probe: Probe::Due(now),
+            probe_write: None,
             answered_once: false,
-            last_good_write: now,
-            last_failed_write: None,
-            recovered_at: Mono::LONG_AGO,
+            troubles: Default::default(),
+            last_success: [now; Canary::COUNT],
+failing_verdicts: Mono::LONG_AGO..Mono::LONG_AGO,
+            last_renewal: Mono::LONG_AGO,
+            renewal_interval: None,
             changed: false,
             announced_blind: None,
         }
     }
 
+    pub fn blind(&self) -> &BlindTime {
+        &self.blind
+    }
+
     /// The moment at which `span` of serving time has passed since `from`. It is `NEVER` while that is unknown.
     pub fn deadline(&self, from: Mono, span: Duration) -> Mono {
-        let mut deadline = from + span;
-        for blind in self.spans_after(from) {
-            if blind.start >= deadline {
-                break;
-            }
-            deadline = deadline + blind.end.since(blind.start.max(from));
-        }
-        if self.blind_since.is_some_and(|since| since < deadline) { Mono::NEVER } else { deadline }
-    }
-
-    /// The serving time between two moments.
-    pub fn served(&self, from: Mono, to: Mono) -> Duration {
-        let to = self.blind_since.map_or(to, |since| to.min(since));
-        let overlap = |blind: &Range<Mono>| blind.end.min(to).since(blind.start.max(from));
-        to.since(from).saturating_sub(self.spans_after(from).iter().map(overlap).sum())
-    }
-
-    pub fn blind_since(&self) -> Option<Mono> {
-        self.blind_since
+        self.blind.deadline(from, span)
     }
 
     pub fn probes_succeed(&self) -> bool {
-        self.answered_once && self.blind_since.is_none()
+        self.answered_once && self.troubles[Canary::Probe as usize].is_none()
     }
 
-    /// Until when kubelets may still be reconnecting: blind time's length again, at most half the grace (E3).
-    pub fn recovered_at(&self) -> Mono {
-        self.recovered_at
+    /// The oldest trouble, whether or not it makes the controller blind.
+    pub fn trouble(&self) -> Option<ApiTrouble> {
+        let oldest = self.troubles().min_by_key(|trouble| trouble.from)?;
+        Some(ApiTrouble { since: oldest.sent, cause: format!("{}: {}", oldest.canary, oldest.error) })
     }
 
     /// A probe that was sent before a read may yet fail, and so show that the read's moment was blind.
     pub fn has_older_probe_pending(&self, read_sent: Mono) -> bool {
-        self.blind_since.is_none() && matches!(self.probe, Probe::Sent(sent) if sent <= read_sent)
+        self.troubles[Canary::Probe as usize].is_none() && matches!(self.probe, Probe::Sent(sent) if sent <= read_sent)
     }
 
     pub fn is_probe_due(&self, now: Mono) -> bool {
         matches!(self.probe, Probe::Due(due) if now >= due)
     }
 
-    pub fn next_wake(&self) -> Mono {
-        match self.probe {
-            Probe::Due(due) => due,
-            Probe::Sent(sent) if self.blind_since.is_none() => sent + self.probe_timeout + Duration::from_micros(1),
-            Probe::Sent(_) => Mono::NEVER,
-        }
+    /// The node to try a write on, if one is due.
+    pub fn probe_write_due(&self, now: Mono) -> Option<&NodeRef> {
+        self.probe_write.as_ref().filter(|_| now >= self.probe_write_at()).map(|write| &write.node)
     }
 
-    /// A probe that is overdue is bad, whether the server sits on it or this process was frozen and never sent it.
+    pub fn wakes(&self) -> impl Iterator<Item = Mono> {
+        let probe = match self.probe {
+            Probe::Due(due) => due,
+            Probe::Sent(sent) => sent + self.probe_timeout + Duration::from_micros(1),
+        };
+        let troubles = self.troubles().flat_map(|trouble| [trouble.lapses, self.vouched_until()]);
+        [probe, self.probe_write_at()].into_iter().chain(troubles)
+    }
+
+    /// Takes in the passing of time. It must come before any other change at `now`.
     pub fn advance(&mut self, now: Mono) {
+        // A probe that is overdue is bad, whether the server sits on it or this process was frozen and never sent it.
         let (Probe::Due(waiting_since) | Probe::Sent(waiting_since)) = self.probe;
-        if now > waiting_since + self.probe_timeout {
-            self.go_blind(waiting_since);
+        if now > waiting_since + self.probe_timeout && self.troubles[Canary::Probe as usize].is_none() {
+            self.failed(Canary::Probe, waiting_since, self.overdue(), now);
+        }
+        self.judge(now);
+        for canary in [Canary::Lock, Canary::Verdict] {
+            if self.troubles[canary as usize].as_ref().is_some_and(|trouble| now >= trouble.lapses) {
+                self.end_trouble(canary, now);
+            }
         }
     }
 
     /// Answers for every change since the last tick, as blind time moves all deadlines at once.
     pub fn tick(&mut self, now: Mono, outbox: &mut Outbox) -> Replan {
         self.advance(now);
-        match (self.announced_blind, self.blind_since) {
-            (None, Some(_)) => outbox.push(Notice::Blind),
+        match (self.announced_blind, self.blind.since()) {
+            (None, Some(_)) => {
+                outbox.push(Notice::Blind { cause: self.trouble().map(|trouble| trouble.cause).unwrap_or_default() });
+            }
             (Some(since), None) => outbox.push(Notice::ServedAgain { after: now.since(since) }),
             (None, None) | (Some(_), Some(_)) => {}
         }
-        self.announced_blind = self.blind_since;
+        self.announced_blind = self.blind.since();
         Replan::all_if(std::mem::take(&mut self.changed))
     }
 
@@ -135,65 +179,129 @@ impl ApiUptime {
         self.probe = Probe::Sent(now);
     }
 
-    pub fn finish_probe(&mut self, sent: Mono, answered: bool, now: Mono) {
-        self.probe = Probe::Due((sent + self.probe_period).max(now));
-        if !answered || now > sent + self.probe_timeout {
-            self.go_blind(sent);
-            return;
-        }
-        self.answered_once = true;
-        if let Some(since) = self.blind_since.take() {
-            self.add_span(since..now);
-        }
+    pub fn finish_probe(&mut self, sent: Mono, error: Option<String>, now: Mono) {
+        let error = error.or_else(|| (now > sent + self.probe_timeout).then(|| self.overdue()));
+        let period = if error.is_some() { self.probe_period.mul_f64(OFF_BEAT) } else { self.probe_period };
+        self.probe = Probe::Due((sent + period).max(now));
+        self.answered_once |= error.is_none();
+        self.saw(Canary::Probe, sent, error, now);
     }
 
-    /// A write of ours, sent at `sent`, went through or failed on the server's side.
-    pub fn saw_write(&mut self, sent: Mono, worked: bool, now: Mono) {
-        if worked { self.writes_work(now) } else { self.write_failed(sent, now) }
-    }
-
-    /// A renewal was seen, or a write of ours went through.
-    pub fn writes_work(&mut self, now: Mono) {
-        let failed = self.last_failed_write.take();
-        if let Some(failed) = failed.filter(|failed| now <= *failed + WRITE_FAILURE_REACH) {
-            self.add_span(failed..now);
-        }
-        self.last_good_write = now;
-    }
-
-    /// A server that only serves reads passes its probes, while no kubelet can renew. That may have begun
-    /// just after the last write that is known to have worked.
-    fn write_failed(&mut self, sent: Mono, now: Mono) {
-        if self.last_good_write <= sent {
-            self.add_span(self.last_good_write.max(sent - self.grace)..now);
-            self.last_failed_write = Some(now);
+    pub fn start_probe_write(&mut self, now: Mono) {
+        if let (Some(write), Some(trouble)) = (&mut self.probe_write, &mut self.troubles[Canary::Verdict as usize]) {
+            write.probe = Probe::Sent(now);
+            trouble.lapses = Mono::NEVER;
         }
     }
 
-    fn spans_after(&self, from: Mono) -> &[Range<Mono>] {
-        &self.spans[self.spans.partition_point(|blind| blind.end <= from)..]
+    /// A write of a Node's status went through or failed: a verdict, or the probe that stands in for one.
+    pub fn saw_status_write(&mut self, node: &NodeRef, sent: Mono, error: Option<String>, now: Mono) {
+        if error.is_some() {
+            let due = if self.probe_write.is_some() { now + PROBE_WRITE_EVERY } else { now };
+            self.probe_write = Some(ProbeWrite { node: node.clone(), probe: Probe::Due(due) });
+        } else {
+            // A lock in an exempt namespace proves nothing about Nodes, but the converse holds.
+            self.saw(Canary::Lock, sent, None, now);
+        }
+        self.saw(Canary::Verdict, sent, error, now);
+        if self.troubles[Canary::Verdict as usize].is_none() {
+            self.probe_write = None;
+        }
     }
 
-    fn go_blind(&mut self, since: Mono) {
-        if self.blind_since.is_none() {
-            self.blind_since = Some(since);
+    /// The probe never left, so it told nothing.
+    pub fn drop_probe_write(&mut self, now: Mono) {
+        if let (Some(write), Some(trouble)) = (&mut self.probe_write, &mut self.troubles[Canary::Verdict as usize]) {
+            write.probe = Probe::Due(now + PROBE_WRITE_EVERY);
+            trouble.lapses = now + WRITE_FAILURE_REACH;
+        }
+    }
+
+    /// A request that was sent at `sent` went through, or failed with `error`.
+    pub fn saw(&mut self, canary: Canary, sent: Mono, error: Option<String>, now: Mono) {
+        match error {
+            None => {
+                self.last_success[canary as usize] = now;
+                self.end_trouble(canary, now);
+            }
+            // A later request of the kind has gone through.
+            Some(_) if self.last_success[canary as usize] > sent => {}
+            Some(error) => self.failed(canary, sent, error, now),
+        }
+    }
+
+    /// The watch showed a renewal, this long after the node's last one. A read may show one that is old.
+    pub fn saw_renewal(&mut self, gap: Option<Duration>, now: Mono) {
+        self.last_renewal = now;
+        if let Some(gap) = gap {
+            // It rises slowly, so that neither one slow kubelet nor the gap of an outage sets it.
+            let limit = self.renewal_interval.map_or(gap, |interval| interval.mul_f64(1.25).max(self.grace / 8));
+            self.renewal_interval = Some(gap.min(limit));
+        }
+        self.judge(now);
+    }
+
+    fn troubles(&self) -> impl Iterator<Item = &Trouble> {
+        self.troubles.iter().flatten()
+    }
+
+    fn overdue(&self) -> String {
+        format!("no answer within {}", brief(self.probe_timeout))
+    }
+
+    fn probe_write_at(&self) -> Mono {
+        match self.probe_write {
+            Some(ProbeWrite { probe: Probe::Due(due), .. }) if self.blind.since().is_some() => due,
+            Some(_) | None => Mono::NEVER,
+        }
+    }
+
+    /// By then another renewal should have come. It is less than a grace period, so no node expires on this credit.
+    fn vouched_until(&self) -> Mono {
+        let expected = self.renewal_interval.unwrap_or_default().mul_f64(1.5);
+        self.last_renewal + expected.clamp(self.grace / 4, self.grace.mul_f64(0.75))
+    }
+
+    fn failed(&mut self, canary: Canary, sent: Mono, error: String, now: Mono) {
+        let (from, lapses) = match canary {
+            Canary::Probe => (sent, Mono::NEVER),
+            // A server that only reads passes its probes. That may have begun just after the last good write.
+            Canary::Lock | Canary::Verdict => {
+                (self.last_success[canary as usize].max(sent - self.grace), now + WRITE_FAILURE_REACH)
+            }
+        };
+        // A probe's write can pass where one node's verdict never does. Renewals between the tries still count.
+        let is_verdict = canary == Canary::Verdict;
+        let sent = if is_verdict && now < self.failing_verdicts.end { self.failing_verdicts.start } else { sent };
+        if is_verdict {
+            self.failing_verdicts = sent..lapses;
+        }
+        let slot = &mut self.troubles[canary as usize];
+        let (from, sent) = slot.as_ref().map_or((from, sent), |earlier| (earlier.from, earlier.sent));
+        *slot = Some(Trouble { canary, from, sent, lapses, error });
+        self.judge(now);
+    }
+
+    fn end_trouble(&mut self, canary: Canary, now: Mono) {
+        let Some(trouble) = self.troubles[canary as usize].take() else { return };
+        if canary == Canary::Verdict {
+            self.probe_write = None;
+        }
+        // The last renewal may have been on its way when an outage began. Then no kubelet kept its rhythm after it.
+        let unproven = trouble.from.max(self.last_renewal);
+        if now.since(unproven) > self.renewal_interval.unwrap_or_default() {
+            self.blind.add(unproven..now);
             self.changed = true;
         }
+        self.judge(now);
     }
 
-    /// `span` ends now, so it can only overlap the newest spans.
-    fn add_span(&mut self, mut span: Range<Mono>) {
-        while let Some(last) = self.spans.pop_if(|last| last.end >= span.start) {
-            span.start = span.start.min(last.start);
-        }
-        self.recovered_at = self.recovered_at.max(span.end + span.end.since(span.start).min(self.grace / 2));
-        if Safeguard::BlindTime.is_on() {
-            self.spans.push(span);
-        }
-        if self.spans.len() > MOST_SPANS {
-            let oldest = self.spans.remove(0);
-            self.spans[0].start = oldest.start;
-        }
-        self.changed = true;
+    fn judge(&mut self, now: Mono) {
+        let is_vouched_for = |trouble: &&Trouble| {
+            self.last_renewal >= trouble.sent && now < self.vouched_until() && Safeguard::RenewalsVouch.is_on()
+        };
+        let unproven = self.troubles().filter(|trouble| !is_vouched_for(trouble));
+        let since = unproven.map(|trouble| trouble.from.max(self.last_renewal)).min();
+        self.changed |= self.blind.set_since(since, now);
     }
 }

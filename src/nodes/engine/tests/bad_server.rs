@@ -1,6 +1,7 @@
 //! A server that is slow, or fails some requests, delays each step and stops none.
 
-use crate::nodes::engine::protocol::Action;
+use crate::base::time::Mono;
+use crate::nodes::engine::protocol::{Action, FailureKind, Input};
 
 use super::scenarios::cluster;
 use super::world::*;
@@ -17,4 +18,54 @@ fn e5_a_slow_read_justifies_a_deletion_just_after_its_answer_but_not_past_ten_se
         w.run(45.0);
         assert_eq!(w.times(tainted, is_delete), deleted);
     }
+}
+
+#[test]
+fn v4_renewals_from_other_nodes_let_a_verdict_through_a_server_that_is_slow_for_us() {
+    let mut w = cluster(&[4]);
+    w.add_pod("web", "a0", &for_seconds(0));
+    w.network = Box::new(|_| Some(Mishap::Delay(secs(6.0))));
+    w.stall(&["a0"]);
+    w.run(75.0);
+    assert!(w.server.nodes["a0"].is_unknown());
+    let overview = w.replicas[0].engine.overview();
+    assert_eq!(overview.blind_since, None);
+    assert_eq!(overview.trouble.unwrap().cause, "probes of the API server fail: no answer within 5s");
+    w.run(60.0);
+    assert!(w.evicted("web"));
+}
+
+#[test]
+fn v4_a_freeze_of_writes_condemns_only_the_dead_whether_or_not_it_spares_the_lock() {
+    for lock_error in [Some("denied"), None] {
+        let mut w = cluster(&[8]);
+        w.stall_first('a', 8);
+        w.network = Box::new(|action| action.is_write().then_some(Mishap::Fail(FailureKind::Refusal)));
+        for _ in 0..38 {
+            let now = w.moment();
+            w.replicas[0].engine.handle(Input::LockWrite { sent: now.mono, error: lock_error.map(Into::into) }, now);
+            w.run(2.0);
+        }
+        assert!(w.report().blind_since.is_some());
+        w.network = Box::new(|_| None);
+        let now = w.moment();
+        w.replicas[0].engine.handle(Input::LockWrite { sent: now.mono, error: None }, now);
+        w.run(7.0);
+        (1..8).for_each(|index| w.resume(&format!("a{index}"), true));
+        w.run(60.0);
+        assert_eq!(w.times(Mono::START, is_verdict).len(), 1);
+        assert!(w.server.nodes["a0"].is_unknown());
+    }
+}
+
+#[test]
+fn v4_one_verdict_that_is_always_refused_stops_no_other() {
+    let mut w = cluster(&[8]);
+    let is_guarded = |action: &Action| action.is_write() && action.node().is_some_and(|node| &*node.name == "a0");
+    w.network = Box::new(move |action| is_guarded(action).then_some(Mishap::Fail(FailureKind::Refusal)));
+    w.stall(&["a0"]);
+    w.run(100.0);
+    w.stall(&["a1"]);
+    w.run(55.0);
+    assert!(w.server.nodes["a1"].is_unknown());
 }

@@ -42,7 +42,7 @@ impl Trace {
             }
             Notice::FullDisruption(began) => format!("full disruption {began}"),
             Notice::MassSilence(began) => format!("mass silence {began}"),
-            Notice::Blind => "blind".to_owned(),
+            Notice::Blind { .. } => "blind".to_owned(),
             Notice::ServedAgain { after } => format!("served again after {after:?}"),
             Notice::StockWasFirst { action, object, reason } => format!("stock was first: {action} {object}: {reason}"),
             Notice::Disagreement(it) => format!("only {:?}: {} {}: {}", it.only, it.action, it.object, it.detail),

@@ -121,7 +121,7 @@ fn v4_a_server_that_only_reads_condemns_nobody() {
         for _ in 0..60 {
             let now = w.moment();
             if has_lock {
-                w.replicas[0].engine.handle(Input::LockWrite { sent: now.mono, worked: false }, now);
+                w.replicas[0].engine.handle(Input::LockWrite { sent: now.mono, error: Some("read-only".into()) }, now);
             }
             w.run(2.0);
         }

@@ -153,6 +153,7 @@ impl Oracle {
                 }
             }
             Action::Probe
+            | Action::ProbeWrite(_)
             | Action::ReadLease(_)
             | Action::ListLeases
             | Action::ConfirmSilence(_)

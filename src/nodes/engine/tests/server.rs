@@ -177,7 +177,7 @@ impl Server {
     pub fn execute(&mut self, order: &Order) -> Outcome {
         let lease = |node: &NodeRef| self.leases.get(&node.name).cloned().map(Fact::Lease);
         match &order.action {
-            Action::Probe => Outcome::Done(Vec::new()),
+            Action::Probe | Action::ProbeWrite(_) => Outcome::Done(Vec::new()),
             Action::ReadLease(node) => Outcome::Done(lease(node).into_iter().collect()),
             Action::ListLeases => {
                 Outcome::Done(vec![Fact::AllLeases(self.leases.values().cloned().collect(), Unreadable::default())])

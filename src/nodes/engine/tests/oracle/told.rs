@@ -33,7 +33,10 @@ pub struct Told {
     /// When the probe that is in flight was sent.
     probe: Option<Mono>,
     last_answer: Mono,
-    probe_was_bad: bool,
+    /// When the first of the present run of bad probes was sent.
+    bad_since: Option<Mono>,
+    /// When the watch last showed a Lease.
+    renewal: Mono,
     /// Until then, some sign of trouble may have stopped the clocks.
     troubled_until: Mono,
 }
@@ -52,14 +55,17 @@ impl Told {
             posts: BTreeMap::new(),
             probe: None,
             last_answer: now,
-            probe_was_bad: false,
+            bad_since: None,
+            renewal: Mono::LONG_AGO,
             troubled_until: now,
         }
     }
 
-    /// Its last probe failed or was late, or the present one is overdue.
+    /// Its last probe failed or was late, or the present one is overdue, and no recent renewal came after that.
     pub fn is_blind(&self, now: Mono) -> bool {
-        self.probe_was_bad || self.probe.is_some_and(|sent| now > sent + self.settings.probe_timeout())
+        let overdue = self.probe.filter(|sent| now > *sent + self.settings.probe_timeout());
+        let is_recent = now < self.renewal + self.settings.monitor_grace.mul_f64(0.75);
+        self.bad_since.or(overdue).is_some_and(|since| self.renewal < since || !is_recent)
     }
 
     /// The node has gone without news for half the grace, and for longer than ever before, while all was well.
@@ -82,6 +88,9 @@ impl Told {
         {
             self.troubled_until = Mono::NEVER;
         }
+        if let Input::Lease(Change::Updated(_)) = input {
+            self.renewal = now;
+        }
         match input {
             Input::Leading(leading) => self.leading = *leading,
             Input::Node(Change::ListFinished(version, _)) => {
@@ -96,15 +105,16 @@ impl Told {
             Input::Lease(Change::Updated(lease) | Change::Listed(lease, _)) => self.lease(lease, now),
             Input::Policy(policy) => self.policy = Some(policy.clone()),
             Input::Pause { pause, version, .. } => self.pause(*pause, *version),
-            Input::LockWrite { .. } => self.write_failed(now),
-            Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
+            Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
+            Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
         }
     }
 
     pub fn reply(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
         if matches!(order.action, Action::Probe) {
-            self.probe_was_bad = outcome.failure().is_some() || now > order.sent + self.settings.probe_timeout();
-            if self.probe_was_bad {
+            let was_bad = outcome.failure().is_some() || now > order.sent + self.settings.probe_timeout();
+            self.bad_since = was_bad.then(|| self.bad_since.unwrap_or(order.sent));
+            if was_bad {
                 self.troubled_until = Mono::NEVER;
             } else if self.troubled_until == Mono::NEVER {
                 self.troubled_until = now + secs(15.0);
@@ -112,7 +122,7 @@ impl Told {
             self.probe = None;
             self.last_answer = now;
         }
-        if matches!(order.action, Action::MarkUnknown(_)) && outcome.failure().is_some() {
+        if matches!(order.action, Action::MarkUnknown(_) | Action::ProbeWrite(_)) && outcome.failure().is_some() {
             self.write_failed(now);
         }
         let (Outcome::Done(facts) | Outcome::Stale(facts)) = outcome else { return };
