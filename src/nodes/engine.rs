@@ -293,7 +293,8 @@ impl Engine {
         if leading && context.settings().lifecycle && !announced.is_registered() {
             self.outbox.push(Notice::Registered(context.node().into()));
         }
-        if let Some(hold) = plan.hold.filter(|hold| leading && announced.needs_announcing(*hold)) {
+        if let Some(hold) = plan.hold.filter(|hold| leading && hold.is_announced() && announced.needs_announcing(*hold))
+        {
             self.outbox.push(Notice::Held { node: context.node().into(), hold, detail: holds::detail(&context, hold) });
         }
         self.outbox.view_changed(name);

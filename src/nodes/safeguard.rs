@@ -28,6 +28,10 @@ pub enum Safeguard {
     RefusalsBlind,
     /// V4: the waits after blind time add up to a bound.
     BoundedWaits,
+    /// E3, C6: a `not-ready` deletion waits after blind time, and after a start.
+    SpareHealedNodes,
+    /// E7: no pod is deleted as unreachable from a node that is heard again.
+    SpareReturningNodes,
 }
 
 #[cfg(not(test))]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join;
+use futures::future::{try_join, try_join3};
 use http::Method;
 use tokio::time::Instant;
 
@@ -65,8 +65,9 @@ impl Executor {
                 done(&[Some(node), lease])
             }
             Action::ConfirmTaints(node) => {
-                let (node, pause) = try_join(self.read_node(node), self.read_pause()).await?;
-                done(&[Some(node), pause])
+                let (node, lease, pause) =
+                    try_join3(self.read_node(node), self.read_lease(node), self.read_pause()).await?;
+                done(&[Some(node), lease, pause])
             }
             Action::MarkUnknown(Verdict { node, .. }) | Action::PatchNode { node, .. } => {
                 self.write_node(node, write_call(order, send_by)?).await

@@ -59,12 +59,13 @@ fn detail(context: &NodeContext) -> NodeDetail {
         let cause = record.refusal()?.to_owned();
         Some(RefusedEviction { namespace: record.pod().namespace.clone(), pod: record.pod().name.clone(), cause })
     };
-    let deadline = |pod| PodDeadline { due: evict::deadline(context, pod), allowed: evict::allowed_at(context, pod) };
+    let allowed_at = evict::allowed_at(context);
+    let deadline = |pod| PodDeadline { due: evict::deadline(context, pod), allowed: allowed_at(pod) };
     let gated = |taint: &RunningTaint| GatedTaint { taint: taint.clone(), gate: evict::gate(context, taint) };
     // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
     let in_mass_silence =
         record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.is_confirmed();
-    let hold = record.announced.hold().or(in_mass_silence.then_some(Hold::MassSilence));
+    let hold = record.announced.hold().into_iter().chain(in_mass_silence.then_some(Hold::MassSilence)).min();
     NodeDetail {
         hold: hold.map(|hold| ShownHold { hold, detail: holds::detail(context, hold) }),
         in_mass_silence,

@@ -188,7 +188,7 @@ impl DryRun {
             return;
         }
         let object = Target::Pod(pod).to_string();
-        let ours = evict::allowed_at(context, record);
+        let ours = evict::allowed_at(context)(record);
         if ours <= last_chance(context.state, context.now) {
             outbox.push(Notice::StockWasFirst { action: "evict", object, reason: "it is due".to_owned() });
             return;

@@ -33,7 +33,7 @@ use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Verdict};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
-use self::health::Health;
+use self::health::{Health, Listening};
 use self::mass_silence::MassSilence;
 use self::pod_record::PodWrite;
 use self::pods::Pods;
@@ -121,7 +121,8 @@ impl State {
         let relabelled = node.labels != record.node().labels;
         let was_tainted = record.lifecycle_taint_start().is_some();
         self.zones.reseat(&mut record.seat, &node, relabelled);
-        record.update(node, source, &self.controls, &self.uptime, now);
+        let listening = Listening { uptime: &self.uptime, grace: record.grace(&self.controls), now: now.mono };
+        record.update(node, source, &self.controls, listening, now);
         if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && !self.controls.is_leading()) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
         }
@@ -155,10 +156,8 @@ impl State {
         let is_newest = self.cluster.store_lease(lease, source, now);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
         let gap = record.health.renewed_at().map(|before| now.since(before));
-        let heard = record.health.observe_renewal(lease.renew_time, at_startup, &self.uptime, now);
-        if heard {
-            record.requests.node_heard();
-        }
+        let listening = Listening { uptime: &self.uptime, grace: record.grace(&self.controls), now };
+        let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
         if heard && source == Source::Watch {
             self.uptime.saw_renewal(gap, now);
         }

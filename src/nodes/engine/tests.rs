@@ -8,6 +8,7 @@ mod golden;
 mod guarantees;
 mod holds;
 mod oracle;
+mod returns;
 mod sabotage;
 mod scenarios;
 pub mod server;

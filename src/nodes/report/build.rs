@@ -194,17 +194,22 @@ fn node_report(
         key: taint.key.to_string(),
         value: taint.value.to_string(),
         start: wall(now, taint.start).unwrap_or_default(),
-        hold: gate.hold.map(ReportedHold::from),
+        hold: gate.hold.map(ReportedHold::from).filter(|hold| hold.fits_hold_field()),
+        wait: gate.hold.map(ReportedHold::from).filter(|hold| !hold.fits_hold_field()),
         not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
     });
     let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|RefusedEviction { namespace, pod, cause }| {
         Refusal { namespace: namespace.to_string(), pod: pod.to_string(), cause: one_line(cause, 300) }
     });
+    let wait = hold.as_ref().filter(|shown| !ReportedHold::from(shown.hold).fits_hold_field());
+    let hold = hold.as_ref().filter(|_| wait.is_none());
     NodeReport {
+        wait: wait.map(|shown| shown.hold.into()),
+        wait_detail: wait.map(|shown| one_line(&shown.detail, 300)),
         taint_at: taint_at.and_then(|at| wall(now, at)),
-        hold: hold.as_ref().map(|shown| ReportedHold::from(shown.hold)),
+        hold: hold.map(|shown| ReportedHold::from(shown.hold)),
         // The brake's detail is made anew, because a zone's tally changes while the node's view does not.
-        hold_detail: hold.as_ref().map(|ShownHold { hold, detail }| {
+        hold_detail: hold.map(|ShownHold { hold, detail }| {
             match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
                 Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),
                 _ => detail.clone(),
@@ -230,6 +235,10 @@ impl From<Hold> for ReportedHold {
             Hold::FullDisruption => Self::FullDisruption,
             Hold::ZoneBrake => Self::ZoneBrake,
             Hold::RateLimit => Self::RateLimit,
+            Hold::Blind => Self::Blind,
+            Hold::Unconfirmed => Self::Unconfirmed,
+            Hold::Returning => Self::Returning,
+            Hold::Reconnecting => Self::Reconnecting,
         }
     }
 }
@@ -245,6 +254,10 @@ impl ReportedHold {
             Self::FullDisruption => Some(Hold::FullDisruption),
             Self::ZoneBrake => Some(Hold::ZoneBrake),
             Self::RateLimit => Some(Hold::RateLimit),
+            Self::Blind => Some(Hold::Blind),
+            Self::Unconfirmed => Some(Hold::Unconfirmed),
+            Self::Returning => Some(Hold::Returning),
+            Self::Reconnecting => Some(Hold::Reconnecting),
             Self::Other => None,
         }
     }

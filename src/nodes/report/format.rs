@@ -91,9 +91,20 @@ pub enum ReportedHold {
     FullDisruption,
     ZoneBrake,
     RateLimit,
+    Blind,
+    Unconfirmed,
+    Returning,
+    Reconnecting,
     /// A hold of a later release.
     #[serde(other)]
     Other,
+}
+
+impl ReportedHold {
+    /// Release 0.1.0 cannot read a report that has any other value in a field named `hold`. Those go in `wait`.
+    pub fn fits_hold_field(self) -> bool {
+        self <= Self::RateLimit
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -191,6 +202,11 @@ pub struct NodeReport {
     pub hold: Option<ReportedHold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_detail: Option<String>,
+    /// In place of `hold`, for those that are newer than that field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<ReportedHold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_detail: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
     /// The NoExecute taints that pods are evicted for.
@@ -232,6 +248,9 @@ pub struct TaintReport {
     /// What keeps pods from being deleted for this taint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<ReportedHold>,
+    /// In place of `hold`, for those that are newer than that field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<ReportedHold>,
     /// When pods may first be deleted for this taint, if they must wait and the end is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Wall>,

@@ -62,7 +62,7 @@ pub enum Action {
     ListLeases,
     /// Read the Node and its Lease.
     ConfirmSilence(NodeRef),
-    /// Read the Node and the pause.
+    /// Read the Node, its Lease and the pause.
     ConfirmTaints(NodeRef),
     MarkUnknown(Verdict),
     PatchNode {

@@ -43,10 +43,7 @@ impl<'a> NodeContext<'a> {
 
     /// G, the grace period that applies to the node.
     pub fn grace(&self) -> Duration {
-        match self.node().ready {
-            None => self.settings().startup_grace,
-            Some(_) => self.pool().and_then(|pool| pool.grace_period).unwrap_or(self.settings().monitor_grace),
-        }
+        self.record.grace(&self.state.controls)
     }
 
     /// From when the node is quiet, unless it is heard first.

@@ -61,15 +61,22 @@ pub fn deadline(context: &NodeContext, pod: &PodRecord) -> Mono {
     taints(context).map(|taint| deadline_for(context, pod, taint)).min().unwrap_or(Mono::NEVER)
 }
 
+/// The earliest deadline among the pods that are still to be evicted for the node's readiness.
+pub fn first_deadline(context: &NodeContext) -> Mono {
+    let pods = || context.pods().iter().filter(|pod| !pod.is_evicted());
+    let own = taints(context).filter(|taint| taint.lifecycle().is_some());
+    own.flat_map(|taint| pods().map(move |pod| deadline_for(context, pod, taint))).min().unwrap_or(Mono::NEVER)
+}
+
 /// Whether the pod is still to be evicted at some time.
 pub fn is_timed(context: &NodeContext, pod: &PodRecord) -> bool {
     !pod.is_evicted() && deadline(context, pod) != Mono::NEVER
 }
 
-/// When a pod may go, once holds are counted.
-pub fn allowed_at(context: &NodeContext, pod: &PodRecord) -> Mono {
-    let moments = taints(context).map(|taint| deadline_for(context, pod, taint).max(gate(context, taint).opens));
-    moments.min().unwrap_or(Mono::NEVER)
+/// For each of the node's pods, when it may go once holds are counted.
+pub fn allowed_at<'a>(context: &NodeContext<'a>) -> impl Fn(&PodRecord) -> Mono {
+    let gated: Vec<_> = taints(context).map(|taint| (taint, gate(context, taint))).collect();
+    move |pod| gated.iter().map(|(taint, gate)| allowed_for(context, pod, taint, *gate)).min().unwrap_or(Mono::NEVER)
 }
 
 pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
@@ -77,7 +84,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
     if context.now.mono < due {
         return Step::Wait(due);
     }
-    // The watches may have missed the taint's removal or a pause, so both are read live (E5).
+    // The watches may have missed the taint's removal, a pause or a renewal, so all are read live (E5, E7).
     let proof = Proof { read: context.record.requests.evidence().taints, validity: READ_VALIDITY };
     if !proof.confirms(allowed, context.now.mono) && Safeguard::ReadBeforeDeletion.is_on() {
         return Step::confirm(context, Action::ConfirmTaints(context.node().into()));
@@ -112,14 +119,20 @@ struct Candidate<'a> {
 
 fn first_due<'a>(context: &NodeContext<'a>, attempt: Attempt) -> Option<Candidate<'a>> {
     let is_candidate = |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(pod.eviction_retry()) == attempt;
+    context.pods().iter().find(is_candidate)?;
     let candidates = taints(context).flat_map(|taint| {
-        let opens = gate(context, taint).opens;
+        let gate = gate(context, taint);
         context.pods().iter().filter(is_candidate).map(move |pod| {
-            let allowed = deadline_for(context, pod, taint).max(opens);
+            let allowed = allowed_for(context, pod, taint, gate);
             Candidate { pod, taint, allowed, due: allowed.max(pod.free_at(pod.eviction_retry())) }
         })
     });
     candidates.min_by_key(|candidate| candidate.due)
+}
+
+fn allowed_for(context: &NodeContext, pod: &PodRecord, taint: &RunningTaint, gate: Gate) -> Mono {
+    let deadline = deadline_for(context, pod, taint);
+    deadline.max(gate.opens).max(holds::reconnecting_until(context, taint.lifecycle(), deadline))
 }
 
 fn tolerance(context: &NodeContext, pod: &PodRecord, taint: &RunningTaint) -> Tolerance {

@@ -10,6 +10,7 @@ use crate::nodes::engine::state::Zone;
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
+use super::evict;
 
 /// A step that takes pods out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub enum Disruption {
 struct Case {
     disruption: Disruption,
     marks: bool,
+    evicts: bool,
     /// The step follows from the node's Ready condition, and not from somebody else's taint.
     for_readiness: bool,
     /// The step rests on the node's silence, and not on anything that its kubelet said.
@@ -44,7 +46,14 @@ impl Case {
         // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
         let for_silence =
             taint.is_some_and(|taint| taint == LifecycleTaint::Unreachable || context.node().is_unknown());
-        Self { disruption, marks: disruption == Disruption::MarkPods, for_readiness: taint.is_some(), for_silence }
+        let marks = disruption == Disruption::MarkPods;
+        let evicts = matches!(disruption, Disruption::Evict(_));
+        Self { disruption, marks, evicts, for_readiness: taint.is_some(), for_silence }
+    }
+
+    /// A deletion that the kubelet would call off by posting Ready, if it could get through.
+    fn awaits_kubelet(self) -> bool {
+        self.evicts && (self.for_silence || (self.for_readiness && Safeguard::SpareHealedNodes.is_on()))
     }
 }
 
@@ -98,13 +107,37 @@ fn row(hold: Hold) -> Row {
             until: rate_limit_until,
             detail: |context| format!("one node of the zone every {}", brief(token_interval(zone_rate(context)))),
         },
+        Hold::Blind => Row {
+            applies_to: |case| (case.for_silence || case.awaits_kubelet()) && Safeguard::HoldWhileBlind.is_on(),
+            passed_by_release: false,
+            until: |context, _| while_true(context.is_blind()),
+            detail: |context| context.state.uptime.trouble().map(|trouble| trouble.cause).unwrap_or_default(),
+        },
+        Hold::Unconfirmed => Row {
+            applies_to: |case| case.for_silence,
+            passed_by_release: true,
+            until: |context, _| while_true(context.state.mass_silence.is_suspected()),
+            detail: |_| "a mass silence is suspected, and the Leases are being listed".into(),
+        },
+        Hold::Returning => Row {
+            applies_to: |case| case.evicts && case.for_silence && Safeguard::SpareReturningNodes.is_on(),
+            passed_by_release: false,
+            until: |context, _| returning_until(context),
+            detail: |_| "its kubelet renews again, and has yet to post its status".into(),
+        },
+        Hold::Reconnecting => Row {
+            applies_to: Case::awaits_kubelet,
+            passed_by_release: false,
+            until: |context, _| first_reconnection(context),
+            detail: |_| "the API server has just come back, and kubelets may have yet to report".into(),
+        },
     }
 }
 
 pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
     let case = Case::of(context, disruption);
     let released = honours_release(context);
-    let mut gate = Gate { hold: None, opens: in_doubt_until(context, case), hold_ends: Mono::NEVER };
+    let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
     for &hold in Hold::VARIANTS {
         let row = row(hold);
         if !(row.applies_to)(case) || (released && row.passed_by_release) {
@@ -149,18 +182,28 @@ fn while_true(applies: bool) -> Mono {
     if applies { Mono::NEVER } else { Mono::LONG_AGO }
 }
 
-/// Waits that are no hold, as they only mean that the node's silence is not proved yet.
-fn in_doubt_until(context: &NodeContext, case: Case) -> Mono {
-    let unconfirmed = context.state.mass_silence.is_suspected() && !honours_release(context);
-    if !case.for_silence {
-        Mono::LONG_AGO
-    } else if (context.is_blind() && Safeguard::HoldWhileBlind.is_on()) || unconfirmed {
-        Mono::NEVER
-    } else if matches!(case.disruption, Disruption::Evict(_)) {
-        context.state.uptime.blind().recovered_at()
-    } else {
-        Mono::LONG_AGO
+/// Until when a pod that is `due` for this taint waits after blind time (E3). The gate knows this of the node's
+/// first pod only.
+pub fn reconnecting_until(context: &NodeContext, taint: Option<LifecycleTaint>, due: Mono) -> Mono {
+    let blind = context.state.uptime.blind();
+    let waits = blind.recovered_at() > due && Case::of(context, Disruption::Evict(taint)).awaits_kubelet();
+    if waits { blind.recovered_for(due) } else { Mono::LONG_AGO }
+}
+
+fn first_reconnection(context: &NodeContext) -> Mono {
+    let blind = context.state.uptime.blind();
+    if blind.recovered_at() <= context.now.mono {
+        return Mono::LONG_AGO;
     }
+    let due = evict::first_deadline(context);
+    Some(blind.recovered_for(due)).filter(|until| *until > due).unwrap_or(Mono::LONG_AGO)
+}
+
+/// A kubelet renews within seconds of its return, and may post Ready only a minute later (E7).
+fn returning_until(context: &NodeContext) -> Mono {
+    let until = context.record.health.returning_until(context.grace(), &context.state.uptime);
+    // On most returns no pod is due so soon, and there is nothing to tell.
+    if until > context.now.mono && until <= evict::first_deadline(context) { Mono::LONG_AGO } else { until }
 }
 
 /// A new process must load its controls, and needs half a grace period to learn who is quiet (C6).
@@ -168,15 +211,21 @@ fn starting_until(context: &NodeContext, case: Case) -> Mono {
     let state = context.state;
     // The pause does not concern marks, but a pool may forbid them.
     let loaded = if case.marks { state.controls.policy().is_some() } else { state.controls.is_loaded() };
+    // The process may have started with the API server's return, before the node's kubelet could say that it is well.
+    let may_have_healed = |filled: Mono| case.awaits_kubelet() && context.record.health.ready_since() <= filled;
     match state.cluster.filled_at().filter(|_| loaded) {
         None => Mono::NEVER,
-        Some(filled) if case.for_silence => state.uptime.deadline(filled, context.settings().quiet_after()),
+        Some(filled) if case.for_silence || may_have_healed(filled) => {
+            state.uptime.deadline(filled, context.settings().quiet_after())
+        }
         Some(_) => Mono::LONG_AGO,
     }
 }
 
 fn starting_detail(context: &NodeContext) -> String {
-    if context.state.controls.is_loaded() {
+    if context.state.cluster.filled_at().is_none() {
+        "the Nodes and Leases are not listed yet".into()
+    } else if context.state.controls.is_loaded() {
         "still learning which nodes are quiet".into()
     } else {
         "the policy and the pause are not loaded yet".into()

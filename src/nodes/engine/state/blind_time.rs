@@ -17,7 +17,7 @@ pub struct BlindTime {
     spans: Vec<Range<Mono>>,
     /// The start of the span that is still running.
     since: Option<Mono>,
-    /// The latest run of spans and waits without a break, from its first span to the end of its last wait.
+    /// The latest run of spans and waits without a long break, from its first span to the end of its last wait.
     unsettled: Range<Mono>,
     total: Duration,
 }
@@ -88,7 +88,9 @@ impl BlindTime {
         }
         let length = span.end.since(span.start);
         self.total += length;
-        let start = if span.start > self.unsettled.end { span.start } else { self.unsettled.start.min(span.start) };
+        // A break that is shorter than a wait may not have let any step through.
+        let is_fresh = span.start > self.unsettled.end + self.longest_wait;
+        let start = if is_fresh { span.start } else { self.unsettled.start.min(span.start) };
         self.unsettled = start..self.unsettled.end.max(span.end + length.min(self.longest_wait));
         if Safeguard::BlindTime.is_on() {
             self.spans.push(span);

@@ -9,6 +9,15 @@ use super::uptime::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
 
+/// What a heartbeat is judged against.
+#[derive(Clone, Copy)]
+pub struct Listening<'a> {
+    pub uptime: &'a ApiUptime,
+    /// The node's grace period.
+    pub grace: Duration,
+    pub now: Mono,
+}
+
 #[derive(Clone, Debug)]
 pub struct Health {
     probe_timestamp: Mono,
@@ -19,6 +28,10 @@ pub struct Health {
     silent_since: Mono,
     ever_heard: bool,
     heard_since_unknown: bool,
+    /// Like `ready_transition_time`, but the end of a full disruption does not move it.
+    ready_since: Mono,
+    /// When the node, while Unknown, began to be heard again.
+    returning_since: Option<Mono>,
     /// The newest gaps between heartbeats, newest first.
     gaps: [Option<Duration>; GAPS_KEPT],
 }
@@ -36,6 +49,8 @@ impl Health {
             silent_since: now.mono,
             ever_heard: false,
             heard_since_unknown: false,
+            ready_since: now.mono,
+            returning_since: None,
             gaps: [None; GAPS_KEPT],
         }
     }
@@ -43,11 +58,12 @@ impl Health {
     /// The health that a controller would have if it had been running, and had last heard the node at `heard`.
     pub fn estimated(node: &Node, heard: Option<Wall>, now: Now) -> Self {
         let since = heard.or(node.created).map_or(now.mono, |since| now.restore(since));
+        let heard_since_unknown = heard > node.ready.and_then(|ready| ready.transition);
         Self {
             probe_timestamp: since,
             silent_since: since,
             ever_heard: heard.is_some(),
-            heard_since_unknown: heard > node.ready.and_then(|ready| ready.transition),
+            heard_since_unknown,
             ..Self::new(node, None, true, now)
         }
     }
@@ -86,6 +102,16 @@ impl Health {
         self.heard_since_unknown
     }
 
+    /// Since when Ready has been seen as it is now.
+    pub fn ready_since(&self) -> Mono {
+        self.ready_since
+    }
+
+    /// Two grace periods after an Unknown node began to be heard again.
+    pub fn returning_until(&self, grace: Duration, uptime: &ApiUptime) -> Mono {
+        self.returning_since.map_or(Mono::LONG_AGO, |since| uptime.deadline(since, grace.saturating_mul(2)))
+    }
+
     /// The moment from which the node counts as quiet, unless it is heard first.
     pub fn quiet_at(&self, node: &Node, quiet_after: Duration, uptime: &ApiUptime) -> Mono {
         if node.is_unknown() && !self.heard_since_unknown {
@@ -99,11 +125,12 @@ impl Health {
     /// Returns whether it was a heartbeat. Any change is, backwards too: a node's clock is not its health (V5).
     pub fn observe_renewal(
         &mut self,
+        node: &Node,
         renew_time: Option<Wall>,
         at_startup: bool,
-        uptime: &ApiUptime,
-        now: Mono,
+        listening: Listening,
     ) -> bool {
+        let now = listening.now;
         if renew_time == self.lease_renew_time {
             return false;
         }
@@ -112,26 +139,31 @@ impl Health {
         if is_first_lease {
             self.probe_timestamp = now;
         } else {
-            self.hear(uptime, now);
+            self.hear(node, listening);
             self.renewed_at = Some(now);
         }
         !is_first_lease
     }
 
-    pub fn observe_status(&mut self, old: &Node, new: &Node, uptime: &ApiUptime, now: Mono) {
+    pub fn observe_status(&mut self, old: &Node, new: &Node, listening: Listening) {
+        let now = listening.now;
         let transition = |node: &Node| node.ready.map(|ready| (ready.status, ready.transition));
         if transition(old) != transition(new) {
             self.ready_transition_time = now;
+            self.ready_since = now;
         }
         match (old.ready, new.ready) {
-            (Some(old), Some(new)) if old.heartbeat != new.heartbeat => self.hear(uptime, now),
+            (Some(before), Some(after)) if before.heartbeat != after.heartbeat => self.hear(old, listening),
             // A Ready condition that appears as Unknown is a verdict, not a post.
-            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(uptime, now),
+            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(old, listening),
             (Some(_), None) => self.probe_timestamp = now,
             _ => {}
         }
         if new.is_unknown() && !old.is_unknown() {
             self.heard_since_unknown = false;
+        }
+        if new.is_unknown() != old.is_unknown() {
+            self.returning_since = None;
         }
     }
 
@@ -147,10 +179,17 @@ impl Health {
         gaps.into_iter().flatten().nth(known.checked_sub(1)? / 2)
     }
 
-    fn hear(&mut self, uptime: &ApiUptime, now: Mono) {
+    /// `node` is the node as it was before the heartbeat.
+    fn hear(&mut self, node: &Node, Listening { uptime, grace, now }: Listening) {
+        let gap = uptime.blind().served(self.silent_since, now);
+        // A kubelet that only ever renews is not spared again and again, unless it has been silent in between.
+        let returns_anew = gap >= grace && now >= self.returning_until(grace, uptime);
+        if node.is_unknown() && (self.returning_since.is_none() || returns_anew) {
+            self.returning_since = Some(now);
+        }
         if self.ever_heard {
             self.gaps.rotate_right(1);
-            self.gaps[0] = Some(uptime.blind().served(self.silent_since, now));
+            self.gaps[0] = Some(gap);
         }
         self.ever_heard = true;
         self.heard_since_unknown = true;

@@ -1,16 +1,17 @@
 //! What the engine keeps for each node.
 
-use crate::base::time::{Mono, Now};
+use std::time::Duration;
+
+use crate::base::time::{Mono, Now, Wall};
 use crate::model::{Name, Node, Version};
 use crate::nodes::engine::protocol::RunningTaint;
 
 use super::agenda::Timer;
 use super::announced::Announced;
 use super::controls::Controls;
-use super::health::Health;
+use super::health::{Health, Listening};
 use super::requests::Requests;
 use super::taint_clocks::{Arrival, running_taints};
-use super::uptime::ApiUptime;
 use super::zones::ZoneSeat;
 
 /// Where a version of an object came from.
@@ -73,6 +74,15 @@ impl NodeRecord {
         self.pool
     }
 
+    /// G, the grace period that applies to the node.
+    pub fn grace(&self, controls: &Controls) -> Duration {
+        let of_pool = || controls.pool(self.pool?)?.grace_period;
+        match self.node.ready {
+            None => controls.settings().startup_grace,
+            Some(_) => of_pool().unwrap_or(controls.settings().monitor_grace),
+        }
+    }
+
     /// The node's NoExecute taints.
     pub fn taints(&self) -> &[RunningTaint] {
         &self.taints
@@ -88,11 +98,11 @@ impl NodeRecord {
     }
 
     /// Takes a newer version of the same node.
-    pub fn update(&mut self, node: Node, source: Source, controls: &Controls, uptime: &ApiUptime, now: Now) {
+    pub fn update(&mut self, node: Node, source: Source, controls: &Controls, listening: Listening, now: Now) {
         debug_assert_eq!(node.uid, self.node.uid);
         let arrival = if source == Source::Watch { Arrival::InOrder } else { Arrival::AfterGap };
         self.taints = running_taints(&node, &self.taints, arrival, now);
-        self.health.observe_status(&self.node, &node, uptime, now.mono);
+        self.health.observe_status(&self.node, &node, listening);
         self.requests.node_changed();
         if node.labels != self.node.labels {
             self.pool = controls.pool_for(&node.labels);
@@ -100,6 +110,15 @@ impl NodeRecord {
         // Every map and queue shares the first copy of the name.
         self.node = Node { name: self.node.name.clone(), ..node };
         self.received = now.mono;
+    }
+
+    /// Returns whether it was a heartbeat.
+    pub fn observe_renewal(&mut self, renew_time: Option<Wall>, at_startup: bool, listening: Listening) -> bool {
+        let heard = self.health.observe_renewal(&self.node, renew_time, at_startup, listening);
+        if heard {
+            self.requests.node_heard();
+        }
+        heard
     }
 
     pub fn choose_pool(&mut self, controls: &Controls) {

@@ -96,7 +96,7 @@ impl ApiUptime {
             answered_once: false,
             troubles: Default::default(),
             last_success: [now; Canary::COUNT],
-failing_verdicts: Mono::LONG_AGO..Mono::LONG_AGO,
+            failing_verdicts: Mono::LONG_AGO..Mono::LONG_AGO,
             last_renewal: Mono::LONG_AGO,
             renewal_interval: None,
             changed: false,

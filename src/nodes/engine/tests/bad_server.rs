@@ -69,3 +69,16 @@ fn v4_one_verdict_that_is_always_refused_stops_no_other() {
     w.run(55.0);
     assert!(w.server.nodes["a1"].is_unknown());
 }
+
+#[test]
+fn v4_the_waits_after_blind_time_add_up_to_half_a_grace() {
+    let mut w = cluster(&[3]);
+    w.add_pod("web", "a0", &for_seconds(30));
+    w.stall(&["a0"]);
+    w.run(60.0);
+    for _ in 0..4 {
+        w.outage(20.0);
+        w.run(35.0);
+    }
+    assert!(w.evicted("web"));
+}

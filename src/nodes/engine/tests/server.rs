@@ -188,6 +188,7 @@ impl Server {
             Action::ConfirmTaints(node) => Outcome::Done(
                 [self.node_fact(node)]
                     .into_iter()
+                    .chain(lease(node))
                     .chain(self.pause.map(|(pause, version)| Fact::Pause(pause, version)))
                     .collect(),
             ),

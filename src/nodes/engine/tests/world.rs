@@ -489,7 +489,8 @@ impl World {
     }
 
     pub fn hold(&mut self, node: &str) -> Option<Hold> {
-        self.report().nodes.iter().find(|entry| entry.name == node).unwrap().hold?.in_engine()
+        let entry = self.report().nodes.into_iter().find(|entry| entry.name == node).unwrap();
+        entry.hold.or(entry.wait)?.in_engine()
     }
 }
 
