@@ -143,6 +143,9 @@ impl Resource for Node {
             pid_pressure: condition_status(&conditions, "PIDPressure"),
             network_unavailable: condition_status(&conditions, "NetworkUnavailable"),
             unschedulable: spec.unschedulable,
+            // The kubelet lists all that is wrong in one message, under one reason.
+            shutting_down: condition(&conditions, "Ready")
+                .is_some_and(|ready| text(&ready.message).contains("node is shutting down")),
             taints: taints.collect(),
             release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
         })

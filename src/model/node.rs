@@ -10,6 +10,22 @@ use super::{Effect, Labels, LifecycleTaint, Name, Taint, Uid, Version};
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
+/// `controlplane` is RKE's spelling.
+const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+];
+
+const LEAVING_TAINTS: [&str; 5] = [
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "node.kubernetes.io/out-of-service",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
 pub enum ConditionStatus {
     True,
@@ -46,6 +62,8 @@ pub struct Node {
     pub pid_pressure: Option<ConditionStatus>,
     pub network_unavailable: Option<ConditionStatus>,
     pub unschedulable: bool,
+    /// The Ready condition is the kubelet's word that the machine is shutting down.
+    pub shutting_down: bool,
     /// Every taint, in the server's order: patches remove by position.
     pub taints: Vec<Taint>,
     /// The time in the release annotation.
@@ -101,7 +119,17 @@ impl Node {
     }
 
     pub fn is_worker(&self) -> bool {
-        self.labels.get("node-role.kubernetes.io/control-plane").is_none()
+        CONTROL_PLANE_ROLES.iter().all(|label| self.labels.get(label).is_none())
+    }
+
+    /// A cloud, an operator or an autoscaler says that the machine is off, or about to be.
+    pub fn is_leaving(&self) -> bool {
+        self.taints.iter().any(|taint| LEAVING_TAINTS.contains(&&*taint.key))
+    }
+
+    /// The node has no Ready condition but the one that a verdict gives to a kubelet that never posted.
+    pub fn never_posted(&self) -> bool {
+        self.ready.is_none_or(|ready| self.is_unknown() && ready.heartbeat == self.created)
     }
 }
 

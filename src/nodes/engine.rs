@@ -83,7 +83,7 @@ impl Engine {
         self.state.uptime.advance(now.mono);
         let replan = match input {
             Input::Node(change) => self.on_node(change, now),
-            Input::Lease(change) => self.on_lease(change, now.mono),
+            Input::Lease(change) => self.on_lease(change, now),
             Input::Pod(change) => self.on_pod(change, now),
             Input::Policy(policy) => self.state.set_policy(policy),
             Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
@@ -135,6 +135,7 @@ impl Engine {
         let moments = [
             self.agenda.next_timer(),
             state.mass_silence.lease_list_due(state.controls.settings()),
+            state.mass_silence.count_due(state.controls.settings()),
             state.lease_list.free_at(),
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
@@ -184,7 +185,7 @@ impl Engine {
         Replan::Nothing
     }
 
-    fn on_lease(&mut self, change: Change<Lease>, now: Mono) -> Replan {
+    fn on_lease(&mut self, change: Change<Lease>, now: Now) -> Replan {
         match change {
             Change::ListStarted => self.state.cluster.start_lease_list(),
             Change::Listed(lease, sent) => return self.state.store_lease(&lease, Source::Request(sent), now),
@@ -192,7 +193,7 @@ impl Engine {
             Change::Deleted(lease) => self.state.cluster.remove_lease(&lease),
             Change::ListFinished(_, unreadable) => {
                 self.state.cluster.finish_lease_list(&unreadable);
-                return self.state.cluster.note_if_filled(now);
+                return self.state.cluster.note_if_filled(now.mono);
             }
         }
         Replan::Nothing
@@ -236,11 +237,11 @@ impl Engine {
                 Replan::Nothing
             }
             Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
-            Fact::Lease(lease) => self.state.store_lease(&lease, source, now.mono),
+            Fact::Lease(lease) => self.state.store_lease(&lease, source, now),
             Fact::Pause(pause, version) => self.state.controls.set_pause(Some(pause), version, false),
             Fact::AllLeases(leases, unreadable) => {
                 for lease in &leases {
-                    self.agenda.invalidate(self.state.store_lease(lease, source, now.mono));
+                    self.agenda.invalidate(self.state.store_lease(lease, source, now));
                 }
                 self.state.leases_were_listed(LiveRead { sent, answered: now.mono }, &unreadable, &self.agenda)
             }

@@ -32,6 +32,16 @@ pub enum Safeguard {
     SpareHealedNodes,
     /// E7: no pod is deleted as unreachable from a node that is heard again.
     SpareReturningNodes,
+    /// P3: nodes that were dead before a wave neither cause nor join it.
+    OnlyTheWave,
+    /// P3: nodes whose silence is expected are not counted.
+    ExpectedSilence,
+    /// P3: nine tenths of all workers are a mass silence, though a zone is spared.
+    NearlyAll,
+    /// P3: control planes are counted where there is no worker.
+    ControlPlanesAlone,
+    /// P3: a kubelet that posts after each verdict, and cannot renew, stays in its wave.
+    RoundAfterRound,
 }
 
 #[cfg(not(test))]

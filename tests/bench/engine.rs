@@ -61,6 +61,7 @@ fn node(index: usize) -> Node {
         pid_pressure: None,
         network_unavailable: None,
         unschedulable: false,
+        shutting_down: false,
         taints: Vec::new(),
         release: None,
     }

@@ -188,6 +188,8 @@ pub struct Condition {
     pub transition: Option<Time>,
     #[prost(bytes = "bytes", tag = "5")]
     pub reason: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub message: Bytes,
 }
 
 #[derive(Message)]

@@ -184,7 +184,7 @@ impl Recorder {
                 tracing::info!("full disruption is over: every node gets a new grace period")
             }
             Notice::MassSilence(true) => {
-                tracing::warn!("mass silence: most workers in every zone are quiet, so pods are left alone")
+                tracing::warn!("mass silence: most workers went quiet together, so their pods are left alone")
             }
             Notice::MassSilence(false) => {
                 tracing::info!("mass silence is over: the nodes that it held get one more grace period")

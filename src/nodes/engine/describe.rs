@@ -26,6 +26,7 @@ pub fn overview(state: &State) -> Overview {
         blind_since: state.uptime.blind().since(),
         blind_total: state.uptime.blind().total(),
         mass_silence: state.mass_silence.is_confirmed(),
+        wave: state.mass_silence.count().cloned(),
         full_disruption: state.zones.in_full_disruption(),
         pause: state.controls.pause(),
         policy: state.controls.policy().cloned().unwrap_or_default(),
@@ -64,7 +65,7 @@ fn detail(context: &NodeContext) -> NodeDetail {
     let gated = |taint: &RunningTaint| GatedTaint { taint: taint.clone(), gate: evict::gate(context, taint) };
     // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
     let in_mass_silence =
-        record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.is_confirmed();
+        record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.holds(record.name());
     let hold = record.announced.hold().into_iter().chain(in_mass_silence.then_some(Hold::MassSilence)).min();
     NodeDetail {
         hold: hold.map(|hold| ShownHold { hold, detail: holds::detail(context, hold) }),

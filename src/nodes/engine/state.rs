@@ -9,6 +9,7 @@ mod bucket;
 mod cluster;
 mod controls;
 mod health;
+mod lapse;
 mod mass_silence;
 mod outbox;
 mod pod_record;
@@ -20,6 +21,7 @@ mod requests;
 mod retry;
 mod taint_clocks;
 mod uptime;
+mod wave;
 mod zones;
 
 use std::sync::Arc;
@@ -116,12 +118,15 @@ impl State {
         }
         if node.is_ready() && !record.node().is_ready() {
             record.requests.node_recovered();
-            self.mass_silence.forget(&node.name);
+            self.mass_silence.node_recovered(&node.name);
         }
         let relabelled = node.labels != record.node().labels;
+        if relabelled {
+            self.mass_silence.node_relabelled();
+        }
         let was_tainted = record.lifecycle_taint_start().is_some();
         self.zones.reseat(&mut record.seat, &node, relabelled);
-        let listening = Listening { uptime: &self.uptime, grace: record.grace(&self.controls), now: now.mono };
+        let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         record.update(node, source, &self.controls, listening, now);
         if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && !self.controls.is_leading()) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
@@ -147,19 +152,19 @@ impl State {
         outbox.view_changed(name);
         agenda.forget(name, record.timer);
         self.zones.unseat(name, record.seat);
-        self.mass_silence.forget(name);
+        self.mass_silence.unseat(name, record.wave);
         self.pods.on_mut(name).iter_mut().for_each(PodRecord::forget_eviction);
     }
 
-    pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Mono) -> Replan {
+    pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Now) -> Replan {
         let at_startup = !self.cluster.leases_are_listed();
-        let is_newest = self.cluster.store_lease(lease, source, now);
+        let is_newest = self.cluster.store_lease(lease, source, now.mono);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
-        let gap = record.health.renewed_at().map(|before| now.since(before));
-        let listening = Listening { uptime: &self.uptime, grace: record.grace(&self.controls), now };
+        let gap = record.health.renewed_at().map(|before| now.mono.since(before));
+        let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
         if heard && source == Source::Watch {
-            self.uptime.saw_renewal(gap, now);
+            self.uptime.saw_renewal(gap, now.mono);
         }
         Replan::Node(record.name().clone())
     }
@@ -184,11 +189,14 @@ impl State {
         if record.node().is_unknown() || !record.taints().is_empty() { Replan::Node(node) } else { Replan::Nothing }
     }
 
-    /// Counts the node as quiet in its zone, or no longer. It is for a node that is about to be planned.
+    /// Counts the node as quiet in its zone and its wave, or no longer. It is for a node that is about to be planned.
     pub fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.cluster.get_mut(name) else { return };
         let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
         self.zones.set_quiet(&mut record.seat, now >= quiet_at);
+        let lapse = record.health.lapse(now >= quiet_at, record.grace(&self.controls));
+        let role = record.role();
+        self.mass_silence.reseat(&mut record.wave, role, lapse);
     }
 
     /// Brings zone states and rates up to date with the tallies.
@@ -198,7 +206,6 @@ impl State {
         }
         let was_in_full_disruption = self.zones.in_full_disruption();
         let replan = self.zones.judge(self.controls.settings(), now, outbox);
-        self.mass_silence.recount(&self.zones, self.controls.settings());
         // As in stock, every node gets a new grace period when full disruption ends.
         if was_in_full_disruption && !self.zones.in_full_disruption() {
             self.cluster.nodes_mut().for_each(|record| record.health.restart_grace(now));
@@ -207,8 +214,7 @@ impl State {
     }
 
     pub fn judge_mass_silence(&mut self, now: Mono, outbox: &mut Outbox) -> Replan {
-        let held = self.cluster.nodes().filter(|record| record.seat.is_quiet() || record.node().is_unknown());
-        self.mass_silence.judge(held.map(NodeRecord::name), self.lease_list.last_sent(), now, outbox)
+        self.mass_silence.judge(&self.cluster, self.controls.settings(), self.lease_list.last_sent(), now, outbox)
     }
 
     /// Notes that an order is in flight.
@@ -272,6 +278,12 @@ impl State {
             }
         }
         Tracker::of(&order.action).replan()
+    }
+}
+
+impl<'a> Listening<'a> {
+    fn to(record: &NodeRecord, controls: &Controls, uptime: &'a ApiUptime, silence: &MassSilence, now: Now) -> Self {
+        Self { uptime, grace: record.grace(controls), in_mass_silence: silence.includes(record.name()), now }
     }
 }
 

@@ -14,4 +14,5 @@ mod scenarios;
 pub mod server;
 mod simulation;
 mod steering;
+mod waves;
 pub mod world;

@@ -56,7 +56,7 @@ fn about_controller(report: &Report) -> Vec<String> {
         warnings.push("the controller's caches are not full yet; its log says what it waits for".to_owned());
     }
     if report.mass_silence {
-        let warning = "mass silence: most workers in every zone are quiet, so their pods are left alone; \
+        let warning = "mass silence: most workers went quiet together, so their pods are left alone; \
                        `nodepulse release NODE` fails over one that is really dead";
         warnings.push(warning.to_owned());
     }

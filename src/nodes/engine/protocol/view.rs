@@ -82,6 +82,26 @@ pub struct ZoneView {
     pub token_at: Mono,
 }
 
+/// The numbers by which a mass silence is judged: those of the wave that is one, or else of the newest wave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaveCount {
+    pub overall: QuietShare,
+    /// The zone with the smallest share.
+    pub least_zone: Name,
+    pub in_least_zone: QuietShare,
+    /// Workers that went quiet before the wave.
+    pub dead_before: u32,
+    /// Quiet nodes that are not counted: control planes, excluded nodes, and those whose silence is expected.
+    pub not_counted: u32,
+}
+
+/// How many of the workers that were alive just before a wave are in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QuietShare {
+    pub quiet: u32,
+    pub of: u32,
+}
+
 /// The controller's own requests keep failing. It is blind too, unless renewals show that kubelets are served.
 #[derive(Clone, Debug)]
 pub struct ApiTrouble {
@@ -99,6 +119,8 @@ pub struct Overview {
     /// All blind time that has ended.
     pub blind_total: Duration,
     pub mass_silence: bool,
+    /// Absent while fewer than three nodes are quiet, and if mass silence is switched off.
+    pub wave: Option<WaveCount>,
     pub full_disruption: bool,
     pub pause: Option<Pause>,
     pub policy: Arc<Policy>,

@@ -18,6 +18,4 @@ pub struct Tally {
     pub unhealthy: u32,
     pub quiet: u32,
     pub unhealthy_or_quiet: u32,
-    pub workers: u32,
-    pub quiet_workers: u32,
 }

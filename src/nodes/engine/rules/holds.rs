@@ -116,7 +116,7 @@ fn row(hold: Hold) -> Row {
         Hold::Unconfirmed => Row {
             applies_to: |case| case.for_silence,
             passed_by_release: true,
-            until: |context, _| while_true(context.state.mass_silence.is_suspected()),
+            until: |context, _| while_true(context.state.mass_silence.suspects(context.record.name())),
             detail: |_| "a mass silence is suspected, and the Leases are being listed".into(),
         },
         Hold::Returning => Row {
@@ -246,16 +246,15 @@ fn policy_until(context: &NodeContext, case: Case) -> Mono {
 fn mass_silence_until(context: &NodeContext, _: Case) -> Mono {
     let state = context.state;
     match state.mass_silence.reprieved_at(context.record.name()) {
-        _ if state.mass_silence.is_confirmed() => Mono::NEVER,
+        _ if state.mass_silence.holds(context.record.name()) => Mono::NEVER,
         Some(ended) => state.uptime.deadline(ended, context.grace()),
         None => Mono::LONG_AGO,
     }
 }
 
 fn mass_silence_detail(context: &NodeContext) -> String {
-    let mass_silence = &context.state.mass_silence;
-    if mass_silence.is_confirmed() || mass_silence.is_suspected() {
-        "most workers in every zone are quiet".into()
+    if context.state.mass_silence.includes(context.record.name()) {
+        "most workers went quiet together".into()
     } else {
         "just ended; one more grace period".into()
     }

@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, Node};
+use crate::nodes::safeguard::Safeguard;
 
+use super::lapse::{Lapse, LastWell};
 use super::uptime::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
+
+/// Kubelets that are all slow look like a mass silence in every gap. After this many, their gaps are learnt.
+const GAPS_DOUBTED: u8 = 3;
 
 /// What a heartbeat is judged against.
 #[derive(Clone, Copy)]
@@ -15,7 +20,8 @@ pub struct Listening<'a> {
     pub uptime: &'a ApiUptime,
     /// The node's grace period.
     pub grace: Duration,
-    pub now: Mono,
+    pub in_mass_silence: bool,
+    pub now: Now,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +38,13 @@ pub struct Health {
     ready_since: Mono,
     /// When the node, while Unknown, began to be heard again.
     returning_since: Option<Mono>,
+    last_well: LastWell,
+    /// When it last turned Unknown.
+    last_verdict: Mono,
+    /// Since it was last well, it has only answered verdicts with posts, as a kubelet does that cannot renew.
+    flapping: bool,
+    /// How many gaps in a row fell in a mass silence, and ended without a verdict.
+    gaps_doubted: u8,
     /// The newest gaps between heartbeats, newest first.
     gaps: [Option<Duration>; GAPS_KEPT],
 }
@@ -41,6 +54,7 @@ impl Health {
     pub fn new(node: &Node, lease_renew_time: Option<Wall>, at_startup: bool, now: Now) -> Self {
         let never_reported = at_startup && node.ready.is_none() && lease_renew_time.is_none();
         let start = node.created.filter(|_| never_reported).map_or(now.mono, |created| now.restore(created));
+        let verdict = node.ready.filter(|_| node.is_unknown()).and_then(|ready| ready.transition);
         Self {
             probe_timestamp: start,
             lease_renew_time,
@@ -51,6 +65,10 @@ impl Health {
             heard_since_unknown: false,
             ready_since: now.mono,
             returning_since: None,
+            last_well: LastWell::found(node, lease_renew_time, now),
+            last_verdict: verdict.map_or(Mono::LONG_AGO, |stored| now.restore(stored)),
+            flapping: false,
+            gaps_doubted: 0,
             gaps: [None; GAPS_KEPT],
         }
     }
@@ -63,6 +81,7 @@ impl Health {
             probe_timestamp: since,
             silent_since: since,
             ever_heard: heard.is_some(),
+            last_well: LastWell::Heard(since),
             heard_since_unknown,
             ..Self::new(node, None, true, now)
         }
@@ -122,6 +141,16 @@ impl Health {
         uptime.deadline(self.silent_since, quiet_after.max(usual))
     }
 
+    /// When the node was last well, unless it is well now.
+    pub fn lapse(&self, is_quiet: bool, grace: Duration) -> Option<Lapse> {
+        (is_quiet || self.flapping).then(|| self.last_well.lapse(grace))
+    }
+
+    /// Whether its kubelet is known to have run.
+    pub fn ever_ran(&self, node: &Node) -> bool {
+        self.ever_heard || self.lease_renew_time.is_some() || !node.never_posted()
+    }
+
     /// Returns whether it was a heartbeat. Any change is, backwards too: a node's clock is not its health (V5).
     pub fn observe_renewal(
         &mut self,
@@ -130,7 +159,7 @@ impl Health {
         at_startup: bool,
         listening: Listening,
     ) -> bool {
-        let now = listening.now;
+        let now = listening.now.mono;
         if renew_time == self.lease_renew_time {
             return false;
         }
@@ -138,29 +167,32 @@ impl Health {
         self.lease_renew_time = renew_time;
         if is_first_lease {
             self.probe_timestamp = now;
+            self.last_well.found_lease(renew_time, listening.now);
         } else {
             self.hear(node, listening);
+            self.be_well(now);
             self.renewed_at = Some(now);
         }
         !is_first_lease
     }
 
     pub fn observe_status(&mut self, old: &Node, new: &Node, listening: Listening) {
-        let now = listening.now;
+        let now = listening.now.mono;
         let transition = |node: &Node| node.ready.map(|ready| (ready.status, ready.transition));
         if transition(old) != transition(new) {
             self.ready_transition_time = now;
             self.ready_since = now;
         }
         match (old.ready, new.ready) {
-            (Some(before), Some(after)) if before.heartbeat != after.heartbeat => self.hear(old, listening),
+            (Some(before), Some(after)) if before.heartbeat != after.heartbeat => self.hear_post(old, listening),
             // A Ready condition that appears as Unknown is a verdict, not a post.
-            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear(old, listening),
+            (None, Some(new)) if new.status != ConditionStatus::Unknown => self.hear_post(old, listening),
             (Some(_), None) => self.probe_timestamp = now,
             _ => {}
         }
         if new.is_unknown() && !old.is_unknown() {
             self.heard_since_unknown = false;
+            self.last_verdict = now;
         }
         if new.is_unknown() != old.is_unknown() {
             self.returning_since = None;
@@ -179,15 +211,37 @@ impl Health {
         gaps.into_iter().flatten().nth(known.checked_sub(1)? / 2)
     }
 
+    fn be_well(&mut self, now: Mono) {
+        self.last_well = LastWell::Heard(now);
+        self.flapping = false;
+    }
+
+    fn hear_post(&mut self, node: &Node, listening: Listening) {
+        let now = listening.now.mono;
+        self.hear(node, listening);
+        let follows_verdict = now < self.last_verdict + listening.grace.saturating_mul(2);
+        if follows_verdict && self.lease_renew_time.is_some() && Safeguard::RoundAfterRound.is_on() {
+            // A post that comes just after a renewal is no flap.
+            self.flapping = self.renewed_at.is_none_or(|renewed| renewed < self.last_verdict);
+        } else {
+            self.be_well(now);
+        }
+    }
+
     /// `node` is the node as it was before the heartbeat.
-    fn hear(&mut self, node: &Node, Listening { uptime, grace, now }: Listening) {
+    fn hear(&mut self, node: &Node, Listening { uptime, grace, in_mass_silence, now }: Listening) {
+        let now = now.mono;
         let gap = uptime.blind().served(self.silent_since, now);
         // A kubelet that only ever renews is not spared again and again, unless it has been silent in between.
         let returns_anew = gap >= grace && now >= self.returning_until(grace, uptime);
         if node.is_unknown() && (self.returning_since.is_none() || returns_anew) {
             self.returning_since = Some(now);
         }
-        if self.ever_heard {
+        // An outage's gap says nothing of the node's habits, and would make it slow to turn quiet in the next.
+        let ended_in_verdict = node.is_unknown() && !self.heard_since_unknown;
+        let is_doubted = in_mass_silence && !ended_in_verdict;
+        self.gaps_doubted = if is_doubted { self.gaps_doubted.saturating_add(1) } else { 0 };
+        if self.ever_heard && !ended_in_verdict && !(1..=GAPS_DOUBTED).contains(&self.gaps_doubted) {
             self.gaps.rotate_right(1);
             self.gaps[0] = Some(gap);
         }

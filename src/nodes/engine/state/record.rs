@@ -5,13 +5,16 @@ use std::time::Duration;
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{Name, Node, Version};
 use crate::nodes::engine::protocol::RunningTaint;
+use crate::nodes::safeguard::Safeguard;
 
 use super::agenda::Timer;
 use super::announced::Announced;
 use super::controls::Controls;
 use super::health::{Health, Listening};
+use super::mass_silence::WaveSeat;
 use super::requests::Requests;
 use super::taint_clocks::{Arrival, running_taints};
+use super::wave::Role;
 use super::zones::ZoneSeat;
 
 /// Where a version of an object came from.
@@ -40,8 +43,13 @@ pub struct NodeRecord {
     /// A position in the policy.
     pool: Option<usize>,
     taints: Vec<RunningTaint>,
+    /// Its kubelet's last post said so. A verdict overwrites that on the Node.
+    shutting_down: bool,
+    /// Kept, as it is asked for at every heartbeat.
+    role: Role,
     pub health: Health,
     pub seat: ZoneSeat,
+    pub wave: WaveSeat,
     pub requests: Requests,
     pub timer: Timer,
     pub announced: Announced,
@@ -49,9 +57,12 @@ pub struct NodeRecord {
 
 impl NodeRecord {
     pub fn new(node: Node, health: Health, seat: ZoneSeat, arrival: Arrival, controls: &Controls, now: Now) -> Self {
-        Self {
+        let mut record = Self {
             received: now.mono,
-            pool: controls.pool_for(&node.labels),
+            pool: None,
+            shutting_down: node.shutting_down,
+            role: Role::Absent,
+            wave: WaveSeat::EMPTY,
             taints: running_taints(&node, &[], arrival, now),
             node,
             health,
@@ -59,7 +70,9 @@ impl NodeRecord {
             requests: Requests::default(),
             timer: Timer::default(),
             announced: Announced::default(),
-        }
+        };
+        record.choose_pool(controls);
+        record
     }
 
     pub fn name(&self) -> &Name {
@@ -110,6 +123,10 @@ impl NodeRecord {
         // Every map and queue shares the first copy of the name.
         self.node = Node { name: self.node.name.clone(), ..node };
         self.received = now.mono;
+        if !self.node.is_unknown() {
+            self.shutting_down = self.node.shutting_down;
+        }
+        self.choose_role(controls);
     }
 
     /// Returns whether it was a heartbeat.
@@ -123,5 +140,25 @@ impl NodeRecord {
 
     pub fn choose_pool(&mut self, controls: &Controls) {
         self.pool = controls.pool_for(&self.node.labels);
+        self.choose_role(controls);
+    }
+
+    /// What the node's silence would say about the path to the API server.
+    pub fn role(&self) -> Role {
+        if self.health.ever_ran(&self.node) { self.role } else { Role::Absent }
+    }
+
+    fn choose_role(&mut self, controls: &Controls) {
+        let heeds_expected = Safeguard::ExpectedSilence.is_on();
+        let expects_outages = self.pool.and_then(|at| controls.pool(at)).is_some_and(|pool| !pool.mark_pods);
+        self.role = if heeds_expected && (self.shutting_down || self.node.is_leaving()) {
+            Role::Absent
+        } else if (heeds_expected && expects_outages) || !self.node.counts_in_zone() {
+            Role::Bystander
+        } else if self.node.is_worker() {
+            Role::Worker
+        } else {
+            Role::ControlPlane
+        };
     }
 }

@@ -36,14 +36,13 @@ impl ZoneSeat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ZoneCount {
     counted: bool,
-    worker: bool,
     ready: bool,
     quiet: bool,
 }
 
 impl ZoneCount {
     fn of(node: &Node, quiet: bool) -> Self {
-        Self { counted: node.counts_in_zone(), worker: node.is_worker(), ready: node.is_ready(), quiet }
+        Self { counted: node.counts_in_zone(), ready: node.is_ready(), quiet }
     }
 
     fn add_to(self, tally: &mut Tally, sign: i32) {
@@ -59,8 +58,6 @@ impl ZoneCount {
             add(&mut tally.unhealthy, !self.ready);
             add(&mut tally.quiet, self.quiet);
             add(&mut tally.unhealthy_or_quiet, !self.ready || self.quiet);
-            add(&mut tally.workers, self.worker);
-            add(&mut tally.quiet_workers, self.worker && self.quiet);
         }
     }
 }
@@ -149,7 +146,7 @@ impl Zones {
         self.by_key.iter()
     }
 
-    pub fn total(&self, field: fn(&Tally) -> u32) -> u32 {
+    fn total(&self, field: fn(&Tally) -> u32) -> u32 {
         self.by_key.values().map(|zone| field(&zone.tally)).sum()
     }
 

@@ -20,7 +20,7 @@ fn is_harm(action: &Action) -> bool {
 }
 
 /// One pod on each node, under the node's name.
-fn with_pods(mut w: World, toleration: i64) -> World {
+pub fn with_pods(mut w: World, toleration: i64) -> World {
     for name in w.server.nodes.keys().cloned().collect::<Vec<_>>() {
         w.add_pod(&name, &name, &for_seconds(toleration));
     }

@@ -55,7 +55,7 @@ fn a_mass_silence_is_told_apart_from_the_grace_after_it() {
     let mut w = cluster(&[4]);
     w.stall_first('a', 3);
     w.run(60.0);
-    assert_eq!(cause(&mut w, "a0").unwrap(), "most workers in every zone are quiet");
+    assert_eq!(cause(&mut w, "a0").unwrap(), "most workers went quiet together");
     w.resume("a2", true);
     w.run(1.0);
     assert_eq!(cause(&mut w, "a0").unwrap(), "just ended; one more grace period");

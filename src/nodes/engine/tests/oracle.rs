@@ -196,7 +196,7 @@ impl Oracle {
     fn check_silence_holds(&self, node: &Node, world: &World, action: &Action) {
         assert!(world.now >= self.started + self.settings.monitor_grace / 2, "still starting: {action}");
         assert!(!self.told.is_blind(world.now), "blind: {action}");
-        assert!(is_released(node, world) || !self.knows_of_mass_silence(world), "mass silence: {action}");
+        assert!(is_released(node, world) || !self.knows_of_mass_silence(node, world), "mass silence: {action}");
     }
 
     /// The counted nodes, if the replica's watch has shown it all of them as they now stand.
@@ -210,11 +210,22 @@ impl Oracle {
         !nodes.is_empty() && nodes.iter().all(|node| !node.is_ready())
     }
 
-    fn knows_of_mass_silence(&self, world: &World) -> bool {
+    /// Whether the node is beyond doubt part of one. `lasting.rs` judges the finer cases, where it knows the truth.
+    fn knows_of_mass_silence(&self, node: &Node, world: &World) -> bool {
         let Some(threshold) = self.settings.mass_silence_threshold else { return false };
+        let went_quiet =
+            |node: &Node| self.told.last_well(&node.name).filter(|_| self.told.is_surely_quiet(&node.name, world.now));
+        let is_counted = |node: &Node| {
+            node.is_worker()
+                && !node.is_leaving()
+                && !world.server.shut_down.contains(&node.uid)
+                && self.pool(node).is_none_or(|pool| pool.mark_pods)
+        };
+        let Some(lapse) = went_quiet(node).filter(|_| is_counted(node) && node.counts_in_zone()) else { return false };
+        let near = lapse - self.settings.monitor_grace / 2..lapse + self.settings.monitor_grace / 2;
         let mut zones = BTreeMap::<String, Vec<bool>>::new();
-        for node in self.known_roster(world).into_iter().filter(|node| node.is_worker()) {
-            zones.entry(node.zone_key()).or_default().push(self.told.is_surely_quiet(&node.name, world.now));
+        for other in self.known_roster(world).into_iter().filter(|other| is_counted(other)) {
+            zones.entry(other.zone_key()).or_default().push(went_quiet(other).is_some_and(|at| near.contains(&at)));
         }
         let quiet = |workers: &Vec<bool>| workers.iter().filter(|quiet| **quiet).count() as f64;
         zones.values().map(quiet).sum::<f64>() >= 3.0

@@ -42,6 +42,8 @@ pub struct Server {
     /// When the write was sent that put a NoExecute taint on that node at that moment.
     pub taints_sent: BTreeMap<(Name, Mono), Mono>,
     pub bindings: BTreeMap<Uid, Mono>,
+    /// Nodes whose kubelet has said that it is shutting down.
+    pub shut_down: BTreeSet<Uid>,
     pub pod_names: BTreeSet<Box<str>>,
     pub node_history: BTreeMap<Version, Node>,
     /// The last version at which a node came or went, or changed its labels or its Ready status.
@@ -73,6 +75,7 @@ impl Server {
         let posted = |node: &Node| {
             node.ready.filter(|ready| ready.status != ConditionStatus::Unknown).map(|ready| ready.heartbeat)
         };
+        self.shut_down.extend(node.shutting_down.then(|| node.uid.clone()));
         let old = self.nodes.insert(name.clone(), node.clone());
         self.node_history.insert(node.version, node.clone());
         if old.as_ref().is_none_or(|old| (&old.labels, old.status()) != (&node.labels, node.status())) {

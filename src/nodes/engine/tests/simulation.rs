@@ -237,23 +237,22 @@ fn check_converged(world: &World, node: &Node) {
     let zone_of =
         |node: &Node| counted.iter().copied().filter(|other| other.name[..1] == node.name[..1]).collect::<Vec<_>>();
     let number = |nodes: &[&Node], test: &dyn Fn(&Node) -> bool| nodes.iter().filter(|node| test(node)).count() as f64;
-    let (unhealthy, dead_worker) = (
-        |node: &Node| expected(node) != ConditionStatus::True,
-        |node: &Node| node.is_worker() && expected(node) == ConditionStatus::Unknown,
-    );
+    let unhealthy = |node: &Node| expected(node) != ConditionStatus::True;
+    let dead = |node: &Node| expected(node) == ConditionStatus::Unknown;
+    let pool_of = |node: &Node| world.server.policy.pools.iter().find(|pool| pool.selector.matches(&node.labels));
+    let voters = counted.iter().copied().filter(|node| pool_of(node).is_none_or(|pool| pool.mark_pods));
+    let (workers, control_planes): (Vec<&Node>, Vec<&Node>) = voters.partition(|node| node.is_worker());
+    let mostly_dead = |nodes: &[&Node]| number(nodes, &dead) >= (0.75 * nodes.len() as f64).max(3.0);
+    // Who went quiet with whom is lost in these runs' chaos, so any of the dead may be held.
     let mass_silence = world.settings.mass_silence_threshold.is_some()
-        && number(&counted, &dead_worker) >= 3.0
-        && counted
-            .iter()
-            .map(|node| zone_of(node))
-            .all(|zone| number(&zone, &dead_worker) >= 0.75 * number(&zone, &Node::is_worker));
+        && (mostly_dead(&workers) || (workers.iter().all(|node| dead(node)) && mostly_dead(&control_planes)));
     let full_disruption = !counted.is_empty() && counted.iter().all(|node| unhealthy(node));
     let (down, size) = (number(&zone_of(node), &unhealthy), zone_of(node).len() as f64);
     let braked = down >= 3.0 && down >= 0.55 * size && down < size;
 
     let name = &node.name;
     assert_eq!(node.status(), Some(expected(node)), "{name}");
-    let pool = world.server.policy.pools.iter().find(|pool| pool.selector.matches(&node.labels));
+    let pool = pool_of(node);
     let has = |effect: Effect| {
         node.taints.iter().find(|taint| taint.effect == effect && LifecycleTaint::of_key(&taint.key).is_some())
     };

@@ -158,6 +158,7 @@ impl World {
             pid_pressure: None,
             network_unavailable: None,
             unschedulable: false,
+            shutting_down: false,
             taints: Vec::new(),
             release: None,
         }
@@ -252,6 +253,12 @@ impl World {
 
     pub fn taint(&mut self, name: &str, key: &str) {
         let taint = Taint { key: key.into(), value: "".into(), effect: Effect::NoExecute, added: self.stamp() };
+        self.server.edit_node(name, |node| node.taints.push(taint));
+    }
+
+    /// With a NoSchedule taint that says that the machine is going.
+    pub fn park(&mut self, name: &str, key: &str) {
+        let taint = Taint { key: key.into(), value: "".into(), effect: Effect::NoSchedule, added: None };
         self.server.edit_node(name, |node| node.taints.push(taint));
     }
 

@@ -17,12 +17,14 @@ use crate::nodes::engine::tests::world::secs;
 struct News {
     last: Mono,
     longest_gap: Duration,
+    renewal: Mono,
 }
 
 pub struct Told {
     settings: Settings,
     pub leading: bool,
     pub nodes_listed: Option<Mono>,
+    leases_listed: bool,
     pub policy: Option<Arc<Policy>>,
     pub pause: Option<(Option<Pause>, Version)>,
     /// How far the watch of Nodes has got.
@@ -47,6 +49,7 @@ impl Told {
             settings,
             leading: false,
             nodes_listed: None,
+            leases_listed: false,
             policy: None,
             pause: None,
             node_version: 0,
@@ -73,6 +76,11 @@ impl Told {
         self.news.get(node).is_some_and(|news| {
             now > news.last.max(self.troubled_until) + news.longest_gap.max(self.settings.monitor_grace / 2)
         })
+    }
+
+    /// When the node was last heard, if it was renewing until then. Otherwise its place in a wave is debatable.
+    pub fn last_well(&self, node: &str) -> Option<Mono> {
+        self.news.get(node).filter(|news| news.last <= news.renewal + secs(1.0)).map(|news| news.last)
     }
 
     pub fn sent(&mut self, order: &Order) {
@@ -103,6 +111,7 @@ impl Told {
             }
             Input::Node(Change::Listed(node, _)) => self.node(node, now),
             Input::Lease(Change::Updated(lease) | Change::Listed(lease, _)) => self.lease(lease, now),
+            Input::Lease(Change::ListFinished(..)) => self.leases_listed = true,
             Input::Policy(policy) => self.policy = Some(policy.clone()),
             Input::Pause { pause, version, .. } => self.pause(*pause, *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
@@ -152,19 +161,30 @@ impl Told {
         let post = (node.uid.clone(), node.ready);
         let old = self.posts.insert(node.name.clone(), post);
         let heartbeat = |ready: Option<Ready>| ready.map(|ready| ready.heartbeat);
-        if old.is_none_or(|(uid, ready)| uid != node.uid || heartbeat(ready) != heartbeat(node.ready)) {
-            self.news_of(&node.name, now);
+        match old.filter(|(uid, _)| *uid == node.uid) {
+            None => self.news_of(&node.name, now).renewal = Mono::LONG_AGO,
+            Some((_, ready)) if heartbeat(ready) != heartbeat(node.ready) => _ = self.news_of(&node.name, now),
+            Some(_) => {}
         }
     }
 
     fn lease(&mut self, lease: &Lease, now: Mono) {
-        if self.leases.insert(lease.name.clone(), lease.version) != Some(lease.version) {
-            self.news_of(&lease.name, now);
+        let known = self.leases.get(&lease.name).copied();
+        if known.is_some_and(|known| known >= lease.version) {
+            return;
+        }
+        self.leases.insert(lease.name.clone(), lease.version);
+        let is_renewal = known.is_some() && self.posts.contains_key(&lease.name) && self.leases_listed;
+        let news = self.news_of(&lease.name, now);
+        if is_renewal {
+            news.renewal = now;
         }
     }
 
-    fn news_of(&mut self, node: &Name, now: Mono) {
-        let news = self.news.entry(node.clone()).or_insert(News { last: now, longest_gap: Duration::ZERO });
-        *news = News { last: now, longest_gap: news.longest_gap.max(now.since(news.last)) };
+    fn news_of(&mut self, node: &Name, now: Mono) -> &mut News {
+        let first = News { last: now, longest_gap: Duration::ZERO, renewal: Mono::LONG_AGO };
+        let news = self.news.entry(node.clone()).or_insert(first);
+        *news = News { last: now, longest_gap: news.longest_gap.max(now.since(news.last)), ..*news };
+        news
     }
 }

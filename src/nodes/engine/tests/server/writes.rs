@@ -66,6 +66,7 @@ fn set_node_condition(node: &mut Node, condition: &Value) {
         "PIDPressure" => node.pid_pressure = Some(status),
         "Ready" => {
             let heartbeat = time(&condition["lastHeartbeatTime"]).or(node.ready.and_then(|ready| ready.heartbeat));
+            node.shutting_down = false;
             node.ready = Some(Ready { status, heartbeat, transition: time(&condition["lastTransitionTime"]) });
         }
         other => panic!("the model does not know the node condition {other}"),
