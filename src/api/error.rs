@@ -80,6 +80,11 @@ impl ApiError {
         !matches!(self, Self::Unsent) && self.code().is_none_or(|code| !(400..500).contains(&code))
     }
 
+    /// The server is well, and could not get an answer from an admission webhook. It stored nothing.
+    pub fn is_webhook_failure(&self) -> bool {
+        matches!(self, Self::Status { code: 500, message, .. } if message.contains("failed calling webhook"))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Status { code: 429, retry_after, .. } => retry_after.or(Some(Duration::from_secs(1))),

@@ -102,6 +102,7 @@ impl Engine {
     pub fn settle(&mut self, now: Now) {
         self.agenda.invalidate(self.state.uptime.tick(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.controls.tick(now));
+        self.agenda.invalidate(self.state.review_obstructions(now.mono));
         if !self.state.cluster.nodes_are_listed() {
             return;
         }
@@ -136,6 +137,7 @@ impl Engine {
             self.agenda.next_timer(),
             state.mass_silence.lease_list_due(state.controls.settings()),
             state.mass_silence.count_due(state.controls.settings()),
+            state.obstructions.review_due(),
             state.lease_list.free_at(),
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
@@ -335,9 +337,9 @@ impl Engine {
             Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Sendable::read(Action::ListLeases)),
             Supply::ZoneQueues => self.draw_from_zones(now),
             Supply::Queue(job, access) => self.draw_from_queue(job, access, now),
-            Supply::Retries(access) => self.agenda.retry_order().into_iter().find_map(|job| {
+            Supply::InTurn(jobs, access) => self.agenda.in_turn(jobs).into_iter().find_map(|job| {
                 let sendable = self.draw_from_queue(job, access, now)?;
-                self.agenda.served_retry(job, access, sendable.action.pod().map(|pod| &pod.node));
+                self.agenda.took_turn(job, access, sendable.action.pod().map(|pod| &pod.node));
                 Some(sendable)
             }),
         }

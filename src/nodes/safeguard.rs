@@ -42,6 +42,10 @@ pub enum Safeguard {
     ControlPlanesAlone,
     /// P3: a kubelet that posts after each verdict, and cannot renew, stays in its wave.
     RoundAfterRound,
+    /// E8: pods in a namespace whose writes hang or are refused have a lane of their own.
+    ObstructedLane,
+    /// C2: events take no token of `--kube-api-qps` that a write is about to need.
+    EventsGoLast,
 }
 
 #[cfg(not(test))]

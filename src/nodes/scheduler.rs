@@ -11,21 +11,34 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, Now};
 
-use super::engine::{Engine, Failure, Input, Lane, Order, Outcome};
+use super::engine::{Engine, Failure, HANGS_AFTER, Input, Lane, Order, Outcome};
+use super::safeguard::Safeguard;
 
-use self::throttle::{Signal, Window};
+use self::throttle::{Request, Signal, Window};
 
 pub use self::throttle::RateLimit;
 
 /// While other requests are under way, events go no more often than this.
 const EVENT_TRICKLE: Duration = Duration::from_millis(500);
 
-fn widest(lane: Lane) -> u32 {
+/// Requests about pods that may be in flight, those that hang included. A server allows 100 on one connection.
+const MOST_POD_REQUESTS: usize = 96;
+/// Obstructed pods get no room beyond this many, which leaves the rest to the others.
+const MOST_WHILE_OBSTRUCTED: usize = 56;
+
+const POD_LANES: [Lane; 2] = [Lane::Pods, Lane::ObstructedPods];
+
+fn window(lane: Lane) -> Window {
     match lane {
-        Lane::Probe => 1,
-        Lane::Verdicts => 32,
-        Lane::Taints | Lane::Pods => 8,
+        Lane::Probe => Window::new(1, Duration::MAX),
+        Lane::Verdicts => Window::new(32, Duration::MAX),
+        Lane::Taints => Window::new(8, Duration::MAX),
+        Lane::Pods | Lane::ObstructedPods => Window::new(8, HANGS_AFTER),
     }
+}
+
+fn request(order: &Order) -> Request {
+    Request { sent: order.sent, is_write: order.action.is_write() }
 }
 
 /// The orders of one turn.
@@ -50,8 +63,8 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(rate_limit: Option<RateLimit>, dry_run: bool) -> Self {
         Self {
-            windows: Lane::BY_URGENCY.map(|lane| Window::new(widest(lane))),
-            events: Window::new(1),
+            windows: Lane::BY_URGENCY.map(window),
+            events: Window::new(1, Duration::MAX),
             last_event: Mono::LONG_AGO,
             rate_limit,
             dry_run,
@@ -65,7 +78,7 @@ impl Scheduler {
             while self.has_room(lane, now.mono)
                 && let Some(order) = engine.poll(lane, now)
             {
-                self.windows[lane as usize].enter();
+                self.windows[lane as usize].enter(request(&order));
                 if order.action.is_write() && self.dry_run {
                     self.finish(engine, order.clone(), Outcome::Skipped, now);
                     orders.skipped.push(order);
@@ -83,7 +96,13 @@ impl Scheduler {
 
     /// Frees the order's place in its lane, and gives the engine its reply.
     pub fn finish(&mut self, engine: &mut Engine, order: Order, outcome: Outcome, now: Now) {
-        self.windows[order.lane as usize].leave(Signal::of(outcome.failure(), order.action.is_write()), now.mono);
+        let signal = Signal::of(outcome.failure(), order.action.is_write());
+        self.windows[order.lane as usize].leave(request(&order), signal, now.mono);
+        // The server throttles the requests of both lanes as one flow.
+        if let Some(wait) = outcome.failure().and_then(|it| it.retry_after).filter(|_| POD_LANES.contains(&order.lane))
+        {
+            POD_LANES.into_iter().for_each(|lane| self.windows[lane as usize].rest(now.mono + wait));
+        }
         engine.handle(Input::Reply(Box::new(order), outcome), now);
     }
 
@@ -95,38 +114,58 @@ impl Scheduler {
         let others = &self.windows[Lane::Verdicts as usize..];
         let others_busy = others.iter().any(|window| window.in_flight() > 0 || window.rests_until() > now);
         let its_turn = if others_busy { self.last_event + EVENT_TRICKLE } else { Mono::LONG_AGO };
-        its_turn.max(self.events.rests_until()).max(self.rate_limit_frees_at())
+        // Under a fixed limit, a read is in vain if no token is left for its write. So events get only what overflows.
+        let overflows = match &self.rate_limit {
+            None => Mono::LONG_AGO,
+            Some(limit) if !Safeguard::EventsGoLast.is_on() => limit.free_at(),
+            Some(_) if others.iter().any(Window::is_reading) => Mono::NEVER,
+            Some(limit) => limit.full_at(),
+        };
+        its_turn.max(self.events.rests_until()).max(overflows)
     }
 
     pub fn begin_event(&mut self, now: Mono) {
-        self.events.enter();
+        self.events.enter(Request { sent: now, is_write: true });
         self.last_event = now;
         self.spend(now);
     }
 
     pub fn finish_event(&mut self, failure: Option<&Failure>, now: Mono) {
-        self.events.leave(Signal::of(failure, true), now);
+        self.events.leave(Request { sent: self.last_event, is_write: true }, Signal::of(failure, true), now);
     }
 
     /// The next moment after `now` at which the engine may have work, or a lane room, without a new input.
     pub fn next_wake(&self, engine: &Engine, now: Mono) -> Mono {
-        let rests = self.windows.iter().map(Window::rests_until);
-        let moments = rests.chain([self.rate_limit_frees_at(), engine.next_wake(now)]);
+        let windows = self.windows.iter().flat_map(|window| [window.rests_until(), window.next_hang(now)]);
+        let tokens = self.rate_limit.iter().flat_map(|limit| [limit.free_at(), limit.spare_at()]);
+        let moments = windows.chain(tokens).chain([engine.next_wake(now)]);
         moments.filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
     }
 
     fn has_room(&self, lane: Lane, now: Mono) -> bool {
-        // The engine paces probes itself, and a late one would count as blind time.
-        if lane == Lane::Probe {
-            return true;
-        }
-        let window = &self.windows[lane as usize];
-        let gives_way = lane != Lane::Verdicts && window.gives_way_to(&self.windows[Lane::Verdicts as usize]);
-        window.has_room(now) && !gives_way && self.rate_limit_frees_at() <= now
+        let window = |lane: Lane| &self.windows[lane as usize];
+        let own = window(lane);
+        let gives_way = || own.gives_way_to(window(Lane::Verdicts), now);
+        let pod_requests = || POD_LANES.into_iter().map(|lane| window(lane).in_flight()).sum::<usize>();
+        let may_go = match lane {
+            // The engine paces probes itself, and a late one would count as blind time.
+            Lane::Probe => return true,
+            Lane::Verdicts => true,
+            Lane::Taints => !gives_way(),
+            Lane::Pods => !gives_way() && pod_requests() < MOST_POD_REQUESTS,
+            Lane::ObstructedPods => {
+                let others_go_first = own.in_flight() > 0 && window(Lane::Pods).is_busy(now);
+                !gives_way() && !others_go_first && pod_requests() < MOST_WHILE_OBSTRUCTED
+            }
+        };
+        may_go && own.has_room(now) && self.token_at(lane) <= now
     }
 
-    fn rate_limit_frees_at(&self) -> Mono {
-        self.rate_limit.as_ref().map_or(Mono::LONG_AGO, RateLimit::free_at)
+    /// A lane leaves a token for the write that a more urgent lane's read is about to justify.
+    fn token_at(&self, lane: Lane) -> Mono {
+        let Some(limit) = &self.rate_limit else { return Mono::LONG_AGO };
+        let more_urgent = &self.windows[Lane::Verdicts as usize..lane as usize];
+        if more_urgent.iter().any(Window::is_reading) { limit.spare_at() } else { limit.free_at() }
     }
 
     fn spend(&mut self, now: Mono) {

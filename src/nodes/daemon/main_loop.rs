@@ -228,7 +228,7 @@ impl MainLoop {
 fn failure(error: &ApiError) -> Failure {
     let kind = match error {
         ApiError::Unsent => FailureKind::Unsent,
-        error if error.is_server_fault() => FailureKind::Server,
+        error if error.is_server_fault() && !error.is_webhook_failure() => FailureKind::Server,
         _ => FailureKind::Refusal,
     };
     Failure { kind, message: error.to_string(), retry_after: error.retry_after() }

@@ -16,9 +16,12 @@ pub enum Supply {
     /// The queues of the zones that have a token.
     ZoneQueues,
     Queue(Job, Access),
-    /// Retries of marks and of evictions, in turn.
-    Retries(Access),
+    /// Two jobs that alternate, as do the nodes of each. These are writes that may never go through.
+    InTurn([Job; 2], Access),
 }
+
+const RETRIES: [Job; 2] = [Job::RetryMark, Job::RetryEvict];
+const OBSTRUCTED: [Job; 2] = [Job::ObstructedMark, Job::ObstructedEvict];
 
 /// Writes go before reads, while their evidence is fresh. First tries go before retries.
 pub fn supplies(lane: Lane) -> &'static [Supply] {
@@ -32,9 +35,10 @@ pub fn supplies(lane: Lane) -> &'static [Supply] {
             Supply::Queue(Job::Mark, Write),
             Supply::Queue(Job::Mark, Read),
             Supply::Queue(Job::Evict, Read),
-            Supply::Retries(Write),
-            Supply::Retries(Read),
+            Supply::InTurn(RETRIES, Write),
+            Supply::InTurn(RETRIES, Read),
         ],
+        Lane::ObstructedPods => &[Supply::InTurn(OBSTRUCTED, Write), Supply::InTurn(OBSTRUCTED, Read)],
     }
 }
 

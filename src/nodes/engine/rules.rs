@@ -37,6 +37,8 @@ pub fn rule(job: Job) -> Rule {
         Job::Evict => Rule { next: |context| evict::next(context, Attempt::First), gates: evict::gates },
         Job::RetryMark => Rule { next: |context| mark::next(context, Attempt::Retry), gates: none },
         Job::RetryEvict => Rule { next: |context| evict::next(context, Attempt::Retry), gates: none },
+        Job::ObstructedMark => Rule { next: |context| mark::next(context, Attempt::Obstructed), gates: none },
+        Job::ObstructedEvict => Rule { next: |context| evict::next(context, Attempt::Obstructed), gates: none },
     }
 }
 

@@ -11,6 +11,7 @@ mod controls;
 mod health;
 mod lapse;
 mod mass_silence;
+mod obstructions;
 mod outbox;
 mod pod_record;
 mod pods;
@@ -37,7 +38,7 @@ use self::cluster::Cluster;
 use self::controls::Controls;
 use self::health::{Health, Listening};
 use self::mass_silence::MassSilence;
-use self::pod_record::PodWrite;
+use self::obstructions::Obstructions;
 use self::pods::Pods;
 use self::requests::LeaseList;
 use self::taint_clocks::Arrival;
@@ -46,7 +47,7 @@ use self::zones::Zones;
 
 pub use self::agenda::{Access, Agenda, Job, Work};
 pub use self::outbox::Outbox;
-pub use self::pod_record::PodRecord;
+pub use self::pod_record::{PodRecord, PodWrite};
 pub use self::record::{NodeRecord, Source};
 pub use self::replan::Replan;
 pub use self::requests::{LiveRead, Reading};
@@ -63,6 +64,7 @@ pub struct State {
     pub zones: Zones,
     pub mass_silence: MassSilence,
     pub lease_list: LeaseList,
+    pub obstructions: Obstructions,
 }
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
@@ -81,6 +83,7 @@ impl State {
             zones: Zones::default(),
             mass_silence: MassSilence::default(),
             lease_list: LeaseList::new(Mono::LONG_AGO),
+            obstructions: Obstructions::default(),
         }
     }
 
@@ -185,8 +188,7 @@ impl State {
         if ready {
             record.requests.saw_ready_pod(now.mono);
         }
-        // No rule looks at the pods of any other node, and most changes of pods are there.
-        if record.node().is_unknown() || !record.taints().is_empty() { Replan::Node(node) } else { Replan::Nothing }
+        if record.threatens_pods() { Replan::Node(node) } else { Replan::Nothing }
     }
 
     /// Counts the node as quiet in its zone and its wave, or no longer. It is for a node that is about to be planned.
@@ -217,6 +219,15 @@ impl State {
         self.mass_silence.judge(&self.cluster, self.controls.settings(), self.lease_list.last_sent(), now, outbox)
     }
 
+    pub fn review_obstructions(&mut self, now: Mono) -> Replan {
+        if !self.obstructions.review(now) {
+            return Replan::Nothing;
+        }
+        Replan::Nodes(
+            self.cluster.nodes().filter(|record| record.threatens_pods()).map(|it| it.name().clone()).collect(),
+        )
+    }
+
     /// Notes that an order is in flight.
     pub fn begin(&mut self, order: &Order, outbox: &mut Outbox) -> Replan {
         if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action {
@@ -232,6 +243,7 @@ impl State {
                 }
             }
             Tracker::Pod(pod, write) => {
+                self.obstructions.begin(pod, write, order.sent);
                 if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
                     record.begin(write, outbox);
                 }
@@ -272,6 +284,7 @@ impl State {
                 }
             }
             Tracker::Pod(pod, write) => {
+                self.obstructions.finish(pod, order.sent, ending, now);
                 if let Some(record) = self.pods.get_mut(&pod.node, &pod.uid) {
                     record.finish(write, ending, now, outbox);
                 }

@@ -18,11 +18,16 @@ pub enum Lane {
     Verdicts,
     Taints,
     Pods,
+    /// Pods in namespaces whose writes hang or are refused.
+    ObstructedPods,
 }
 
 impl Lane {
-    pub const BY_URGENCY: [Self; 4] = [Self::Probe, Self::Verdicts, Self::Taints, Self::Pods];
+    pub const BY_URGENCY: [Self; 5] = [Self::Probe, Self::Verdicts, Self::Taints, Self::Pods, Self::ObstructedPods];
 }
+
+/// A request about a pod that takes this long is taken to wait for a webhook, and must not keep others waiting.
+pub const HANGS_AFTER: Duration = Duration::from_millis(500);
 
 /// An action that is to be sent now.
 #[derive(Clone, Debug)]

@@ -74,7 +74,7 @@ pub struct Failure {
 pub enum FailureKind {
     /// A 5xx, a timeout or a broken connection: a write may have landed.
     Server,
-    /// The server answered, and said no.
+    /// The server answered and said no, or that an admission webhook had failed. It is not overloaded.
     Refusal,
     /// The request did not leave in time, and was dropped.
     Unsent,

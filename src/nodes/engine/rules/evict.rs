@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::time::Mono;
 use crate::model::{Operator, Toleration};
 use crate::nodes::engine::protocol::{Action, Eviction, Gate, RunningTaint, Tolerance};
-use crate::nodes::engine::state::PodRecord;
+use crate::nodes::engine::state::{PodRecord, PodWrite};
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
@@ -95,7 +95,8 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
         tolerance: tolerance(context, pod, taint),
         deadline: deadline_for(context, pod, taint),
     };
-    let half = if pod.pod().disrupted_by_taint { Action::DeletePod } else { Action::MarkDisruptionTarget };
+    let half =
+        if pod.next_eviction_write() == PodWrite::Delete { Action::DeletePod } else { Action::MarkDisruptionTarget };
     Step::Write { action: half(eviction), proof: Some(proof) }
 }
 
@@ -118,7 +119,9 @@ struct Candidate<'a> {
 }
 
 fn first_due<'a>(context: &NodeContext<'a>, attempt: Attempt) -> Option<Candidate<'a>> {
-    let is_candidate = |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(pod.eviction_retry()) == attempt;
+    let is_candidate =
+        |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(context, pod, pod.next_eviction_write()) == attempt;
+    taints(context).next().filter(|_| attempt.is_possible(context))?;
     context.pods().iter().find(is_candidate)?;
     let candidates = taints(context).flat_map(|taint| {
         let gate = gate(context, taint);

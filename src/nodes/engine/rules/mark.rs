@@ -2,7 +2,7 @@
 
 use crate::base::time::Mono;
 use crate::nodes::engine::protocol::{Action, Gate};
-use crate::nodes::engine::state::PodRecord;
+use crate::nodes::engine::state::{PodRecord, PodWrite};
 
 use super::context::NodeContext;
 use super::holds::{self, Disruption};
@@ -18,12 +18,15 @@ pub fn silent_at(context: &NodeContext) -> Mono {
 }
 
 pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
-    let Some(gate) = gate(context) else { return Step::Idle };
+    if !context.node().is_unknown() || !attempt.is_possible(context) {
+        return Step::Idle;
+    }
     let free_at = |pod: &PodRecord| pod.free_at(pod.mark_retry());
-    let is_candidate = |pod: &&PodRecord| pod.pod().ready && Attempt::of(pod.mark_retry()) == attempt;
+    let is_candidate = |pod: &&PodRecord| pod.pod().ready && Attempt::of(context, pod, PodWrite::Mark) == attempt;
     let Some(pod) = context.pods().iter().filter(is_candidate).min_by_key(|pod| free_at(pod)) else {
         return Step::Idle;
     };
+    let Some(gate) = gate(context) else { return Step::Idle };
     let allowed = gate.opens.max(silent_at(context));
     let due = allowed.max(free_at(pod));
     if context.now.mono < due {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::Action;
-use crate::nodes::engine::state::{LiveRead, Retry};
+use crate::nodes::engine::state::{LiveRead, PodRecord, PodWrite};
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
@@ -73,15 +73,29 @@ impl Step {
     }
 }
 
-/// First tries and retries are separate jobs, so that pods whose writes hang or fail do not starve the others.
+/// Each kind of attempt is a job of its own, so that pods whose writes hang or fail do not starve the others (E8).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
     First,
     Retry,
+    /// Either, in a namespace where such writes hang or are refused.
+    Obstructed,
 }
 
 impl Attempt {
-    pub fn of(retry: Retry) -> Self {
-        if retry.has_failed() { Self::Retry } else { Self::First }
+    pub fn of(context: &NodeContext, pod: &PodRecord, write: PodWrite) -> Self {
+        let retry = if write == PodWrite::Mark { pod.mark_retry() } else { pod.eviction_retry() };
+        if context.state.obstructions.blocks(pod.pod(), write) && Safeguard::ObstructedLane.is_on() {
+            Self::Obstructed
+        } else if retry.has_failed() {
+            Self::Retry
+        } else {
+            Self::First
+        }
+    }
+
+    /// Spares a look at every pod, when no namespace is obstructed.
+    pub fn is_possible(self, context: &NodeContext) -> bool {
+        self != Self::Obstructed || !context.state.obstructions.is_empty()
     }
 }

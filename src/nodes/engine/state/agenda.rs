@@ -22,6 +22,8 @@ pub enum Job {
     Evict,
     RetryMark,
     RetryEvict,
+    ObstructedMark,
+    ObstructedEvict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, VariantArray)]
@@ -44,27 +46,15 @@ impl Timer {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Agenda {
     /// Nodes whose plan is out of date.
     stale: BTreeSet<Name>,
     all_stale: bool,
     timers: BTreeSet<(Mono, Name)>,
     queues: [[Queue; Access::COUNT]; Job::COUNT],
-    /// The kind of retry that was not served last comes first.
-    retry_order: [Job; 2],
-}
-
-impl Default for Agenda {
-    fn default() -> Self {
-        Self {
-            stale: BTreeSet::new(),
-            all_stale: false,
-            timers: BTreeSet::new(),
-            queues: Default::default(),
-            retry_order: [Job::RetryMark, Job::RetryEvict],
-        }
-    }
+    /// The job that was served last from a queue that takes turns.
+    had_its_turn: Option<Job>,
 }
 
 impl Agenda {
@@ -76,8 +66,9 @@ impl Agenda {
         self.timers.first().map_or(Mono::NEVER, |(at, _)| *at)
     }
 
-    pub fn retry_order(&self) -> [Job; 2] {
-        self.retry_order
+    /// The one that was not served last comes first.
+    pub fn in_turn(&self, [first, second]: [Job; 2]) -> [Job; 2] {
+        if self.had_its_turn == Some(first) { [second, first] } else { [first, second] }
     }
 
     pub fn invalidate(&mut self, replan: Replan) {
@@ -121,11 +112,9 @@ impl Agenda {
         self.set(name, &mut timer, Work::default(), Mono::NEVER);
     }
 
-    /// Retries take turns, by kind and by node: the node whose pod was just served goes to the back.
-    pub fn served_retry(&mut self, job: Job, access: Access, node: Option<&Name>) {
-        if job == self.retry_order[0] {
-            self.retry_order.reverse();
-        }
+    /// Jobs take turns, and so do nodes: the node whose pod was just served goes to the back.
+    pub fn took_turn(&mut self, job: Job, access: Access, node: Option<&Name>) {
+        self.had_its_turn = Some(job);
         if let Some(node) = node {
             self.queues[job as usize][access as usize].set(node, false);
         }

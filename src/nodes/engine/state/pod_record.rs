@@ -71,6 +71,11 @@ impl PodRecord {
         self.pod.terminating && self.pod.disruption_target
     }
 
+    /// The half of its eviction that comes next.
+    pub fn next_eviction_write(&self) -> PodWrite {
+        if self.pod.disrupted_by_taint { PodWrite::Delete } else { PodWrite::DisruptionTarget }
+    }
+
     pub fn is_unlisted(&self) -> bool {
         self.unlisted
     }

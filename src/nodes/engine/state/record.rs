@@ -106,6 +106,11 @@ impl NodeRecord {
         self.taints.iter().find(|taint| taint.lifecycle().is_some()).map(|taint| taint.start)
     }
 
+    /// No rule looks at the pods of any other node.
+    pub fn threatens_pods(&self) -> bool {
+        self.node.is_unknown() || !self.taints.is_empty()
+    }
+
     pub fn is_superseded_by(&self, node: &Node, source: Source) -> bool {
         source.supersedes(node.version, self.node.version, self.received)
     }

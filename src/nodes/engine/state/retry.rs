@@ -34,14 +34,19 @@ impl Ending {
         matches!(self, Self::Failed(Failure { kind: FailureKind::Server, .. }))
     }
 
+    /// Being told to slow down is no refusal of this request in particular.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Failed(Failure { kind: FailureKind::Refusal, retry_after: None, .. }))
+    }
+
     pub fn error(&self) -> Option<String> {
         if let Self::Failed(failure) = self { Some(failure.message.clone()) } else { None }
     }
 
     /// Whether the server took the write, or would not.
     pub fn tells_of_the_server(&self) -> bool {
-        let is_refusal = matches!(self, Self::Failed(_)) && Safeguard::RefusalsBlind.is_on();
-        self.is_done() || self.is_server_fault() || is_refusal
+        let said_no = matches!(self, Self::Failed(_)) && Safeguard::RefusalsBlind.is_on();
+        self.is_done() || self.is_server_fault() || said_no
     }
 
     /// A dry run's write counts as landed, so that the dry run keeps the pace of a real one.

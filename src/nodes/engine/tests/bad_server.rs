@@ -82,3 +82,59 @@ fn v4_the_waits_after_blind_time_add_up_to_half_a_grace() {
     }
     assert!(w.evicted("web"));
 }
+
+/// How late the webhook's own pod goes, when it shares its dead node with pods whose writes meet this mishap.
+fn webhook_is_late_by(guarded: usize, namespaces: usize, is_guarded: fn(&Action) -> bool, mishap: Mishap) -> f64 {
+    let mut w = cluster(&[3]);
+    w.checks_plans = false;
+    for number in 0..guarded {
+        w.add_pod_in(&format!("team-{}", number % namespaces), &format!("app-{number}"), "a0", &for_seconds(2));
+    }
+    w.add_pod_in("policy", "webhook", "a0", &for_seconds(4));
+    let is_exempt = |action: &Action| action.pod().is_none_or(|pod| &*pod.namespace == "policy");
+    w.network = Box::new(move |action| (is_guarded(action) && !is_exempt(action)).then_some(mishap));
+    w.stall(&["a0"]);
+    let due = w.now + secs(54.0);
+    w.run(100.0);
+    w.times(due, |action| is_delete(action) && is_exempt(action))[0]
+}
+
+#[test]
+fn e8_a_webhook_that_is_down_does_not_delay_the_eviction_of_its_own_pod() {
+    let mishaps =
+        [Mishap::FailAfter(secs(10.0)), Mishap::Hang, Mishap::Delay(secs(10.0)), Mishap::Fail(FailureKind::Refusal)];
+    for mishap in mishaps {
+        for is_guarded in [is_delete, Action::is_write] {
+            for (pods, namespaces) in [(30, 1), (600, 3), (100, 40)] {
+                let late = webhook_is_late_by(pods, namespaces, is_guarded, mishap);
+                assert!(late < 4.0, "{late} s late behind {pods} pods in {namespaces} namespaces: {mishap:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn e8_a_mark_does_not_wait_for_deletions_that_hang_in_its_own_namespace() {
+    let mut w = cluster(&[4]);
+    (0..200).for_each(|number| w.add_pod(&format!("app-{number}"), "a0", &[]));
+    w.add_pod("web", "a1", &for_seconds(300));
+    w.network = Box::new(|action| is_delete(action).then_some(Mishap::FailAfter(secs(10.0))));
+    w.stall(&["a1"]);
+    let stalled = w.now;
+    w.run(45.0);
+    w.taint("a0", "x");
+    w.run(10.0);
+    assert_eq!(w.times(stalled, is_mark), [50.0]);
+}
+
+#[test]
+fn e8_guarded_pods_go_once_the_webhook_is_back() {
+    let mut w = cluster(&[3]);
+    (0..200).for_each(|number| w.add_pod(&format!("app-{number}"), "a0", &[]));
+    w.network = Box::new(|action| is_delete(action).then_some(Mishap::FailAfter(secs(10.0))));
+    w.taint("a0", "x");
+    w.run(300.0);
+    w.network = Box::new(|_| None);
+    w.run(42.0);
+    assert_eq!(w.times(Mono::START, is_delete).len(), 200);
+}

@@ -51,11 +51,12 @@ pub fn check(engine: &Engine, now: Now) {
 fn every_job_is_served_by_some_lane() {
     let all: Vec<Supply> = Lane::BY_URGENCY.into_iter().flat_map(supplies).copied().collect();
     for job in Job::VARIANTS {
-        let supply = match job {
-            Job::NoExecute => Supply::ZoneQueues,
-            Job::RetryMark | Job::RetryEvict => Supply::Retries(Access::Write),
-            Job::Verdict | Job::Patch | Job::Mark | Job::Evict => Supply::Queue(*job, Access::Write),
+        let serves = |supply: &Supply| match *supply {
+            Supply::Queue(served, access) => served == *job && access == Access::Write,
+            Supply::InTurn(served, access) => served.contains(job) && access == Access::Write,
+            Supply::ZoneQueues => *job == Job::NoExecute,
+            Supply::Probe | Supply::ProbeWrite | Supply::LeaseList => false,
         };
-        assert!(all.contains(&supply), "{job:?}");
+        assert!(all.iter().any(serves), "{job:?}");
     }
 }

@@ -503,7 +503,6 @@ fn e6_a_refused_eviction_is_retried_for_ever_with_backoff_and_told_once() {
     assert!(w.evicted("web"));
 }
 
-/// Timeouts narrow the pods' lane to one request, so a pod can wait for one that hangs, and no longer.
 #[test]
 fn e6_retries_of_writes_that_hang_go_after_every_first_try() {
     let mut w = cluster(&[9]);
@@ -517,11 +516,12 @@ fn e6_retries_of_writes_that_hang_go_after_every_first_try() {
     w.network = Box::new(|action| action.pod().filter(|pod| pod.name.starts_with("stuck")).map(|_| Mishap::Hang));
     w.stall(&["a0"]);
     w.taint("a1", "x");
-    w.run(500.0);
+    w.run(2.0);
     assert!(w.evicted("beside-them"));
+    w.run(500.0);
     w.taint("a2", "x");
     w.stall(&["a3"]);
-    w.run(17.0);
+    w.run(2.0);
     assert!(w.evicted("drained"));
     w.run(50.0);
     assert!(!w.pod_ready("marked"));

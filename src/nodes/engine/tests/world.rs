@@ -43,6 +43,8 @@ pub enum Mishap {
     /// It never arrives, and times out.
     Hang,
     Delay(Duration),
+    /// It waits this long for a webhook, and is then refused.
+    FailAfter(Duration),
 }
 
 type Network = Box<dyn FnMut(&Action) -> Option<Mishap>>;
@@ -186,8 +188,12 @@ impl World {
     }
 
     pub fn add_pod(&mut self, name: &str, node: &str, tolerations: &[Toleration]) {
+        self.add_pod_in("shop", name, node, tolerations);
+    }
+
+    pub fn add_pod_in(&mut self, namespace: &str, name: &str, node: &str, tolerations: &[Toleration]) {
         let pod = Pod {
-            namespace: "shop".into(),
+            namespace: namespace.into(),
             name: name.into(),
             node: node.into(),
             uid: self.server.new_uid(),
@@ -419,6 +425,7 @@ impl World {
         let (delay, outcome) = match mishap {
             Some(Mishap::Fail(kind)) => (LATENCY, Some(failure(kind))),
             Some(Mishap::Hang) => (REQUEST_TIMEOUT, Some(failure(FailureKind::Server))),
+            Some(Mishap::FailAfter(delay)) => (delay, Some(failure(FailureKind::Refusal))),
             Some(Mishap::Delay(delay)) => (delay, None),
             Some(Mishap::LoseReply) | None => (LATENCY, None),
         };
