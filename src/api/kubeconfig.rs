@@ -1,14 +1,14 @@
 //! Finds the cluster and its credentials.
 
-use std::path::{Path, PathBuf};
+mod file;
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::base::text::{causes, one_line};
-
-const LARGEST_FILE: u64 = 16 << 20;
+use crate::base::text::causes;
 
 /// `--kubeconfig` and `--context`.
 #[derive(Clone, Debug, Default)]
@@ -57,9 +57,9 @@ impl Target {
             return Config::incluster().map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)));
         }
         let mut merged = Kubeconfig::default();
-        for file in &files {
-            let named = || format!("kubeconfig {}", file.display());
-            merged = merged.merge(read(file).with_context(named)?).with_context(named)?;
+        for path in &files {
+            let named = || format!("kubeconfig {}", path.display());
+            merged = merged.merge(file::read(path).with_context(named)?).with_context(named)?;
         }
         if let Some(context) = &self.context {
             ensure!(
@@ -89,11 +89,4 @@ impl Target {
 fn is_loopback(host: &str) -> bool {
     host == "localhost"
         || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn read(file: &Path) -> Result<Kubeconfig> {
-    ensure!(std::fs::metadata(file)?.len() <= LARGEST_FILE, "it is over {} MiB", LARGEST_FILE >> 20);
-    // The parser's further lines quote the file, which holds secrets.
-    Kubeconfig::read_from(file)
-        .map_err(|error| anyhow!(one_line(error.to_string().lines().next().unwrap_or_default(), 300)))
 }
