@@ -50,8 +50,9 @@ pub struct Options {
 
 pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let Options { target, settings, election, rate_limit, listener } = options;
+    // A credential plugin may take minutes, and a signal must not wait for it.
+    let Some(urgent) = shutdown.run_until_cancelled(Api::connect(&target)).await.transpose()? else { return Ok(()) };
     // Two connections, so that a long list of pods never holds up a verdict or the lock.
-    let urgent = Api::connect(&target).await?;
     let bulk = Api::connect(&target).await?;
     let published = Arc::new(Published::new(Clock::start(), driver::identity(), settings.clone()));
     let mode = if settings.dry_run { ", as a dry run that writes nothing" } else { "" };
