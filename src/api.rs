@@ -2,12 +2,17 @@
 
 pub mod client;
 pub mod config_map;
+mod connection;
+mod credential;
 pub mod error;
 pub mod events;
 pub mod frames;
 pub mod informer;
 pub mod kubeconfig;
+mod login;
 pub mod paths;
+mod plugin;
+mod proxy;
 mod transport;
 pub mod wire;
 

@@ -5,31 +5,28 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use http::{Method, Request, Response, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::{Client, Config};
-use serde_json::Value;
-use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
 
 use crate::base::text::causes;
 use crate::base::time::Wall;
 
+use super::connection::Connection;
 use super::error::ApiError;
 use super::frames::{LARGEST_OBJECT, Reader};
 use super::kubeconfig::Target;
-use super::transport::{self, SendBy};
+use super::login::{Access, Login};
+use super::transport::{Dialer, SendBy};
 use super::wire::{self, Resource};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 const LARGEST_ERROR: usize = 64 << 10;
-/// Long enough for a person to log in.
-const PLUGIN_TIMEOUT: Duration = Duration::from_secs(300);
-const CREDENTIAL_CHECK: Duration = Duration::from_secs(10);
 /// A connection that turns requests away has answered another, so a few more connections answer all.
 const MOST_RESENDS: usize = 10;
 
@@ -107,43 +104,45 @@ impl Call {
 /// One connection to the API server.
 #[derive(Clone)]
 pub struct Api {
-    client: watch::Receiver<Client>,
-    unauthorized: Arc<Notify>,
+    connection: Arc<Connection>,
+    /// `None` if the client brings its own credentials, or has none.
+    login: Option<Arc<Login>>,
 }
 
 impl From<Client> for Api {
     fn from(client: Client) -> Self {
-        Self { client: watch::channel(client).1, unauthorized: Arc::default() }
+        Self { connection: Arc::new(client.into()), login: None }
     }
 }
 
 impl Api {
     /// Sends nothing, so it succeeds while the server is down.
     pub async fn connect(target: &Target) -> anyhow::Result<Self> {
-        let config = target.load().await?;
-        let files = credential_files(&config).await;
-        let client = build(target, config.clone()).await?;
-        let (sender, client) = watch::channel(client);
-        let unauthorized = Arc::<Notify>::default();
-        tokio::spawn(keep_credentials_current(target.clone(), config, files, sender, unauthorized.clone()));
-        Ok(Self { client, unauthorized })
+        Ok(Self::open(Arc::new(Login::start(target).await?)))
+    }
+
+    /// A second connection that shares this one's credentials, and the runs of its plugin.
+    pub fn another(&self) -> Self {
+        self.login.clone().map_or_else(|| self.clone(), Self::open)
+    }
+
+    fn open(login: Arc<Login>) -> Self {
+        Self { connection: Arc::new(Connection::new(&login.latest().dialer)), login: Some(login) }
     }
 
     /// For a server that is not a cluster's, and gets no credentials.
     pub fn anonymous(url: http::Uri) -> anyhow::Result<Self> {
-        transport::build(Config::new(url)).map(Self::from)
+        Ok(Dialer::new(Config::new(url), None)?.client().into())
     }
 
     /// The `Date` of a reply, in whole seconds.
     pub async fn server_time(&self) -> Option<Wall> {
-        let client = self.client.borrow().clone();
-        let request = Request::get("/version").body(Body::empty()).ok()?;
-        let reply = timeout(Duration::from_secs(2), client.send(request)).await.ok()?.ok()?;
+        let reply = within(Duration::from_secs(2), self.authenticated(&Call::get("/version"), JSON)).await.ok()?;
         Some(chrono::DateTime::parse_from_rfc2822(reply.headers().get(header::DATE)?.to_str().ok()?).ok()?.to_utc())
     }
 
     pub fn default_namespace(&self) -> String {
-        self.client.borrow().default_namespace().to_owned()
+        self.connection.client(None).default_namespace().to_owned()
     }
 
     /// The deadline covers the reply's head. The caller times the body.
@@ -176,11 +175,35 @@ impl Api {
         within(call.timeout, async { self.send(call, accept).await?.rest(LARGEST_OBJECT).await }).await
     }
 
-    async fn exchange(&self, call: &Call, accept: &'static str) -> Result<Response<Body>, ApiError> {
+    /// A request that gets a 401 has done nothing, so it goes once more if there are new credentials.
+    async fn authenticated(&self, call: &Call, accept: &'static str) -> Result<Response<Body>, ApiError> {
+        let Some(login) = &self.login else { return self.exchange(call, accept, None).await };
+        let access = login.current().await;
+        let reply = self.exchange(call, accept, Some(&access)).await?;
+        if reply.status() != StatusCode::UNAUTHORIZED {
+            return Ok(reply);
+        }
+        match login.replace(&access).await {
+            Ok(true) => self.exchange(call, accept, Some(&login.latest())).await,
+            Ok(false) => Ok(reply),
+            Err(failure) => Ok(reply.map(|_| unauthorized(&failure))),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        call: &Call,
+        accept: &'static str,
+        access: Option<&Access>,
+    ) -> Result<Response<Body>, ApiError> {
         let mut resends = 0;
         loop {
-            let client = self.client.borrow().clone();
-            match client.send(call.request(accept)?).await {
+            let mut request = call.request(accept)?;
+            if let Some(authorization) = access.and_then(|access| access.credential.authorization.clone()) {
+                request.headers_mut().insert(header::AUTHORIZATION, authorization);
+            }
+            let dialer = self.login.as_ref().map(|login| login.latest().dialer.clone());
+            match self.connection.client(dialer).send(request).await {
                 Err(_) if call.send_by.as_ref().is_some_and(SendBy::was_missed) => return Err(ApiError::Unsent),
                 Err(error) if resends < MOST_RESENDS && was_turned_away(&error) => resends += 1,
                 reply => return reply.map_err(|error| transport_error(&error)),
@@ -189,13 +212,10 @@ impl Api {
     }
 
     async fn send(&self, call: Call, accept: &'static str) -> Result<Reader, ApiError> {
-        let (head, body) = self.exchange(&call, accept).await?.into_parts();
+        let (head, body) = self.authenticated(&call, accept).await?.into_parts();
         let mut body = Reader::new(body.into_data_stream().map_err(|error| transport_error(&error)).boxed());
         if head.status.is_success() {
             return Ok(body);
-        }
-        if head.status == http::StatusCode::UNAUTHORIZED {
-            self.unauthorized.notify_one();
         }
         let retry_after =
             head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
@@ -216,6 +236,12 @@ pub fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     timeout(limit, work).await.unwrap_or(Err(ApiError::Timeout(limit)))
+}
+
+/// The server's `Status` for a 401, with the reason why there are no better credentials.
+fn unauthorized(failure: &str) -> Body {
+    let status = json!({"kind": "Status", "reason": "Unauthorized", "message": format!("Unauthorized; {failure}")});
+    status.to_string().into_bytes().into()
 }
 
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
@@ -242,46 +268,4 @@ fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
     let telling =
         chain(error).find(|error| !error.is::<kube::Error>() && !error.is::<hyper_util::client::legacy::Error>());
     ApiError::Transport(causes(telling.unwrap_or(error)))
-}
-
-async fn build(target: &Target, config: Config) -> anyhow::Result<Client> {
-    let built = timeout(PLUGIN_TIMEOUT, tokio::task::spawn_blocking(move || transport::build(config))).await;
-    let built = built.map_err(|_| anyhow!("{}: its credential plugin gave no answer", target.describe()))??;
-    built.map_err(|error| anyhow!("{}: {}", target.describe(), causes(error.as_ref())))
-}
-
-async fn credential_files(config: &Config) -> Vec<Option<Vec<u8>>> {
-    let auth = &config.auth_info;
-    let mut contents = Vec::new();
-    for file in [&auth.token_file, &auth.client_certificate, &auth.client_key].into_iter().flatten() {
-        contents.push(tokio::fs::read(file).await.ok());
-    }
-    contents
-}
-
-/// Builds a new client when a token or certificate file changes, and after a 401.
-async fn keep_credentials_current(
-    target: Target,
-    config: Config,
-    mut files: Vec<Option<Vec<u8>>>,
-    client: watch::Sender<Client>,
-    unauthorized: Arc<Notify>,
-) {
-    while !client.is_closed() {
-        let refused = timeout(CREDENTIAL_CHECK, unauthorized.notified()).await.is_ok();
-        let current = credential_files(&config).await;
-        if !refused && current == files {
-            continue;
-        }
-        // The kubeconfig may hold a renewed certificate. If it now names another cluster, that is not ours.
-        let reloaded = target.load().await.ok().filter(|reloaded| reloaded.cluster_url == config.cluster_url);
-        match build(&target, reloaded.unwrap_or_else(|| config.clone())).await {
-            Ok(fresh) => {
-                client.send_replace(fresh);
-                files = current;
-            }
-            Err(error) => tracing::warn!("cannot reload the credentials: {error}"),
-        }
-        sleep(Duration::from_secs(2)).await;
-    }
 }

@@ -6,9 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 
 use crate::base::text::causes;
+
+use super::credential::{certificates, data_or_file};
+use super::proxy;
 
 /// `--kubeconfig` and `--context`.
 #[derive(Clone, Debug, Default)]
@@ -47,10 +50,14 @@ impl Target {
         }
     }
 
+    fn context(&self) -> Option<&str> {
+        self.context.as_deref().filter(|context| !context.is_empty())
+    }
+
     pub async fn load(&self) -> Result<Config> {
         let files = self.files();
         if files.is_empty() {
-            ensure!(self.context.is_none(), "--context needs a kubeconfig, and none was found");
+            ensure!(self.context().is_none(), "--context needs a kubeconfig, and none was found");
             if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
                 bail!("no cluster is configured: give --kubeconfig, set KUBECONFIG, or run in a pod");
             }
@@ -61,32 +68,43 @@ impl Target {
             let named = || format!("kubeconfig {}", path.display());
             merged = merged.merge(file::read(path).with_context(named)?).with_context(named)?;
         }
-        if let Some(context) = &self.context {
-            ensure!(
-                merged.contexts.iter().any(|named| named.name == *context),
-                "{} has no context {context:?}",
-                self.describe()
-            );
+        if let Some(context) = self.context() {
+            let exists = merged.contexts.iter().any(|named| named.name == context);
+            ensure!(exists, "{} has no context {context:?}", self.describe());
+            merged.current_context = Some(context.to_owned());
         }
-        let names_proxy = merged
-            .clusters
-            .iter()
-            .filter_map(|named| named.cluster.as_ref())
-            .any(|cluster| cluster.proxy_url.is_some());
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = Config::from_custom_kubeconfig(merged, &options).await;
-        let mut config = config.map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)))?;
-        let has_scheme = matches!(config.cluster_url.scheme_str(), Some("http" | "https"));
-        ensure!(has_scheme, "{}: the server {} does not start with https://", self.describe(), config.cluster_url);
-        // As in kubectl, HTTPS_PROXY does not apply to this machine.
-        if !names_proxy && config.cluster_url.host().is_some_and(is_loopback) {
-            config.proxy_url = None;
-        }
-        Ok(config)
+        let config = current_config(merged).await;
+        config.map_err(|error| anyhow!("{}: {}", self.describe(), causes(error.as_ref())))
     }
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost"
-        || host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+/// kube's own loader fails on a `NO_PROXY` that Go accepts, and has no way to leave the environment out.
+async fn current_config(kubeconfig: Kubeconfig) -> Result<Config> {
+    let Kubeconfig { current_context, contexts, clusters, auth_infos, .. } = kubeconfig;
+    let name = current_context.context("failed to determine current context: give --context")?;
+    let context = contexts.into_iter().find(|named| named.name == name).and_then(|named| named.context);
+    let context = context.with_context(|| format!("failed to load current context: {name}"))?;
+    let cluster = clusters.into_iter().find(|named| named.name == context.cluster).and_then(|named| named.cluster);
+    let cluster = cluster.with_context(|| format!("failed to load the cluster of context: {}", context.cluster))?;
+    let user = auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
+
+    let server = cluster.server.as_deref().context("cluster url is missing on selected cluster")?;
+    let mut config = Config::new(server.parse().context("failed to parse cluster url")?);
+    let has_scheme = matches!(config.cluster_url.scheme_str(), Some("http" | "https"));
+    ensure!(has_scheme, "the server {server} does not start with https://");
+
+    let authority = cluster.certificate_authority_data.as_deref();
+    if let Some(pem) = data_or_file("certificate-authority", authority, &cluster.certificate_authority).await? {
+        let roots = certificates(&pem).context("the certificate authority is not PEM")?;
+        config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
+    }
+    config.auth_info = user.and_then(|named| named.auth_info).unwrap_or_default();
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some((&cluster).try_into()?);
+    }
+    config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.tls_server_name = cluster.tls_server_name;
+    config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url)?;
+    Ok(config)
 }

@@ -10,13 +10,20 @@ use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use http::{HeaderValue, Request, header};
 use hyper::body::{Body, Frame, SizeHint};
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_rustls::builderstates::WantsProtocols1;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
+use kube::client::middleware::{BaseUriLayer, ExtraHeadersLayer};
+use kube::config::AuthInfo;
 use kube::{Client, Config};
+use rustls::ClientConfig;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::time::Instant;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+use super::proxy::{self, Connector};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -81,45 +88,68 @@ fn guard(request: Request<kube::client::Body>) -> Request<Guarded> {
     request.map(|body| Guarded { body, send_by })
 }
 
-/// One client is one connection. This reads files and may run a credential plugin, so it blocks.
-pub fn build(mut config: Config) -> Result<Client> {
-    // kube would send a token file's final newline along.
-    if let Some(file) = config.auth_info.token_file.take() {
-        let token = std::fs::read_to_string(&file).with_context(|| format!("token file {file}"))?;
-        config.auth_info.token = Some(token.trim_start_matches('\u{feff}').trim().to_owned().into());
-    }
-    config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
-    config.default_retry = false;
-    if config.proxy_url.is_some() {
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        return Ok(Client::try_from(config)?);
+/// Opens connections to one server. They present its client certificate, but a token is each request's own affair.
+pub struct Dialer {
+    connector: HttpsConnector<Connector>,
+    base_uri: BaseUriLayer,
+    headers: ExtraHeadersLayer,
+    default_namespace: String,
+}
+
+impl Dialer {
+    /// This may read the machine's root certificates, so it blocks.
+    pub fn new(mut config: Config, certificate: Option<Arc<CertifiedKey>>) -> Result<Self> {
+        config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
+        let headers = config.extra_headers_layer()?;
+        // Given a user, kube would run its plugin and refuse an X.509 v1 certificate.
+        config.auth_info = AuthInfo::default();
+        // What verifies no certificate must work on a machine that has no roots.
+        let uses_tls =
+            config.proxy_url.iter().chain([&config.cluster_url]).any(|url| url.scheme_str() == Some("https"));
+        if !uses_tls || config.accept_invalid_certs {
+            config.root_cert.get_or_insert_default();
+        }
+        let mut tls = config.rustls_client_config()?;
+        if let Some(certificate) = certificate {
+            tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+        }
+
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let stream = match &config.proxy_url {
+            Some(proxy) => {
+                let to_proxy = https(&config, tls.clone())?.enable_http1().wrap_connector(tcp);
+                proxy::through(proxy, &config.cluster_url, to_proxy)?
+            }
+            None => Connector::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)),
+        };
+        let connector = https(&config, tls)?.enable_http1().enable_http2().wrap_connector(stream);
+        Ok(Self { connector, base_uri: config.base_uri_layer(), headers, default_namespace: config.default_namespace })
     }
 
-    // Plain HTTP must work on a machine that has no root certificates.
-    if config.cluster_url.scheme_str() == Some("http") {
-        config.root_cert.get_or_insert_default();
+    /// One client is one connection, which its first request opens.
+    pub fn client(&self) -> Client {
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_EVERY)
+            .http2_keep_alive_timeout(PING_TIMEOUT)
+            .http2_keep_alive_while_idle(true)
+            .build(self.connector.clone());
+        let service = ServiceBuilder::new()
+            .layer(&self.base_uri)
+            .layer(&self.headers)
+            .map_request(guard)
+            .map_err(BoxError::from)
+            .service(http);
+        Client::new(service, &self.default_namespace)
     }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
-    if let Some(name) = config.tls_server_name.clone() {
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into().context("tls-server-name")?));
-    }
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .pool_timer(TokioTimer::new())
-        .http2_keep_alive_interval(PING_EVERY)
-        .http2_keep_alive_timeout(PING_TIMEOUT)
-        .http2_keep_alive_while_idle(true)
-        .build(tls.enable_http1().enable_http2().wrap_connector(tcp));
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_request(guard)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
+}
+
+fn https(config: &Config, tls: ClientConfig) -> Result<HttpsConnectorBuilder<WantsProtocols1>> {
+    let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    let Some(name) = config.tls_server_name.clone() else { return Ok(builder) };
+    Ok(builder.with_server_name_resolver(FixedServerNameResolver::new(name.try_into().context("tls-server-name")?)))
 }

@@ -53,7 +53,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     // A credential plugin may take minutes, and a signal must not wait for it.
     let Some(urgent) = shutdown.run_until_cancelled(Api::connect(&target)).await.transpose()? else { return Ok(()) };
     // Two connections, so that a long list of pods never holds up a verdict or the lock.
-    let bulk = Api::connect(&target).await?;
+    let bulk = urgent.another();
     let published = Arc::new(Published::new(Clock::start(), driver::identity(), settings.clone()));
     let mode = if settings.dry_run { ", as a dry run that writes nothing" } else { "" };
     tracing::info!("nodepulse {} is starting with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
-use kube::config::{Config, Kubeconfig};
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::api::client::{Api, Call};
 use crate::api::error::ApiError;
-use crate::api::transport;
+use crate::api::kubeconfig::Target;
 
 use super::support::control_plane::ControlPlane;
 use super::support::process::Signal;
@@ -21,9 +20,7 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 /// On one thread, as in the product, so that nothing moves while the test sleeps.
 fn with_api(plane: &ControlPlane, test: impl AsyncFnOnce(Api)) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let kubeconfig = Kubeconfig::read_from(plane.kubeconfig()).unwrap();
-        let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        test(transport::build(config).unwrap().into()).await;
+        test(Api::connect(&Target { kubeconfig: Some(plane.kubeconfig()), context: None }).await.unwrap()).await;
     });
 }
 
