@@ -14,6 +14,7 @@ pub mod paths;
 mod plugin;
 mod proxy;
 mod transport;
+mod watchdog;
 pub mod wire;
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use futures::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -134,7 +135,9 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
             print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         Command::Run(flags) => run::run(flags, target).await,
-        Command::Etcd(command @ etcd::Command::Run { .. }) => stoppable_at_start(etcd::run(command, target)).await,
+        Command::Etcd(command @ etcd::Command::Run { .. }) => {
+            stoppable_at_start(Box::pin(etcd::run(command, target))).await
+        }
         Command::Etcd(command) => etcd::run(command, target).await,
         Command::Sim(flags) => sim::run(flags, target).await,
     }
@@ -178,10 +181,9 @@ fn print(text: &str) -> std::io::Result<()> {
 }
 
 /// A daemon that has not yet called `on_termination` has nothing to wind down, so a signal just drops it.
-async fn stoppable_at_start(daemon: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+async fn stoppable_at_start(mut daemon: LocalBoxFuture<'_, Result<ExitCode>>) -> Result<ExitCode> {
     let termination = on_termination()?;
     *UNCLAIMED_TERMINATION.lock() = Some(termination.clone());
-    let mut daemon = std::pin::pin!(daemon);
     match termination.run_until_cancelled(&mut daemon).await {
         Some(result) => result,
         None if UNCLAIMED_TERMINATION.lock().is_some() => Ok(ExitCode::SUCCESS),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -23,6 +23,7 @@ use super::frames::{LARGEST_OBJECT, Reader};
 use super::kubeconfig::Target;
 use super::login::{Access, Login};
 use super::transport::{Dialer, SendBy};
+use super::watchdog::Watchdog;
 use super::wire::{self, Resource};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -107,27 +108,53 @@ pub struct Api {
     connection: Arc<Connection>,
     /// `None` if the client brings its own credentials, or has none.
     login: Option<Arc<Login>>,
+    watchdog: Option<Arc<Watchdog>>,
 }
 
 impl From<Client> for Api {
     fn from(client: Client) -> Self {
-        Self { connection: Arc::new(client.into()), login: None }
+        Self { connection: Arc::new(Connection::new(client, None)), login: None, watchdog: None }
     }
 }
 
 impl Api {
     /// Sends nothing, so it succeeds while the server is down.
     pub async fn connect(target: &Target) -> anyhow::Result<Self> {
-        Ok(Self::open(Arc::new(Login::start(target).await?)))
+        Ok(Self::open(Arc::new(Box::pin(Login::start(target)).await?)).watched(None))
     }
 
     /// A second connection that shares this one's credentials, and the runs of its plugin.
     pub fn another(&self) -> Self {
+        self.unwatched().watched(self.watchdog.as_deref())
+    }
+
+    /// Names an object by which to judge connections, for a caller that may not read the node Leases.
+    pub fn probe_with(&self, path: String) {
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.probe_with(path);
+        }
+    }
+
+    /// Another connection, which is never replaced. A client that we did not make cannot open one.
+    pub(super) fn unwatched(&self) -> Self {
         self.login.clone().map_or_else(|| self.clone(), Self::open)
     }
 
+    pub(super) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
     fn open(login: Arc<Login>) -> Self {
-        Self { connection: Arc::new(Connection::new(&login.latest().dialer)), login: Some(login) }
+        let dialer = login.latest().dialer.clone();
+        Self {
+            connection: Arc::new(Connection::new(dialer.client(), Some(dialer))),
+            login: Some(login),
+            watchdog: None,
+        }
+    }
+
+    fn watched(self, sibling: Option<&Watchdog>) -> Self {
+        Self { watchdog: Some(Arc::new(Watchdog::start(self.clone(), sibling))), ..self }
     }
 
     /// For a server that is not a cluster's, and gets no credentials.
@@ -142,7 +169,7 @@ impl Api {
     }
 
     pub fn default_namespace(&self) -> String {
-        self.connection.client(None).default_namespace().to_owned()
+        self.connection.default_namespace()
     }
 
     /// The deadline covers the reply's head. The caller times the body.
@@ -202,8 +229,10 @@ impl Api {
             if let Some(authorization) = access.and_then(|access| access.credential.authorization.clone()) {
                 request.headers_mut().insert(header::AUTHORIZATION, authorization);
             }
-            let dialer = self.login.as_ref().map(|login| login.latest().dialer.clone());
-            match self.connection.client(dialer).send(request).await {
+            if let Some(login) = &self.login {
+                self.connection.follow(&login.latest().dialer);
+            }
+            match self.connection.send(request).await {
                 Err(_) if call.send_by.as_ref().is_some_and(SendBy::was_missed) => return Err(ApiError::Unsent),
                 Err(error) if resends < MOST_RESENDS && was_turned_away(&error) => resends += 1,
                 reply => return reply.map_err(|error| transport_error(&error)),
@@ -212,8 +241,11 @@ impl Api {
     }
 
     async fn send(&self, call: Call, accept: &'static str) -> Result<Reader, ApiError> {
-        let (head, body) = self.authenticated(&call, accept).await?.into_parts();
-        let mut body = Reader::new(body.into_data_stream().map_err(|error| transport_error(&error)).boxed());
+        let replaced = self.connection.replaced();
+        // Each layer of deadlines above copies the future, which would fill the stack if it were not boxed.
+        let (head, body) = replaced.ends(Box::pin(self.authenticated(&call, accept))).await?.into_parts();
+        let body = body.into_data_stream().map_err(|error| transport_error(&error));
+        let mut body = Reader::new(replaced.ends_body(body));
         if head.status.is_success() {
             return Ok(body);
         }

@@ -14,6 +14,7 @@ use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::events::{Severity, Subject};
+use crate::api::paths;
 use crate::base::time::Mono;
 use crate::leader::driver::{self, Election};
 use crate::leader::leadership::Leadership;
@@ -54,6 +55,8 @@ pub struct Options {
 
 pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let Options { client, kubernetes, settings, election, listener, dry_run } = options;
+    // The rights of etcd care do not reach the node Leases, and a 403 says nothing about a server's etcd.
+    kubernetes.api.probe_with(paths::config_map(&kubernetes.namespace, NAME));
     let clock = Clock::start();
     let has_lock = election.is_some();
     let (leadership, _) = Leadership::start(kubernetes.api.clone(), election, driver::identity(), clock);

@@ -127,7 +127,8 @@ impl Certifying {
     fn start() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let authority = CertifiedIssuer::self_signed(params, key).unwrap();
         let dir = TempDir::new().unwrap();
         std::fs::write(dir.path().join("ca.crt"), authority.pem()).unwrap();
         let plane = ControlPlane::start(&[&format!("--client-ca-file={}/ca.crt", dir.path().display())]);

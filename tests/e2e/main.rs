@@ -9,6 +9,7 @@ mod etcd_site;
 mod proxy;
 
 mod command_line;
+mod connections;
 mod credentials;
 mod deploy;
 mod etcd_commands;
