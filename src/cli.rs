@@ -16,8 +16,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use futures::future::LocalBoxFuture;
-use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -26,9 +24,6 @@ use crate::base::text::{causes, one_line};
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const NEEDS_ATTENTION: u8 = 3;
-
-/// The token of `stoppable_at_start`, until the daemon takes it over with `on_termination`.
-static UNCLAIMED_TERMINATION: Mutex<Option<CancellationToken>> = Mutex::new(None);
 
 /// Flags that are each valid, but not together.
 #[derive(Debug, thiserror::Error)]
@@ -135,9 +130,6 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
             print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         Command::Run(flags) => run::run(flags, target).await,
-        Command::Etcd(command @ etcd::Command::Run { .. }) => {
-            stoppable_at_start(Box::pin(etcd::run(command, target))).await
-        }
         Command::Etcd(command) => etcd::run(command, target).await,
         Command::Sim(flags) => sim::run(flags, target).await,
     }
@@ -180,22 +172,8 @@ fn print(text: &str) -> std::io::Result<()> {
     stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
 }
 
-/// A daemon that has not yet called `on_termination` has nothing to wind down, so a signal just drops it.
-async fn stoppable_at_start(mut daemon: LocalBoxFuture<'_, Result<ExitCode>>) -> Result<ExitCode> {
-    let termination = on_termination()?;
-    *UNCLAIMED_TERMINATION.lock() = Some(termination.clone());
-    match termination.run_until_cancelled(&mut daemon).await {
-        Some(result) => result,
-        None if UNCLAIMED_TERMINATION.lock().is_some() => Ok(ExitCode::SUCCESS),
-        None => daemon.await,
-    }
-}
-
 /// Cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.
 fn on_termination() -> Result<CancellationToken> {
-    if let Some(token) = UNCLAIMED_TERMINATION.lock().take() {
-        return Ok(token);
-    }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let token = CancellationToken::new();
     let trigger = token.clone();

@@ -23,6 +23,11 @@ pub fn node(name: &str) -> String {
     format!("{NODES}/{}", escape(name))
 }
 
+/// Reading an absent object reaches etcd, and costs the server least.
+pub fn probe() -> String {
+    node_lease("nodepulse-probe")
+}
+
 pub fn node_lease(name: &str) -> String {
     format!("{NODE_LEASES}/{}", escape(name))
 }

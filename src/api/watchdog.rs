@@ -16,9 +16,6 @@ use super::client::{Api, Call, optional};
 use super::error::ApiError;
 use super::paths;
 
-/// Reading an absent object reaches etcd, and costs the server least.
-const PROBE_LEASE: &str = "nodepulse-probe";
-
 /// How long the old connection has to answer before a new one is tried.
 const HEAD_START: Duration = Duration::from_secs(1);
 const LONGEST_HEAD_START: Duration = Duration::from_secs(10);
@@ -42,7 +39,7 @@ pub struct Watchdog {
 impl Watchdog {
     /// A `sibling` may well be on the same server, so each checks its connection when the other replaces one.
     pub fn start(api: Api, sibling: Option<&Self>) -> Self {
-        let probe = watch::Sender::new(paths::node_lease(PROBE_LEASE));
+        let probe = watch::Sender::new(paths::probe());
         let replacements = sibling.map(|sibling| sibling.replacements.clone()).unwrap_or_default();
         let task = Task { api, probe: probe.subscribe(), replacements: replacements.clone() };
         let stop = CancellationToken::new();

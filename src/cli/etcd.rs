@@ -253,11 +253,18 @@ async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
     let election = flags.election.election(&flags.namespace, NAME)?.filter(|_| !dry_run);
     let client = common.client(*defrag_timeout)?;
     let listener = Listener::bind(flags.listen)?;
-    let api = Api::connect(&target).await?;
-    let machines = match flags.machine_kubeconfig {
-        Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,
-        None => api.clone(),
+    let shutdown = super::on_termination()?;
+    let connect = async {
+        let api = Api::connect(&target).await?;
+        let machines = match flags.machine_kubeconfig {
+            Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,
+            None => api.clone(),
+        };
+        anyhow::Ok((api, machines))
     };
+    // A credential plugin may hang.
+    let Some(connected) = shutdown.run_until_cancelled(Box::pin(connect)).await else { return Ok(ExitCode::SUCCESS) };
+    let (api, machines) = connected?;
     let kubernetes = Kubernetes {
         api,
         namespace: flags.namespace,
@@ -272,7 +279,7 @@ async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
     let form = common.output;
     let dry_run = dry_run.then(|| -> PlanPrinter { Box::new(move |plan| drop(show(plan, form))) });
     let options = daemon::Options { client, kubernetes, settings, election, listener, dry_run };
-    daemon::run(options, super::on_termination()?).await.map(|()| ExitCode::SUCCESS)
+    daemon::run(options, shutdown).await.map(|()| ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -17,9 +17,6 @@ use crate::nodes::engine::{Action, Eviction, Fact, NodeRef, Order, Outcome, Verd
 
 use super::requests::{Write, WriteKind, write_for};
 
-/// Reading an absent object reaches etcd, and costs the server least.
-const PROBE_LEASE: &str = "nodepulse-probe";
-
 /// Admission webhooks may keep a write to a pod waiting this long.
 const POD_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -45,7 +42,7 @@ impl Executor {
         let done = |facts: &[Option<Fact>]| Ok(Outcome::Done(facts.iter().flatten().cloned().collect()));
         match &order.action {
             Action::Probe => {
-                let probe = Call::get(paths::node_lease(PROBE_LEASE)).within(self.probe_timeout);
+                let probe = Call::get(paths::probe()).within(self.probe_timeout);
                 optional(self.urgent.call(probe).await)?;
                 done(&[])
             }
