@@ -87,7 +87,7 @@ impl Engine {
             Input::Pod(change) => self.on_pod(change, now),
             Input::Policy(policy) => self.state.set_policy(policy),
             Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
-            Input::Leading(leading) => self.state.controls.set_leading(leading),
+            Input::Leading(leading) => self.state.set_leading(leading, now.mono),
             Input::LockWrite { sent, error } => {
                 self.state.uptime.saw(Canary::Lock, sent, error, now.mono);
                 Replan::Nothing
@@ -103,6 +103,7 @@ impl Engine {
         self.agenda.invalidate(self.state.uptime.tick(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.controls.tick(now));
         self.agenda.invalidate(self.state.review_obstructions(now.mono));
+        self.state.review_handover();
         if !self.state.cluster.nodes_are_listed() {
             return;
         }

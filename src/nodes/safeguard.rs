@@ -46,6 +46,8 @@ pub enum Safeguard {
     ObstructedLane,
     /// C2: events take no token of `--kube-api-qps` that a write is about to need.
     EventsGoLast,
+    /// E1: a new leader takes no token before its watch has shown the last leader's taints.
+    DoubtTokensAtHandover,
 }
 
 #[cfg(not(test))]

@@ -8,6 +8,7 @@ mod blind_time;
 mod bucket;
 mod cluster;
 mod controls;
+mod handover;
 mod health;
 mod lapse;
 mod mass_silence;
@@ -31,11 +32,13 @@ use crate::base::time::{Mono, Now, Wall};
 use crate::model::{Lease, Name, Node, Pod, Unreadable};
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
+use crate::nodes::safeguard::Safeguard;
 
 use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Verdict};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
+use self::handover::Handover;
 use self::health::{Health, Listening};
 use self::mass_silence::MassSilence;
 use self::obstructions::Obstructions;
@@ -65,6 +68,7 @@ pub struct State {
     pub mass_silence: MassSilence,
     pub lease_list: LeaseList,
     pub obstructions: Obstructions,
+    pub handover: Handover,
 }
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
@@ -84,6 +88,7 @@ impl State {
             mass_silence: MassSilence::default(),
             lease_list: LeaseList::new(Mono::LONG_AGO),
             obstructions: Obstructions::default(),
+            handover: Handover::default(),
         }
     }
 
@@ -100,6 +105,20 @@ impl State {
         state
     }
 
+    pub fn set_leading(&mut self, leading: bool, now: Mono) -> Replan {
+        if leading && !self.controls.is_leading() && Safeguard::DoubtTokensAtHandover.is_on() {
+            self.handover.begin();
+            self.zones.doubt_tokens_until(now);
+        }
+        self.controls.set_leading(leading)
+    }
+
+    pub fn review_handover(&mut self) {
+        if self.handover.review() {
+            self.zones.doubt_tokens_until(Mono::LONG_AGO);
+        }
+    }
+
     pub fn set_policy(&mut self, policy: Arc<Policy>) -> Replan {
         let replan = self.controls.set_policy(policy);
         for record in self.cluster.nodes_mut() {
@@ -111,6 +130,9 @@ impl State {
     /// Any earlier node of the same name must have been removed.
     pub fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
         self.cluster.saw_node(&node.name);
+        if source == Source::Watch {
+            self.handover.watched(node.version);
+        }
         let Some(record) = self.cluster.get_mut(&node.name) else {
             let at_startup = !self.cluster.nodes_are_listed();
             let health = Health::new(&node, self.cluster.renew_time(&node.name), at_startup, now);
@@ -131,7 +153,8 @@ impl State {
         self.zones.reseat(&mut record.seat, &node, relabelled);
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         record.update(node, source, &self.controls, listening, now);
-        if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && !self.controls.is_leading()) {
+        let may_be_anothers = !self.controls.is_leading() || !self.handover.is_over();
+        if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && may_be_anothers) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
         }
         Replan::Node(record.name().clone())
@@ -281,6 +304,9 @@ impl State {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     let held = record.node().version;
                     record.requests.finish(order, ending, reading.against(held), now);
+                    if order.action.is_write() && ending.is_done() {
+                        self.handover.wrote(held);
+                    }
                 }
             }
             Tracker::Pod(pod, write) => {

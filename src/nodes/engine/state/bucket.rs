@@ -13,6 +13,8 @@ pub struct TokenBucket {
     last_spent: Mono,
     /// The spending before the last, which a refund restores.
     spent_before: Mono,
+    /// The last leader may have spent a token as late as this, unseen so far.
+    maybe_spent: Mono,
 }
 
 impl Default for TokenBucket {
@@ -23,6 +25,7 @@ impl Default for TokenBucket {
             full_at: Mono::LONG_AGO,
             last_spent: Mono::LONG_AGO,
             spent_before: Mono::LONG_AGO,
+            maybe_spent: Mono::LONG_AGO,
         }
     }
 }
@@ -34,7 +37,7 @@ impl TokenBucket {
     }
 
     pub fn token_at(&self) -> Mono {
-        self.full_at.max(self.last_spent + token_interval(self.rate()))
+        self.full_at.max(self.last_spent.max(self.maybe_spent) + token_interval(self.rate()))
     }
 
     pub fn spend(&mut self, now: Mono) {
@@ -53,6 +56,10 @@ impl TokenBucket {
 
     pub fn spent_elsewhere(&mut self, at: Mono) {
         self.last_spent = self.last_spent.max(at);
+    }
+
+    pub fn set_maybe_spent(&mut self, at: Mono) {
+        self.maybe_spent = at;
     }
 
     /// As in stock, a new rate keeps a full bucket full, and starts any other from empty.

@@ -228,6 +228,11 @@ impl Zones {
         }
     }
 
+    /// `LONG_AGO` ends the doubt.
+    pub fn doubt_tokens_until(&mut self, at: Mono) {
+        self.by_key.values_mut().for_each(|zone| zone.bucket.set_maybe_spent(at));
+    }
+
     pub fn needs_judging(&self) -> bool {
         self.recounted
     }

@@ -361,15 +361,35 @@ fn e1_full_disruption_holds_evictions_even_while_the_taint_cannot_be_lifted() {
 
 #[test]
 fn e1_a_change_of_leader_does_not_beat_the_rate() {
+    assert_eq!(taints_across_a_handover(0.0), [50.0, 62.0]);
+    assert_eq!(taints_across_a_handover(4.0), [50.0, 62.0]);
+}
+
+/// Two nodes die. The leader taints one and ends, and the standby's watch of Nodes runs this far behind.
+pub fn taints_across_a_handover(lag: f64) -> Vec<f64> {
     let mut w = cluster(&[8]);
     w.replicas.push(w.replica(Settings::default(), false));
+    w.replicas[1].watches[Kind::Nodes as usize].lag = secs(lag);
     w.stall_first('a', 2);
     let stalled = w.now;
     w.run(52.0);
     w.replicas.remove(0);
     w.replicas[0].leading = true;
     w.run(30.0);
-    assert_eq!(w.times(stalled, is_no_execute), [50.0, 60.0]);
+    w.times(stalled, is_no_execute)
+}
+
+#[test]
+fn e1_a_new_leader_whose_watch_is_current_taints_at_once() {
+    let mut w = cluster(&[8]);
+    w.replicas.push(w.replica(Settings::default(), false));
+    w.stall(&["a0"]);
+    let stalled = w.now;
+    w.run(49.0);
+    w.replicas.remove(0);
+    w.replicas[0].leading = true;
+    w.run(30.0);
+    assert_eq!(w.times(stalled, is_no_execute), [50.0]);
 }
 
 #[test]

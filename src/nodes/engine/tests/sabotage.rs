@@ -61,6 +61,13 @@ fn without_the_full_disruption_hold() {
 }
 
 #[test]
+fn without_doubt_at_a_handover() {
+    Safeguard::DoubtTokensAtHandover.switch_off();
+    let times = super::guarantees::taints_across_a_handover(4.0);
+    assert!(times[1] - times[0] < 10.0, "{times:?}");
+}
+
+#[test]
 fn without_the_precondition_on_nodes() {
     without(Safeguard::NodePrecondition, "it changed a version of the node that it had not seen");
 }
