@@ -57,6 +57,9 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let published = Arc::new(Published::new(Clock::start(), driver::identity(), settings.clone()));
     let mode = if settings.dry_run { ", as a dry run that writes nothing" } else { "" };
     tracing::info!("nodepulse {} is starting with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());
+    if let Some(warning) = settings.too_short_for_mass_silence(settings.monitor_grace) {
+        tracing::warn!("{warning}");
+    }
     listener.serve(routes::router(published.clone()))?;
 
     let mut tasks = Tasks::default();
@@ -94,7 +97,13 @@ fn start_informers(tasks: &mut Tasks, urgent: &Api, bulk: &Api, published: &Arc<
     let (output, changes) = mpsc::channel(CONFIG_MAP_BACKLOG);
     let policy = informer(urgent, clock, &paths::only_config_map(paths::POLICY), &watches.policy, output, Some);
     tasks.spawn("the informer of the policy", policy.run());
-    let reader = steering::follow_policy(changes, inputs.clone(), urgent.clone(), published.policy.clone());
+    let reader = steering::follow_policy(
+        changes,
+        inputs.clone(),
+        urgent.clone(),
+        published.policy.clone(),
+        published.settings.clone(),
+    );
     tasks.spawn("the reader of the policy", reader);
 
     let (output, changes) = mpsc::channel(CONFIG_MAP_BACKLOG);

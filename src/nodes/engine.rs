@@ -64,9 +64,16 @@ impl Engine {
     }
 
     /// An engine rebuilt from one look at a cluster, so that the command line predicts with the rules that decide.
-    pub fn estimate(settings: Settings, policy: Policy, pause: Option<Pause>, nodes: Vec<HeardNode>, now: Now) -> Self {
+    /// A `policy` of `None` is one that cannot be read.
+    pub fn estimate(
+        settings: Settings,
+        policy: Option<Policy>,
+        pause: Option<Pause>,
+        nodes: Vec<HeardNode>,
+        now: Now,
+    ) -> Self {
         let mut engine = Self::with(State::estimated(settings, nodes, now));
-        engine.handle(Input::Policy(Arc::new(policy)), now);
+        engine.handle(policy.map(Arc::new).map_or(Input::UnreadablePolicy, Input::Policy), now);
         engine.handle(Input::Pause { pause, version: 0, listed: true }, now);
         engine.handle(Input::Pod(Change::ListFinished(0, Default::default())), now);
         engine.settle(now);
@@ -85,7 +92,8 @@ impl Engine {
             Input::Node(change) => self.on_node(change, now),
             Input::Lease(change) => self.on_lease(change, now),
             Input::Pod(change) => self.on_pod(change, now),
-            Input::Policy(policy) => self.state.set_policy(policy),
+            Input::Policy(policy) => self.state.set_policy(Some(policy)),
+            Input::UnreadablePolicy => self.state.set_policy(None),
             Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
             Input::Leading(leading) => self.state.set_leading(leading, now.mono),
             Input::LockWrite { sent, error } => {

@@ -33,6 +33,7 @@ fn in_chromium(c: &Cluster, port: u16) -> String {
 #[test]
 fn the_page_puts_holds_and_evictions_first_and_keeps_text_as_text() {
     let c = Cluster::with(kubelets(12).zones(3).pods(1));
+    c.set_config_map("nodepulse", "policy.yaml", "apiVersion: nodepulse.io/v1\nkind: Policy\npools: []");
     let controller = c.controller(&[]);
     c.set_config_map("nodepulse", "policy.yaml", "apiVersion: \"<img src=x><script>document.title='run'</script>\"");
     c.fault_all([0, 3, 6, 1], Fault::Stall);

@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use crate::base::time::brief;
+
+/// How often a kubelet renews its Lease by default.
+const USUAL_RENEWAL: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub monitor_period: Duration,
@@ -53,5 +58,35 @@ impl Settings {
     /// The silence after which a node can count as quiet.
     pub fn quiet_after(&self) -> Duration {
         self.monitor_grace / 2
+    }
+
+    /// A warning, if a node with this grace can expire before the last node of its wave has turned quiet (P3).
+    pub fn too_short_for_mass_silence(&self, grace: Duration) -> Option<String> {
+        let shortest = USUAL_RENEWAL + self.quiet_after().max(USUAL_RENEWAL);
+        (self.lifecycle && self.mass_silence_threshold.is_some() && grace < shortest).then(|| {
+            format!(
+                "a grace period of {} is too short to recognise a mass silence in time: \
+                 with kubelets that renew every {}, that takes {}",
+                brief(grace),
+                brief(USUAL_RENEWAL),
+                brief(shortest)
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grace_must_cover_one_renewal_and_the_time_to_turn_quiet() {
+        let warns =
+            |settings: &Settings, grace| settings.too_short_for_mass_silence(Duration::from_secs(grace)).is_some();
+        let usual = Settings::default();
+        assert_eq!([34, 35].map(|grace| warns(&usual, grace)), [true, false]);
+        let short = Settings { monitor_grace: Duration::from_secs(19), ..Settings::default() };
+        assert_eq!([19, 20].map(|grace| warns(&short, grace)), [true, false]);
+        assert!(!warns(&Settings { mass_silence_threshold: None, ..short }, 1));
     }
 }

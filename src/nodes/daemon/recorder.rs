@@ -230,9 +230,9 @@ impl Recorder {
         if rejection == self.announced_rejection {
             return;
         }
-        if let Some(Rejection { error, uid }) = &rejection {
+        if let Some(Rejection { error, consequence, uid }) = &rejection {
             let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY, uid.clone());
-            let message = format!("The last good policy stays: {error}");
+            let message = format!("The policy is rejected, and {consequence}: {error}");
             self.event(subject, Severity::Warning, "PolicyRejected", message, NODE_CONTROLLER, now);
         }
         self.announced_rejection = rejection;

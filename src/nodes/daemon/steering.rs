@@ -14,6 +14,7 @@ use crate::model::{Change, ConfigMap, Uid, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::file::PolicyError;
 use crate::nodes::config::policy::{self, Policy};
+use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
 use crate::runtime::logging::LogLimiter;
@@ -32,6 +33,7 @@ struct LoadedPolicy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
     pub error: String,
+    pub consequence: &'static str,
     /// The UID of the ConfigMap that holds the rejected policy.
     pub uid: Uid,
 }
@@ -49,7 +51,7 @@ impl PolicyStatus {
     pub fn rejection(&self) -> Option<Rejection> {
         let loaded = self.0.lock();
         let LoadedPolicy { reported, uid } = loaded.as_ref()?;
-        Some(Rejection { error: reported.error.clone()?, uid: uid.clone()? })
+        Some(Rejection { error: reported.error.clone()?, consequence: reported.consequence(), uid: uid.clone()? })
     }
 
     fn set(&self, reported: ReportedPolicy, uid: Option<Uid>) {
@@ -106,17 +108,20 @@ pub async fn follow_policy(
     inputs: mpsc::Sender<Input>,
     api: Api,
     status: Arc<PolicyStatus>,
+    settings: Settings,
 ) {
     while let Some(ConfigMapState { map, .. }) = next_state(&mut changes).await {
         let last = status.reported();
         let state = match map.as_ref().map(checked_text).transpose() {
-            Ok(text) => ReportedPolicy { text, error: None },
+            Ok(text) => ReportedPolicy { text, ..ReportedPolicy::default() },
             Err(error) => {
                 let text = match &last {
                     Some(last) => last.text.clone(),
                     None => copy_in_report(&api).await,
                 };
-                ReportedPolicy { text, error: Some(error.to_string()) }
+                // A later release may have stored the copy.
+                let unreadable = text.as_deref().is_none_or(|text| policy::file::parse(text).is_err());
+                ReportedPolicy { text, error: Some(error.to_string()), unreadable }
             }
         };
         status.set(state.clone(), map.map(|map| map.uid));
@@ -124,18 +129,22 @@ pub async fn follow_policy(
             continue;
         }
         let policy = state.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default();
-        log_policy(&state, &policy);
-        let Ok(()) = inputs.send(Input::Policy(Arc::new(policy))).await else { return };
+        log_policy(&state, &policy, &settings);
+        let input = if state.unreadable { Input::UnreadablePolicy } else { Input::Policy(Arc::new(policy)) };
+        let Ok(()) = inputs.send(input).await else { return };
     }
 }
 
-fn log_policy(state: &ReportedPolicy, policy: &Policy) {
-    let pools = count(policy.pools.len(), "pool");
+fn log_policy(state: &ReportedPolicy, policy: &Policy, settings: &Settings) {
     match (&state.error, &state.text) {
-        (Some(error), Some(_)) => tracing::warn!("policy rejected, and the last good one stays with {pools}: {error}"),
-        (Some(error), None) => tracing::warn!("policy rejected, and the flags apply to every node: {error}"),
-        (None, Some(_)) => tracing::info!("policy loaded: {pools}"),
+        (Some(error), _) => tracing::warn!("policy rejected, and {}: {error}", state.consequence()),
+        (None, Some(_)) => tracing::info!("policy loaded: {}", count(policy.pools.len(), "pool")),
         (None, None) => tracing::info!("no policy: the flags apply to every node"),
+    }
+    for pool in policy.pools.iter().filter(|pool| pool.mark_pods) {
+        if let Some(warning) = pool.grace_period.and_then(|grace| settings.too_short_for_mass_silence(grace)) {
+            tracing::warn!("pool {}: {warning}", pool.name);
+        }
     }
 }
 

@@ -119,7 +119,7 @@ impl State {
         }
     }
 
-    pub fn set_policy(&mut self, policy: Arc<Policy>) -> Replan {
+    pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) -> Replan {
         let replan = self.controls.set_policy(policy);
         for record in self.cluster.nodes_mut() {
             record.choose_pool(&self.controls);

@@ -150,6 +150,23 @@ pub struct ReportedPolicy {
     /// Why the newest edit was rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// There is no last good policy that this release can read, so NoExecute taints and deletions are held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreadable: bool,
+}
+
+impl ReportedPolicy {
+    /// What follows from a rejection.
+    pub fn consequence(&self) -> &'static str {
+        if self.unreadable {
+            "there is no last good one, so NoExecute taints and deletions are held"
+        } else if self.text.is_some() {
+            "the last good one stays"
+        } else {
+            // Only release 0.1.0 reports this.
+            "the flags apply"
+        }
+    }
 }
 
 /// Sums over all nodes, whether the report lists them or not.

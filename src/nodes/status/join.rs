@@ -28,6 +28,7 @@ const SAME_MOMENT: TimeDelta = TimeDelta::seconds(2);
 struct KnownConfig {
     settings: Settings,
     policy: Policy,
+    policy_is_unreadable: bool,
     pause: Option<Pause>,
 }
 
@@ -39,13 +40,14 @@ impl KnownConfig {
             mass_silence_threshold: None,
             ..defaults
         };
-        Self { settings, policy: Policy::default(), pause: None }
+        Self { settings, policy: Policy::default(), policy_is_unreadable: false, pause: None }
     }
 
     fn of(report: &Report) -> Self {
         Self {
             settings: (&report.settings).into(),
             policy: report.policy.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default(),
+            policy_is_unreadable: report.policy.unreadable,
             pause: report.pause.as_ref().map(|pause| Pause { until: pause.until }),
         }
     }
@@ -59,8 +61,8 @@ impl KnownConfig {
             }
             HeardNode { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
         });
-        let engine =
-            Engine::estimate(self.settings.clone(), self.policy.clone(), self.pause, heard_nodes.collect(), now);
+        let policy = (!self.policy_is_unreadable).then(|| self.policy.clone());
+        let engine = Engine::estimate(self.settings.clone(), policy, self.pause, heard_nodes.collect(), now);
         let views = engine.views(now);
         Report::build(&self.settings, &engine.overview(), &views, now)
     }

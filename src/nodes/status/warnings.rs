@@ -79,8 +79,7 @@ fn about_policy(report: &Report, policy: &Policy, pools: &[PoolStatus]) -> Vec<S
     let settings = Settings::from(&report.settings);
     let mut warnings = Vec::new();
     if let Some(error) = &report.policy.error {
-        let stays = if report.policy.text.is_some() { "the last good one stays" } else { "the flags apply" };
-        warnings.push(format!("the policy is rejected, and {stays}: {error}"));
+        warnings.push(format!("the policy is rejected, and {}: {error}", report.policy.consequence()));
     }
     for pool in pools.iter().filter(|pool| pool.nodes == 0) {
         warnings.push(format!("pool {} has no nodes", pool.name));

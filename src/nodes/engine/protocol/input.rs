@@ -16,6 +16,8 @@ pub enum Input {
     Lease(Change<Lease>),
     Pod(Change<Pod>),
     Policy(Arc<Policy>),
+    /// The stored policy cannot be read, and there is no last good one.
+    UnreadablePolicy,
     /// The version is that of the ConfigMap, of its deletion, or of the list that lacked it.
     Pause {
         pause: Option<Pause>,

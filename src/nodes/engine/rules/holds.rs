@@ -77,12 +77,9 @@ fn row(hold: Hold) -> Row {
             until: |context, _| context.state.controls.paused_until(context.now),
             detail: pause_detail,
         },
-        Hold::Policy => Row {
-            applies_to: |case| case.for_readiness,
-            passed_by_release: false,
-            until: policy_until,
-            detail: |context| format!("pool {}", context.pool().map_or("", |pool| &pool.name)),
-        },
+        Hold::Policy => {
+            Row { applies_to: |_| true, passed_by_release: false, until: policy_until, detail: policy_detail }
+        }
         Hold::MassSilence => Row {
             applies_to: |case| case.for_silence && Safeguard::MassSilence.is_on(),
             passed_by_release: true,
@@ -239,8 +236,14 @@ fn pause_detail(context: &NodeContext) -> String {
     }
 }
 
+/// A policy that cannot be read may have been meant to forbid any taint or deletion (C8).
 fn policy_until(context: &NodeContext, case: Case) -> Mono {
-    while_true(context.pool().is_some_and(|pool| if case.marks { !pool.mark_pods } else { !pool.evict }))
+    let pool_forbids = context.pool().is_some_and(|pool| if case.marks { !pool.mark_pods } else { !pool.evict });
+    while_true((case.for_readiness && pool_forbids) || (!case.marks && context.state.controls.policy_is_unreadable()))
+}
+
+fn policy_detail(context: &NodeContext) -> String {
+    context.pool().map_or_else(|| "the policy cannot be read".into(), |pool| format!("pool {}", pool.name))
 }
 
 fn mass_silence_until(context: &NodeContext, _: Case) -> Mono {

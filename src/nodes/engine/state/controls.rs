@@ -16,6 +16,8 @@ pub struct Controls {
     leading: bool,
     /// `None` until the policy is first loaded.
     policy: Option<Arc<Policy>>,
+    /// `policy` is empty only because nobody knows what it should be.
+    policy_is_unreadable: bool,
     /// `None` until the pause's ConfigMap is first seen, or found to be absent.
     pause: Option<LoadedPause>,
     /// Whether the pause was in force at the last tick.
@@ -30,7 +32,7 @@ struct LoadedPause {
 
 impl Controls {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, leading: false, policy: None, pause: None, was_paused: false }
+        Self { settings, leading: false, policy: None, policy_is_unreadable: false, pause: None, was_paused: false }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -43,6 +45,10 @@ impl Controls {
 
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         self.policy.as_ref()
+    }
+
+    pub fn policy_is_unreadable(&self) -> bool {
+        self.policy_is_unreadable
     }
 
     /// The position in the policy of the pool that these labels select.
@@ -78,8 +84,10 @@ impl Controls {
         Replan::all_if(changed)
     }
 
-    pub fn set_policy(&mut self, policy: Arc<Policy>) -> Replan {
-        self.policy = Some(policy);
+    /// `None` is a policy that cannot be read.
+    pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) -> Replan {
+        self.policy_is_unreadable = policy.is_none();
+        self.policy = Some(policy.unwrap_or_default());
         Replan::All
     }
 

@@ -186,3 +186,20 @@ fn a_release_does_nothing_while_stock_does_the_tainting() {
     w.run(60.0);
     assert_eq!((w.hold("a0"), w.evicted("web")), (Some(Hold::MassSilence), false));
 }
+
+#[test]
+fn c8_a_policy_that_cannot_be_read_holds_every_taint_and_deletion_but_no_verdict_or_mark() {
+    let mut w = cluster(&[4]);
+    w.add_pod("web", "a0", &for_seconds(0));
+    w.add_pod("drained", "a1", &[]);
+    w.tell(crate::nodes::engine::Input::UnreadablePolicy);
+    w.stall(&["a0"]);
+    w.taint("a1", "maintenance");
+    w.run(200.0);
+    assert_eq!((w.taints("a0"), w.pod_ready("web")), (vec!["unreachable:NoSchedule".to_owned()], false));
+    assert!(!w.evicted("drained"));
+    assert_eq!(w.report().nodes[0].hold_detail.as_deref(), Some("the policy cannot be read"));
+    w.server.set_policy(Default::default());
+    w.run(1.0);
+    assert!(w.evicted("web") && w.evicted("drained"));
+}

@@ -229,6 +229,15 @@ impl World {
         self.replicas = vec![self.replica(self.settings.clone(), true)];
     }
 
+    /// Gives the first replica an input that no watch carries.
+    pub fn tell(&mut self, input: Input) {
+        let now = self.moment();
+        let replica = &mut self.replicas[0];
+        replica.oracle.told(&input, now.mono);
+        replica.engine.handle(input, now);
+        replica.wake = now.mono;
+    }
+
     pub fn kubelet(&mut self, name: &str) -> &mut Kubelet {
         self.kubelets.get_mut(name).unwrap()
     }

@@ -113,6 +113,7 @@ impl Told {
             Input::Lease(Change::Updated(lease) | Change::Listed(lease, _)) => self.lease(lease, now),
             Input::Lease(Change::ListFinished(..)) => self.leases_listed = true,
             Input::Policy(policy) => self.policy = Some(policy.clone()),
+            Input::UnreadablePolicy => self.policy = Some(Arc::default()),
             Input::Pause { pause, version, .. } => self.pause(*pause, *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
             Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
