@@ -312,6 +312,7 @@ impl Engine {
         self.outbox.view_changed(name);
         let Some(record) = self.state.cluster.get_mut(name) else { return };
         record.announced.planned(plan.hold, leading);
+        record.due_steps.set(plan.due, now.mono);
         self.state.zones.set_need(name, &record.seat, plan.zone_need);
         self.agenda.set(name, &mut record.timer, plan.work, plan.wake);
     }

@@ -37,7 +37,8 @@ pub fn overview(state: &State) -> Overview {
 pub fn node(context: &NodeContext) -> NodeView {
     let record = context.record;
     let node = record.node();
-    let is_calm = node.is_ready() && !record.seat.is_quiet() && record.taints().is_empty();
+    let is_stalled = record.due_steps.stalled(context.now.mono).next().is_some();
+    let is_calm = node.is_ready() && !record.seat.is_quiet() && record.taints().is_empty() && !is_stalled;
     NodeView {
         zone: record.seat.zone().clone(),
         ready: node.status(),
@@ -76,6 +77,7 @@ fn detail(context: &NodeContext) -> NodeDetail {
         taints: evict::taints(context).map(gated).collect(),
         pods: timed().map(deadline).collect(),
         refusals: timed().filter_map(refusal).collect(),
+        stalls: record.due_steps.stalled(context.now.mono).cloned().collect(),
     }
 }
 

@@ -61,7 +61,7 @@ impl Sendable {
 
     pub fn step(context: &NodeContext, step: Step) -> Option<Self> {
         match step {
-            Step::Idle | Step::Wait(_) | Step::NeedsZoneToken => None,
+            Step::Idle | Step::Wait(_) | Step::Busy(_) | Step::NeedsZoneToken => None,
             Step::Read(action) => Some(Self::read(action)),
             Step::Write { action, proof: None } => Some(Self::unproved(action, context.settings(), context.now.mono)),
             Step::Write { action, proof: Some(proof) } => {

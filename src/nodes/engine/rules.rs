@@ -13,8 +13,8 @@ use strum::VariantArray;
 
 use crate::base::time::Mono;
 
-use super::protocol::{Gate, Hold};
-use super::state::{Access, Job, Work, ZoneNeed};
+use super::protocol::{Gate, Hold, Stage};
+use super::state::{Access, Due, Job, Work, ZoneNeed};
 
 use self::step::Attempt;
 
@@ -42,10 +42,20 @@ pub fn rule(job: Job) -> Rule {
     }
 }
 
+fn stage(job: Job) -> Stage {
+    match job {
+        Job::Verdict => Stage::Verdict,
+        Job::Patch | Job::NoExecute => Stage::Taint,
+        Job::Mark | Job::RetryMark | Job::ObstructedMark => Stage::Mark,
+        Job::Evict | Job::RetryEvict | Job::ObstructedEvict => Stage::Eviction,
+    }
+}
+
 /// What all the rules together say of one node.
 #[derive(Debug)]
 pub struct NodePlan {
     pub work: Work,
+    pub due: Due,
     pub zone_need: ZoneNeed,
     /// The hold of the highest precedence on any of its steps.
     pub hold: Option<Hold>,
@@ -57,14 +67,16 @@ impl NodePlan {
     pub fn of(context: &NodeContext) -> Self {
         let may_want_token = no_execute::missing(context).is_some() || context.record.seat.is_quiet();
         let zone_need = if may_want_token { ZoneNeed::Rate } else { ZoneNeed::Nothing };
-        let mut plan = Self { work: Work::default(), zone_need, hold: None, wake: Mono::NEVER };
+        let mut plan = Self { work: Work::default(), due: Due::default(), zone_need, hold: None, wake: Mono::NEVER };
         let now = context.now.mono;
         plan.wake_at(context.quiet_at(), now);
         for job in Job::VARIANTS {
             let rule = rule(*job);
-            match (rule.next)(context) {
+            let step = (rule.next)(context);
+            plan.due[stage(*job) as usize] |= step.is_due(context);
+            match step {
                 Step::Idle => {}
-                Step::Wait(at) => plan.wake_at(at, now),
+                Step::Wait(at) | Step::Busy(at) => plan.wake_at(at, now),
                 Step::Read(_) => plan.work[*job as usize] = Some(Access::Read),
                 Step::Write { .. } => plan.work[*job as usize] = Some(Access::Write),
                 Step::NeedsZoneToken => plan.zone_need = ZoneNeed::Token,
@@ -78,7 +90,22 @@ impl NodePlan {
         if !context.state.controls.is_leading() {
             plan.work = Work::default();
         }
+        plan.watch_due_steps(context);
         plan
+    }
+
+    /// Only a leader that writes can stall. Blindness shuts gates, but must not make an old step look new.
+    fn watch_due_steps(&mut self, context: &NodeContext) {
+        let NodeContext { state, record, now } = *context;
+        let writes = state.controls.is_leading() && !context.settings().dry_run;
+        let is_in_doubt = context.is_blind() && (record.seat.is_quiet() || !record.node().is_ready());
+        for &stage in Stage::VARIANTS {
+            let is_due = writes && (self.due[stage as usize] || (is_in_doubt && record.due_steps.includes(stage)));
+            self.due[stage as usize] = is_due;
+            if is_due {
+                self.wake_at(record.due_steps.stalls_at(stage, now.mono), now.mono);
+            }
+        }
     }
 
     fn wake_at(&mut self, moment: Mono, now: Mono) {

@@ -8,6 +8,7 @@ mod blind_time;
 mod bucket;
 mod cluster;
 mod controls;
+mod due_steps;
 mod handover;
 mod health;
 mod lapse;
@@ -49,6 +50,7 @@ use self::uptime::ApiUptime;
 use self::zones::Zones;
 
 pub use self::agenda::{Access, Agenda, Job, Work};
+pub use self::due_steps::Due;
 pub use self::outbox::Outbox;
 pub use self::pod_record::{PodRecord, PodWrite};
 pub use self::record::{NodeRecord, Source};
@@ -294,6 +296,12 @@ impl State {
             && ending.tells_of_the_server()
         {
             self.uptime.saw_status_write(node, order.sent, ending.error(), now);
+        }
+        if let Some(error) = ending.error()
+            && let Some((node, stage)) = order.action.stage()
+            && let Some(record) = self.cluster.get_mut(node)
+        {
+            record.due_steps.failed(stage, error);
         }
         match Tracker::of(&order.action) {
             Tracker::Probe => self.uptime.finish_probe(order.sent, ending.error(), now),

@@ -12,13 +12,13 @@ use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{
-    GatedTaint, Hold, NodeDetail, NodeView, Overview, RefusedEviction, ShownHold, ZoneState, brake_detail,
-    is_passed_by_release,
+    GatedTaint, Hold, NodeDetail, NodeView, Overview, RefusedEviction, ShownHold, Stall, WaveCount, ZoneState,
+    brake_detail, is_passed_by_release,
 };
 
 use super::format::{
-    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedHold, ReportedPause,
-    ReportedSettings, ReportedZoneState, TaintReport, Totals, ZoneReport,
+    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedFailure, ReportedHold,
+    ReportedPause, ReportedSettings, ReportedStall, ReportedWave, ReportedZoneState, TaintReport, Totals, ZoneReport,
 };
 
 const MOST_NODES: usize = 500;
@@ -69,7 +69,12 @@ impl Report {
             settings: settings.into(),
             caches_full: overview.caches_full,
             blind_since: overview.blind_since.and_then(|since| wall(now, since)),
+            api_trouble: overview.trouble.as_ref().map(|trouble| ReportedFailure {
+                since: wall(now, trouble.since).unwrap_or_default(),
+                cause: one_line(&trouble.cause, 300),
+            }),
             mass_silence: overview.mass_silence,
+            wave: overview.wave.as_ref().map(ReportedWave::from),
             full_disruption: overview.full_disruption,
             pause,
             totals: Totals {
@@ -189,7 +194,9 @@ fn node_report(
         unknown_at: wall(now, view.unknown_at),
         ..NodeReport::default()
     };
-    let Some(NodeDetail { hold, released, taints, pods, refusals, .. }) = view.detail.as_deref() else { return calm };
+    let Some(NodeDetail { hold, released, taints, pods, refusals, stalls, .. }) = view.detail.as_deref() else {
+        return calm;
+    };
     let taints = taints.iter().map(|GatedTaint { taint, gate }| TaintReport {
         key: taint.key.to_string(),
         value: taint.value.to_string(),
@@ -200,6 +207,11 @@ fn node_report(
     });
     let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|RefusedEviction { namespace, pod, cause }| {
         Refusal { namespace: namespace.to_string(), pod: pod.to_string(), cause: one_line(cause, 300) }
+    });
+    let stalls = stalls.iter().map(|Stall { stage, since, error }| ReportedStall {
+        step: stage.to_string(),
+        since: wall(now, *since).unwrap_or_default(),
+        cause: one_line(error.as_deref().unwrap_or("it waits for its turn, or for the server's answer"), 300),
     });
     let wait = hold.as_ref().filter(|shown| !ReportedHold::from(shown.hold).fits_hold_field());
     let hold = hold.as_ref().filter(|_| wait.is_none());
@@ -221,7 +233,22 @@ fn node_report(
         due_pods: pods.iter().filter(|pod| pod.due <= now.mono).count(),
         next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
         refusals: refusals.collect(),
+        stalls: stalls.collect(),
         ..calm
+    }
+}
+
+impl From<&WaveCount> for ReportedWave {
+    fn from(wave: &WaveCount) -> Self {
+        Self {
+            quiet: wave.overall.quiet,
+            workers: wave.overall.of,
+            least_zone: zone_name(&wave.least_zone),
+            quiet_in_least_zone: wave.in_least_zone.quiet,
+            workers_in_least_zone: wave.in_least_zone.of,
+            dead_before: wave.dead_before,
+            not_counted: wave.not_counted,
+        }
     }
 }
 

@@ -32,7 +32,16 @@ pub struct Report {
     pub caches_full: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blind_since: Option<Wall>,
+    /// Requests that keep failing, whether or not that makes the controller blind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_trouble: Option<ReportedFailure>,
+    /// Lists and watches that keep failing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failing_watches: Vec<ReportedFailure>,
     pub mass_silence: bool,
+    /// Absent while fewer than three nodes are quiet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<ReportedWave>,
     pub full_disruption: bool,
     /// Absent unless a pause is in force.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +86,37 @@ pub struct ReportedSettings {
     pub unhealthy_zone_threshold: f64,
     /// `null` is off.
     pub mass_silence_threshold: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedFailure {
+    pub since: Wall,
+    pub cause: String,
+}
+
+/// The workers that went quiet together, of those that were alive just before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedWave {
+    pub quiet: u32,
+    pub workers: u32,
+    /// The zone with the smallest share.
+    pub least_zone: String,
+    pub quiet_in_least_zone: u32,
+    pub workers_in_least_zone: u32,
+    pub dead_before: u32,
+    pub not_counted: u32,
+}
+
+/// A step that has been due for a while, and has not gone through.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedStall {
+    /// `verdict`, `taint`, `mark` or `eviction`.
+    pub step: String,
+    pub since: Wall,
+    pub cause: String,
 }
 
 /// What keeps back a node's next step. In order of precedence.
@@ -239,9 +279,16 @@ pub struct NodeReport {
     pub next_eviction_at: Option<Wall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stalls: Vec<ReportedStall>,
 }
 
 impl NodeReport {
+    /// Its hold and that hold's cause, from whichever fields have them.
+    pub fn held_by(&self) -> Option<(ReportedHold, Option<&str>)> {
+        Some((self.hold.or(self.wait)?, self.hold_detail.as_deref().or(self.wait_detail.as_deref())))
+    }
+
     pub fn is_troubled(&self) -> bool {
         self.quiet || self.ready != Some(ConditionStatus::True)
     }
@@ -271,6 +318,12 @@ pub struct TaintReport {
     /// When pods may first be deleted for this taint, if they must wait and the end is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Wall>,
+}
+
+impl TaintReport {
+    pub fn held_by(&self) -> Option<ReportedHold> {
+        self.hold.or(self.wait)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::base::time::{Mono, Wall, brief};
 use crate::model::{ConditionStatus, Name, Node, Pod, Uid, Version};
 
-use super::{NodePatch, Tolerance};
+use super::{NodePatch, Stage, Tolerance};
 
 /// Work is pulled lane by lane, so that bulk writes cannot delay urgent ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,6 +161,21 @@ impl Action {
     /// Like [`Self::verb`], but an eviction's two halves have one name.
     pub fn decision(&self) -> &'static str {
         if matches!(self, Self::MarkDisruptionTarget(_)) { "evict" } else { self.verb() }
+    }
+
+    /// The node whose step this action serves, and the step.
+    pub fn stage(&self) -> Option<(&Name, Stage)> {
+        match self {
+            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases => None,
+            Self::ReadLease(node) | Self::MarkUnknown(Verdict { node, .. }) => Some((&node.name, Stage::Verdict)),
+            Self::PatchNode { node, .. } => Some((&node.name, Stage::Taint)),
+            Self::ConfirmSilence(node) => Some((&node.name, Stage::Mark)),
+            Self::MarkPodNotReady(pod) => Some((&pod.node, Stage::Mark)),
+            Self::ConfirmTaints(node) => Some((&node.name, Stage::Eviction)),
+            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => {
+                Some((&eviction.pod.node, Stage::Eviction))
+            }
+        }
     }
 
     pub fn target(&self) -> Target<'_> {

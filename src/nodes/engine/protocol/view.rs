@@ -8,7 +8,7 @@ use crate::model::{ConditionStatus, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::{Gate, Hold, RunningTaint, Tally, ZoneState};
+use super::{Gate, Hold, RunningTaint, Stall, Tally, ZoneState};
 
 #[derive(Clone, Debug)]
 pub struct NodeView {
@@ -24,7 +24,7 @@ pub struct NodeView {
     pub pool: Option<usize>,
     /// `NEVER` for a node that is Unknown, and while the controller is blind.
     pub unknown_at: Mono,
-    /// Absent for a node that is Ready, not quiet and free of NoExecute taints.
+    /// Absent for a node that is Ready, not quiet, and free of NoExecute taints and stalls.
     pub detail: Option<Box<NodeDetail>>,
 }
 
@@ -43,6 +43,7 @@ pub struct NodeDetail {
     /// The pods that have a deadline and are not yet evicted.
     pub pods: Vec<PodDeadline>,
     pub refusals: Vec<RefusedEviction>,
+    pub stalls: Vec<Stall>,
 }
 
 #[derive(Clone, Debug)]

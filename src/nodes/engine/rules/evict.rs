@@ -80,9 +80,11 @@ pub fn allowed_at<'a>(context: &NodeContext<'a>) -> impl Fn(&PodRecord) -> Mono 
 }
 
 pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
-    let Some(Candidate { pod, taint, allowed, due }) = first_due(context, attempt) else { return Step::Idle };
+    let mut first_allowed = Mono::NEVER;
+    let candidates = candidates(context, attempt).inspect(|it| first_allowed = first_allowed.min(it.allowed));
+    let Some(Candidate { pod, taint, allowed, due }) = candidates.min_by_key(|it| it.due) else { return Step::Idle };
     if context.now.mono < due {
-        return Step::Wait(due);
+        return Step::not_before(first_allowed, due, context.now.mono);
     }
     // The watches may have missed the taint's removal, a pause or a renewal, so all are read live (E5, E7).
     let proof = Proof { read: context.record.requests.evidence().taints, validity: READ_VALIDITY };
@@ -118,19 +120,18 @@ struct Candidate<'a> {
     due: Mono,
 }
 
-fn first_due<'a>(context: &NodeContext<'a>, attempt: Attempt) -> Option<Candidate<'a>> {
+fn candidates<'a>(context: &NodeContext<'a>, attempt: Attempt) -> impl Iterator<Item = Candidate<'a>> {
     let is_candidate =
-        |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(context, pod, pod.next_eviction_write()) == attempt;
-    taints(context).next().filter(|_| attempt.is_possible(context))?;
-    context.pods().iter().find(is_candidate)?;
-    let candidates = taints(context).flat_map(|taint| {
+        move |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(context, pod, pod.next_eviction_write()) == attempt;
+    // A gate costs more than this look at the pods.
+    let has_any = move || attempt.is_possible(context) && context.pods().iter().any(|pod| is_candidate(&pod));
+    taints(context).filter(move |_| has_any()).flat_map(move |taint| {
         let gate = gate(context, taint);
         context.pods().iter().filter(is_candidate).map(move |pod| {
             let allowed = allowed_for(context, pod, taint, gate);
             Candidate { pod, taint, allowed, due: allowed.max(pod.free_at(pod.eviction_retry())) }
         })
-    });
-    candidates.min_by_key(|candidate| candidate.due)
+    })
 }
 
 fn allowed_for(context: &NodeContext, pod: &PodRecord, taint: &RunningTaint, gate: Gate) -> Mono {

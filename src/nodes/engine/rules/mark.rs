@@ -30,7 +30,7 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
     let allowed = gate.opens.max(silent_at(context));
     let due = allowed.max(free_at(pod));
     if context.now.mono < due {
-        return Step::Wait(due);
+        return Step::not_before(allowed, due, context.now.mono);
     }
     // Both watches may be stalled, so the Node and its Lease must both have been read live.
     let evidence = context.record.requests.evidence();

@@ -48,7 +48,7 @@ pub fn next(context: &NodeContext) -> Step {
     if may_queue && !context.node().is_released() {
         Step::NeedsZoneToken
     } else {
-        Step::Wait(gate.opens.max(patch.free_at()))
+        Step::not_before(gate.opens, gate.opens.max(patch.free_at()), context.now.mono)
     }
 }
 

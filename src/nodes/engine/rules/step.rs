@@ -16,6 +16,8 @@ pub enum Step {
     Idle,
     /// Ask again then.
     Wait(Mono),
+    /// The same, for a step that is due, and waits for a reply or a backoff.
+    Busy(Mono),
     Read(Action),
     /// A write without a proof relies on its precondition alone.
     Write {
@@ -66,10 +68,24 @@ impl Proof {
 }
 
 impl Step {
+    /// For a step that is `allowed` from one moment, and may be sent from a later one.
+    pub fn not_before(allowed: Mono, may_be_sent: Mono, now: Mono) -> Self {
+        if allowed <= now { Self::Busy(may_be_sent) } else { Self::Wait(allowed) }
+    }
+
+    /// A wait in the zone's queue is a hold, unless the node is there again because its patch failed.
+    pub fn is_due(&self, context: &NodeContext) -> bool {
+        match self {
+            Self::Idle | Self::Wait(_) => false,
+            Self::Busy(_) | Self::Read(_) | Self::Write { .. } => true,
+            Self::NeedsZoneToken => context.record.requests.patch().retry().has_failed(),
+        }
+    }
+
     /// One of the reads before pod writes. A node has one at a time, and it serves all the node's pods.
     pub fn confirm(context: &NodeContext, read: Action) -> Self {
         let free_at = context.record.requests.confirmation().free_at();
-        if context.now.mono < free_at { Self::Wait(free_at) } else { Self::Read(read) }
+        if context.now.mono < free_at { Self::Busy(free_at) } else { Self::Read(read) }
     }
 }
 

@@ -42,7 +42,7 @@ pub fn next(context: &NodeContext) -> Step {
     if patch.is_empty() {
         Step::Idle
     } else if context.now.mono < free_at {
-        Step::Wait(free_at)
+        Step::Busy(free_at)
     } else {
         Step::Write { action: Action::PatchNode { node: node.into(), patch, why }, proof: None }
     }

@@ -27,7 +27,9 @@ pub fn next(context: &NodeContext) -> Step {
     let deadline = deadline(context);
     let due = deadline.max(record.requests.verdict().free_at());
     if now.mono < due {
-        return Step::Wait(due);
+        // A verdict that fails is a moment of blind time, which moves its own deadline.
+        let has_failed = record.requests.verdict().retry().has_failed();
+        return if has_failed { Step::Busy(due) } else { Step::not_before(deadline, due, now.mono) };
     }
     // A stalled watch looks like a dead node, so the Lease is read live (V3).
     let proof = Proof { read: record.requests.evidence().lease, validity: Validity::of_silence(context.settings()) };

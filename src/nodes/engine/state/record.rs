@@ -10,6 +10,7 @@ use crate::nodes::safeguard::Safeguard;
 use super::agenda::Timer;
 use super::announced::Announced;
 use super::controls::Controls;
+use super::due_steps::DueSteps;
 use super::health::{Health, Listening};
 use super::mass_silence::WaveSeat;
 use super::requests::Requests;
@@ -51,6 +52,7 @@ pub struct NodeRecord {
     pub seat: ZoneSeat,
     pub wave: WaveSeat,
     pub requests: Requests,
+    pub due_steps: DueSteps,
     pub timer: Timer,
     pub announced: Announced,
 }
@@ -68,6 +70,7 @@ impl NodeRecord {
             health,
             seat,
             requests: Requests::default(),
+            due_steps: DueSteps::default(),
             timer: Timer::default(),
             announced: Announced::default(),
         };

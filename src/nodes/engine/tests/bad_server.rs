@@ -138,3 +138,47 @@ fn e8_guarded_pods_go_once_the_webhook_is_back() {
     w.run(42.0);
     assert_eq!(w.times(Mono::START, is_delete).len(), 200);
 }
+
+fn stalls(w: &mut World) -> Vec<String> {
+    let nodes = w.report().nodes.into_iter();
+    nodes
+        .flat_map(|node| node.stalls.into_iter().map(move |it| format!("{} {}: {}", node.name, it.step, it.cause)))
+        .collect()
+}
+
+#[test]
+fn c7_each_step_that_keeps_failing_shows_with_its_cause_until_it_goes_through() {
+    type Fails = fn(&Action) -> bool;
+    let steps: [(&str, Fails); 6] = [
+        ("verdict", is_verdict),
+        ("verdict", |action| matches!(action, Action::ReadLease(_))),
+        ("taint", is_no_execute),
+        ("mark", is_mark),
+        ("eviction", is_delete),
+        ("eviction", |action| matches!(action, Action::ConfirmTaints(_))),
+    ];
+    for (step, fails) in steps {
+        let mut w = cluster(&[4]);
+        w.add_pod("web", "a0", &for_seconds(0));
+        w.network = Box::new(move |action| fails(action).then_some(Mishap::Fail(FailureKind::Refusal)));
+        w.stall(&["a0"]);
+        w.run(59.0);
+        assert_eq!(stalls(&mut w), [""; 0]);
+        for _ in 0..20 {
+            w.run(7.0);
+            assert_eq!(stalls(&mut w), [format!("a0 {step}: injected")]);
+        }
+        w.network = Box::new(|_| None);
+        w.run(31.0);
+        assert!(stalls(&mut w).is_empty() && w.evicted("web"));
+    }
+}
+
+#[test]
+fn c7_a_healthy_node_that_cannot_be_patched_shows_too() {
+    let mut w = cluster(&[3]);
+    w.network = Box::new(|action| action.is_write().then_some(Mishap::Hang));
+    w.server.edit_node("a0", |node| node.unschedulable = true);
+    w.run(11.0);
+    assert_eq!(stalls(&mut w), ["a0 taint: it waits for its turn, or for the server's answer"]);
+}
