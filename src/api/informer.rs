@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::base::backoff::Backoff;
 use crate::base::text::printable;
+use crate::base::time::Mono;
 use crate::model::{Change, Unreadable, Version};
 use crate::runtime::clock::Clock;
 use crate::runtime::logging::LogLimiter;
@@ -27,8 +29,14 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The server sends a bookmark about once a minute, so a watch that is mute for longer has stalled.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
-/// How long a watch may be mute once a reply has shown a version that it has yet to deliver.
-const CATCH_UP: Duration = Duration::from_secs(1);
+/// How long a watch may be mute once a reply has shown a version that it has yet to deliver. A watch that is only
+/// slow must not be restarted for ever, so each restart doubles this.
+const CATCH_UP: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A list or watch that has been failing for this long is reported.
+const FAILING_AFTER: Duration = Duration::from_secs(10);
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(3) };
 
@@ -40,9 +48,25 @@ pub struct WatchProgress {
     pub unreadable: AtomicU64,
     pub restarts: AtomicU64,
     pub lists: AtomicU64,
+    failure: Mutex<Option<WatchFailure>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WatchFailure {
+    pub since: Mono,
+    pub cause: String,
 }
 
 impl WatchProgress {
+    pub fn lasting_failure(&self, now: Mono) -> Option<WatchFailure> {
+        self.failure.lock().clone().filter(|failure| now >= failure.since + FAILING_AFTER)
+    }
+
+    fn failed(&self, cause: String, now: Mono) {
+        let mut failure = self.failure.lock();
+        *failure = Some(WatchFailure { since: failure.as_ref().map_or(now, |earlier| earlier.since), cause });
+    }
+
     /// A reply showed this version. A watch that does not get there is stalled, and is restarted.
     pub fn must_reach(&self, version: Version) {
         if self.expected.fetch_max(version, Ordering::Relaxed) < version {
@@ -84,7 +108,11 @@ struct ListPage {
 
 impl<'a, T: Resource> Listing<'a, T> {
     pub fn new(api: &'a Api, path: &str, progress: &'a WatchProgress) -> Self {
-        let path = with_query(path, "limit", PAGE_SIZE);
+        Self::in_pages_of(PAGE_SIZE, api, path, progress)
+    }
+
+    fn in_pages_of(size: &str, api: &'a Api, path: &str, progress: &'a WatchProgress) -> Self {
+        let path = with_query(path, "limit", size);
         Self {
             api,
             path,
@@ -165,6 +193,15 @@ enum State {
     /// The consumer has been told of everything up to this version.
     #[strum(to_string = "watch")]
     Watching(Version),
+    /// The same, but the server was away, and its etcd may have been restored to an earlier version since.
+    #[strum(to_string = "list")]
+    Checking(Version),
+}
+
+/// How a watch ended, if not by an error.
+enum WatchEnd {
+    Closed,
+    Stalled,
 }
 
 impl<T: Resource, M: Send> Informer<T, M> {
@@ -172,12 +209,18 @@ impl<T: Resource, M: Send> Informer<T, M> {
     pub async fn run(self) {
         let mut state = State::Listing;
         let mut retries = 0;
+        let mut stalls = 0;
         let mut limiter = LogLimiter::default();
         while !self.output.is_closed() {
             let began = Instant::now();
             let result = match &mut state {
-                State::Listing => self.list().await,
-                State::Watching(version) => self.watch(version).await.map(|()| *version),
+                State::Listing => self.list().await.map(State::Watching),
+                State::Checking(version) => self.check(*version).await,
+                State::Watching(version) => self.watch(version, CATCH_UP.after(stalls)).await.map(|end| {
+                    let stalled_soon = matches!(end, WatchEnd::Stalled) && began.elapsed() < LONGEST_SILENCE;
+                    stalls = if stalled_soon { stalls.saturating_add(1) } else { 0 };
+                    State::Watching(*version)
+                }),
             };
             // A request that lasted shows that the server had recovered from any earlier failures.
             if began.elapsed() > RETRY.longest * 2 {
@@ -185,8 +228,8 @@ impl<T: Resource, M: Send> Informer<T, M> {
             }
             let mut wait = RETRY.after(retries);
             match (state, result) {
-                (State::Listing, Ok(version)) => {
-                    state = State::Watching(version);
+                (State::Listing | State::Checking(_), Ok(next)) => {
+                    state = next;
                     continue;
                 }
                 (State::Watching(_), Ok(_)) => {}
@@ -194,9 +237,12 @@ impl<T: Resource, M: Send> Informer<T, M> {
                     if limiter.allow(&error.to_string()) {
                         tracing::warn!("cannot {state} {}, and will keep trying: {error}", T::PLURAL);
                     }
-                    if cannot_resume(&error) {
-                        state = State::Listing;
-                    }
+                    self.progress.failed(format!("cannot {state} {}: {error}", T::PLURAL), self.clock.mono());
+                    state = match state {
+                        _ if cannot_resume(&error) => State::Listing,
+                        State::Watching(version) if error.is_server_fault() => State::Checking(version),
+                        unchanged => unchanged,
+                    };
                     wait = wait.max(error.retry_after().unwrap_or_default());
                 }
             }
@@ -226,26 +272,43 @@ impl<T: Resource, M: Send> Informer<T, M> {
         Ok(version)
     }
 
+    /// A watch from a version that the server has yet to reach is accepted, and stays mute.
+    async fn check(&self, version: Version) -> Result<State, ApiError> {
+        let mut listing = Listing::<T>::in_pages_of("1", &self.api, &self.path, &self.progress);
+        listing.next().await?;
+        if listing.version.is_some_and(|current| current >= version) {
+            return Ok(State::Watching(version));
+        }
+        tracing::warn!("listing {} again: their versions went back, as after a restore of etcd", T::PLURAL);
+        Ok(State::Listing)
+    }
+
     /// Returns when the watch should be opened again from `version`.
-    async fn watch(&self, version: &mut Version) -> Result<(), ApiError> {
+    async fn watch(&self, version: &mut Version, catch_up: Duration) -> Result<WatchEnd, ApiError> {
         let path = with_query(&self.path, "watch", "true");
         let lifetime = fastrand::u32(300..600);
         let path = format!("{path}&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={lifetime}");
-        let Some(stream) = self.unless_stalled(*version, self.api.stream(Call::get(path))).await else { return Ok(()) };
-        let mut stream = stream?;
-        while let Some(frame) = self.unless_stalled(*version, stream.watch_frame()).await.transpose()?.flatten() {
+        let mut stream = self.api.stream(Call::get(path).within(OPEN_TIMEOUT)).await?;
+        *self.progress.failure.lock() = None;
+        while let Some(frame) = self.unless_stalled(*version, catch_up, stream.watch_frame()).await {
+            let Some(frame) = frame? else { return Ok(WatchEnd::Closed) };
             self.take_event(frame, version).await?;
         }
-        Ok(())
+        Ok(WatchEnd::Stalled)
     }
 
     /// `None` if the watch, which has reached `version`, stays mute for too long.
-    async fn unless_stalled<R>(&self, version: Version, work: impl Future<Output = R>) -> Option<R> {
+    async fn unless_stalled<R>(
+        &self,
+        version: Version,
+        catch_up: Duration,
+        work: impl Future<Output = R>,
+    ) -> Option<R> {
         let stalled = async {
             let mut deadline = Instant::now() + LONGEST_SILENCE;
             loop {
                 if self.progress.expected.load(Ordering::Relaxed) > version {
-                    deadline = deadline.min(Instant::now() + CATCH_UP);
+                    deadline = deadline.min(Instant::now() + catch_up);
                 }
                 tokio::select! {
                     () = sleep_until(deadline) => break,

@@ -156,7 +156,7 @@ fn c4_a_server_that_answers_only_503_is_left() {
     balancer.send_next_to(&[well.port]);
     controller.await_log(&format!("{REPLACED}, as a new one works and it does not: refused by the test (HTTP 503)"));
     until("the watches have moved", || well.count(|seen| seen.watches("nodes") || seen.watches("pods")) >= 2);
-    assert_eq!(well.count(|seen| seen.path.contains("?limit")), 0);
+    assert_eq!(well.count(|seen| seen.path.contains("?limit=500")), 0);
 }
 
 #[test]
