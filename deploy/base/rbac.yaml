@@ -30,7 +30,7 @@ metadata:
 rules:
 - apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [create, patch]
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]

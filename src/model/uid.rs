@@ -5,7 +5,7 @@ use std::fmt;
 use super::Name;
 
 /// The API server issues UUIDs, which fit in 16 bytes. Any other text is kept as it is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Uid {
     Uuid([u8; 16]),
     Text(Name),

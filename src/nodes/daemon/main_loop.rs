@@ -12,7 +12,6 @@ use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::error::ApiError;
-use crate::api::events::QueuedEvent;
 use crate::base::time::{Mono, Now};
 use crate::leader::driver::LockWrite;
 use crate::nodes::engine::{Engine, Failure, FailureKind, Input, Order, Outcome};
@@ -177,11 +176,10 @@ impl MainLoop {
         if now < may_leave_at {
             return may_leave_at;
         }
-        let Some(QueuedEvent { event, at }) = self.recorder.next_event() else { return Mono::NEVER };
+        let Some(event) = self.recorder.next_event() else { return Mono::NEVER };
         self.scheduler.begin_event(now);
-        let api = self.executor.bulk.clone();
-        let call = event.create(at).send_by(self.published.clock.instant(term_ends));
-        self.in_flight.push(async move { Finished::Event(api.call(call).await) }.boxed_local());
+        let write = event.write(self.executor.bulk.clone(), self.published.clock.instant(term_ends));
+        self.in_flight.push(write.map(Finished::Event).boxed_local());
         Mono::NEVER
     }
 
