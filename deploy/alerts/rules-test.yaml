@@ -30,7 +30,7 @@ tests:
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: critical, hold: mass-silence}
-      exp_annotations: {summary: Most workers in every zone are quiet. The pods of 9 nodes are left in their Services.}
+      exp_annotations: {summary: Most workers went quiet together. The pods of 9 nodes are left in their Services.}
 - name: a brake that turns into full disruption counts as one hold, and the rate limit as none
   interval: 1m
   input_series:
@@ -62,10 +62,69 @@ tests:
     eval_time: 6m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "The stored policy is rejected, and the last good one is in force."}
+      exp_annotations: {summary: "The stored policy is rejected, and is not in force."}
   - {alertname: NodepulseEvictionOverdue, eval_time: 6m}
   - alertname: NodepulseEvictionOverdue
     eval_time: 7m
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations: {summary: "2 pods are due and not held, but have not been deleted."}
+- name: a leader that is blind on and off, but neither a standby nor a short outage
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_leader{instance="a"}', values: 1x40}
+  - {series: 'nodepulse_blind{instance="a"}', values: 0x5 1 0x9 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0}
+  - {series: 'nodepulse_api_trouble{instance="a"}', values: 0x15 1x24}
+  - {series: 'nodepulse_leader{instance="b"}', values: 0x40}
+  - {series: 'nodepulse_blind{instance="b"}', values: 1x40}
+  alert_rule_test:
+  - {alertname: NodepulseBlind, eval_time: 8m}
+  - alertname: NodepulseBlind
+    eval_time: 22m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "The API server is not serving kubelets, so nodepulse cannot tell which nodes are dead."}
+  - {alertname: NodepulseSlowed, eval_time: 22m}
+  - alertname: NodepulseSlowed
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "Requests of nodepulse keep failing or timing out, so failovers are late."}
+- name: caches that never fill, and a watch that fails later
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_leader{instance="a"}', values: 1x20}
+  - {series: 'nodepulse_caches_full{instance="a"}', values: 0x6 1x13}
+  - {series: 'nodepulse_watch_failing{instance="a",resource="pods"}', values: 0x9 1x10}
+  alert_rule_test:
+  - alertname: NodepulseCacheFailing
+    eval_time: 5m
+    exp_alerts: &cache-failing
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: The leader cannot list or watch something that it needs.}
+  - {alertname: NodepulseCacheFailing, eval_time: 9m}
+  - {alertname: NodepulseCacheFailing, eval_time: 15m, exp_alerts: *cache-failing}
+- name: a stalled step, an unconfirmed mass silence and an unreadable policy
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_stalled_nodes{instance="a",step="verdict"}', values: 2x5}
+  - {series: 'nodepulse_held_nodes{instance="a",hold="unconfirmed"}', values: 9x5}
+  - {series: 'nodepulse_policy_unreadable{instance="a"}', values: 1x5}
+  alert_rule_test:
+  - {alertname: NodepulseStalled, eval_time: 2m}
+  - alertname: NodepulseStalled
+    eval_time: 3m
+    exp_alerts:
+    - exp_labels: {severity: critical, step: verdict}
+      exp_annotations: {summary: The verdict of 2 nodes is due and does not go through.}
+  - {alertname: NodepulseUnconfirmed, eval_time: 1m}
+  - alertname: NodepulseUnconfirmed
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical, hold: unconfirmed}
+      exp_annotations: {summary: "9 nodes look like a mass silence, and the list of Leases that would confirm it fails."}
+  - alertname: NodepulsePolicyUnreadable
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "No policy can be read, so all NoExecute taints and deletions are held."}

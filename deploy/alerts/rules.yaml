@@ -8,11 +8,51 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No nodepulse replica leads, so dead nodes go unnoticed.
+  - alert: NodepulseBlind
+    # The average also catches a server that fails on and off.
+    expr: max without (instance, pod) (avg_over_time(nodepulse_blind[5m]) and nodepulse_leader == 1) > 0.3
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The API server is not serving kubelets, so nodepulse cannot tell which nodes are dead.
+  - alert: NodepulseSlowed
+    expr: max without (instance, pod) (avg_over_time(nodepulse_api_trouble[5m]) and nodepulse_leader == 1) > 0.3
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Requests of nodepulse keep failing or timing out, so failovers are late.
+  - alert: NodepulseCacheFailing
+    expr: |-
+      max without (instance, pod) (
+        (sum without (resource) (nodepulse_watch_failing) + 1 - nodepulse_caches_full) and nodepulse_leader == 1
+      ) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The leader cannot list or watch something that it needs.
+  - alert: NodepulseStalled
+    expr: max without (instance, pod) (nodepulse_stalled_nodes) > 0
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: "The {{ $labels.step }} of {{ $value }} nodes is due and does not go through."
+  - alert: NodepulseUnconfirmed
+    expr: max without (instance, pod) (nodepulse_held_nodes{hold="unconfirmed"}) > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} nodes look like a mass silence, and the list of Leases that would confirm it fails."
+  - alert: NodepulsePolicyUnreadable
+    expr: max without (instance, pod) (nodepulse_policy_unreadable) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No policy can be read, so all NoExecute taints and deletions are held.
   - alert: NodepulseMassSilence
     expr: max without (instance, pod) (nodepulse_held_nodes{hold="mass-silence"}) > 0
     labels: {severity: critical}
     annotations:
-      summary: "Most workers in every zone are quiet. The pods of {{ $value }} nodes are left in their Services."
+      summary: "Most workers went quiet together. The pods of {{ $value }} nodes are left in their Services."
   - alert: NodepulseEvictionsHeld
     # One sum for both holds, so that a change from one to the other does not restart the wait.
     expr: max without (instance, pod) (sum without (hold) (nodepulse_held_nodes{hold=~"zone-brake|full-disruption"})) > 0
@@ -31,7 +71,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: The stored policy is rejected, and the last good one is in force.
+      summary: The stored policy is rejected, and is not in force.
   - alert: NodepulseEvictionOverdue
     expr: max without (instance, pod) (nodepulse_overdue_pods) > 0
     for: 5m

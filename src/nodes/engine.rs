@@ -33,7 +33,7 @@ use self::state::{Access, Agenda, Canary, Ending, Job, LiveRead, NodeRecord, Out
 pub use self::protocol::*;
 pub use self::rules::holds::{brake_detail, is_passed_by_release};
 pub use self::rules::taints::no_schedule_causes;
-pub use self::state::HeardNode;
+pub use self::state::{HeardNode, NEARLY_ALL};
 
 /// Decides what to read and write, and does neither.
 ///

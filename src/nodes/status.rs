@@ -93,7 +93,7 @@ pub struct NodeStatus {
 impl NodeStatus {
     /// Whether the node is worth a line in `status`.
     pub fn is_notable(&self) -> bool {
-        self.report.is_troubled() || self.report.timed_pods > 0
+        self.report.is_troubled() || self.report.timed_pods > 0 || !self.report.stalls.is_empty()
     }
 }
 
@@ -116,6 +116,9 @@ pub struct PodStatus {
     pub estimated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<ReportedHold>,
+    /// In place of `hold`, for those that are newer than that field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<ReportedHold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
     pub eviction: String,
@@ -129,7 +132,10 @@ impl PodStatus {
         let mut refusals = live.into_iter().flat_map(|node| &node.report.refusals);
         let refusal = refusals.find(|refusal| *refusal.namespace == *pod.namespace && *refusal.pod == *pod.name);
         // A hold on the taint is a hold on the pod, unless the pod would tolerate that taint for ever.
-        let before_taint = live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| node.report.hold);
+        let before_taint =
+            live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| Some(node.report.held_by()?.0));
+        let of_present_taint = forecast.as_ref().filter(|forecast| !forecast.expected_taint);
+        let hold = of_present_taint.map_or(before_taint, |forecast| forecast.hold);
         let mut status = Self {
             namespace: pod.namespace.to_string(),
             name: pod.name.to_string(),
@@ -142,10 +148,8 @@ impl PodStatus {
             estimated: forecast
                 .as_ref()
                 .is_some_and(|forecast| forecast.expected_taint || live.is_some_and(|node| node.evictions_estimated)),
-            hold: forecast
-                .as_ref()
-                .filter(|forecast| !forecast.expected_taint)
-                .map_or(before_taint, |forecast| forecast.hold),
+            hold: hold.filter(|hold| hold.fits_hold_field()),
+            wait: hold.filter(|hold| !hold.fits_hold_field()),
             refusal: refusal.map(|refusal| refusal.cause.clone()),
             eviction: String::new(),
         };
@@ -174,7 +178,7 @@ impl ClusterStatus {
                     &report.name,
                     report.ready,
                     report.quiet,
-                    report.hold,
+                    report.hold.or(report.wait),
                     &report.pool,
                     report.grace_seconds,
                     all_taints,
@@ -187,7 +191,16 @@ impl ClusterStatus {
             let evict_at = pod.evict_at.filter(|_| !pod.estimated).map(|at| at.timestamp());
             format!(
                 "{:?}",
-                (&pod.namespace, &pod.name, pod.ready, pod.terminating, &pod.taint, evict_at, pod.hold, &pod.refusal)
+                (
+                    &pod.namespace,
+                    &pod.name,
+                    pod.ready,
+                    pod.terminating,
+                    &pod.taint,
+                    evict_at,
+                    pod.hold.or(pod.wait),
+                    &pod.refusal
+                )
             )
         });
         let mut objects: Vec<String> = nodes.chain(pods).collect();

@@ -29,6 +29,19 @@ pub struct Watches {
     pub pause: Arc<WatchProgress>,
 }
 
+impl Watches {
+    /// Each with its name in the metrics.
+    pub fn all(&self) -> [(&'static str, &WatchProgress); 5] {
+        [
+            ("nodes", &self.nodes),
+            ("leases", &self.leases),
+            ("pods", &self.pods),
+            ("policy", &self.policy),
+            ("pause", &self.pause),
+        ]
+    }
+}
+
 pub struct Executor {
     pub urgent: Api,
     /// Pods and events have their own connection, so they never share flow control with the lock.

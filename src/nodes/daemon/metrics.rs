@@ -16,7 +16,8 @@ use crate::api::informer::WatchProgress;
 use crate::base::time::Now;
 use crate::model::Name;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Hold, NodeDetail, Overview};
+use crate::nodes::engine::{Hold, NodeDetail, Overview, Stage};
+use crate::nodes::report::ReportedPolicy;
 use crate::runtime::metrics::{add, encode};
 
 use super::execute::Watches;
@@ -49,6 +50,11 @@ struct ResourceLabels {
     resource: &'static str,
 }
 
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct StepLabels {
+    step: &'static str,
+}
+
 pub struct Metrics {
     registry: Registry,
     pub evictions: Family<ZoneLabels, Counter>,
@@ -75,7 +81,13 @@ struct Gauges {
     paused: Gauge,
     policy_valid: Gauge,
     overdue_pods: Gauge,
+    stalled_nodes: Family<StepLabels, Gauge>,
+    policy_unreadable: Gauge,
+    caches_full: Gauge,
+    watch_failing: Family<ResourceLabels, Gauge>,
+    api_trouble: Gauge,
     blind: Gauge,
+    blind_seconds: Counter<f64, AtomicU64>,
     unreadable: Family<ResourceLabels, Counter>,
     watch_restarts: Family<ResourceLabels, Counter>,
     lists: Family<ResourceLabels, Counter>,
@@ -110,7 +122,13 @@ impl Metrics {
                 "Pods that are due, not held and not deleted",
                 Gauge::default(),
             ),
-            blind: add(r, "nodepulse_blind", "1 while probes of the API server are bad", Gauge::default()),
+            stalled_nodes: add(r, "nodepulse_stalled_nodes", "Nodes with a step that is long due", Family::default()),
+            policy_unreadable: add(r, "nodepulse_policy_unreadable", "1 while no policy is usable", Gauge::default()),
+            caches_full: add(r, "nodepulse_caches_full", "1 once everything has been listed", Gauge::default()),
+            watch_failing: add(r, "nodepulse_watch_failing", "1 while a list or watch fails", Family::default()),
+            api_trouble: add(r, "nodepulse_api_trouble", "1 while probes or urgent writes fail", Gauge::default()),
+            blind: add(r, "nodepulse_blind", "1 while grace periods stand still", Gauge::default()),
+            blind_seconds: add(r, "nodepulse_blind_seconds", "Blind time that has ended", Counter::default()),
             unreadable: add(r, "nodepulse_unreadable_objects", "Objects skipped as undecodable", Family::default()),
             lists: add(r, "nodepulse_lists", "Lists that were read to their end", Family::default()),
             watch_restarts: add(
@@ -181,7 +199,7 @@ impl Metrics {
         settings: &Settings,
         overview: &Overview,
         details: &[&NodeDetail],
-        policy_valid: bool,
+        policy: &ReportedPolicy,
         watches: &Watches,
         now: Now,
     ) -> String {
@@ -201,12 +219,30 @@ impl Metrics {
         gauges.overdue_pods.set(if settings.dry_run { 0 } else { overdue.count() as i64 });
         gauges.leader.set((overview.leading && !settings.dry_run).into());
         gauges.paused.set(overview.pause.is_some_and(|pause| pause.holds_at(now.wall)).into());
-        gauges.policy_valid.set(policy_valid.into());
-        gauges.blind.set(overview.blind_since.is_some().into());
+        gauges.policy_valid.set(policy.error.is_none().into());
+        gauges.policy_unreadable.set(policy.unreadable.into());
+        self.set_troubles(overview, details, watches, now);
         self.set_watch("nodes", &watches.nodes);
         self.set_watch("leases", &watches.leases);
         self.set_watch("pods", &watches.pods);
         encode(&self.registry)
+    }
+
+    /// Everything that keeps the controller from its job (C7).
+    fn set_troubles(&self, overview: &Overview, details: &[&NodeDetail], watches: &Watches, now: Now) {
+        let gauges = &self.gauges;
+        gauges.blind.set(overview.blind_since.is_some().into());
+        gauges.blind_seconds.inc_by((overview.blind_total.as_secs_f64() - gauges.blind_seconds.get()).max(0.0));
+        gauges.api_trouble.set(overview.trouble.is_some().into());
+        gauges.caches_full.set(overview.caches_full.into());
+        for (resource, watch) in watches.all() {
+            let is_failing = watch.lasting_failure(now.mono).is_some();
+            gauges.watch_failing.get_or_create(&ResourceLabels { resource }).set(is_failing.into());
+        }
+        for &stage in Stage::VARIANTS {
+            let stalled = details.iter().flat_map(|detail| &detail.stalls).filter(|stall| stall.stage == stage);
+            gauges.stalled_nodes.get_or_create(&StepLabels { step: stage.into() }).set(stalled.count() as i64);
+        }
     }
 
     fn set_zone(&self, key: &Name, overview: &Overview) {
@@ -253,7 +289,14 @@ mod tests {
         metrics.requests.get_or_create(&RequestLabels { action: "evict", result: "done" }).inc();
         metrics.evictions.get_or_create(&ZoneLabels { zone: "eu:\0:a".into() }).inc();
         let now = Now { mono: Mono::START, wall: Wall::default() };
-        let text = metrics.scrape(&Settings::default(), &Overview::default(), &[], true, &Watches::default(), now);
+        let text = metrics.scrape(
+            &Settings::default(),
+            &Overview::default(),
+            &[],
+            &ReportedPolicy::default(),
+            &Watches::default(),
+            now,
+        );
         for series in [
             r#"nodepulse_actions_total{action="evict",result="done"} 1"#,
             r#"nodepulse_disagreements_total{action="taint"} 0"#,

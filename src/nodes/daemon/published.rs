@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::SubsecRound;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use crate::base::text::one_line;
 use crate::base::time::{Mono, Wall};
 use crate::model::Name;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{NodeView, Overview};
-use crate::nodes::report::{Report, ReportedDisagreement};
+use crate::nodes::report::{Report, ReportedDisagreement, ReportedFailure};
 use crate::runtime::clock::Clock;
 
 use super::execute::Watches;
@@ -117,12 +119,19 @@ impl Published {
     pub fn report(&self, filter: NodeFilter) -> Report {
         let summary = self.summary.lock().clone();
         let disagreements = self.disagreements.lock().clone();
+        let now = self.clock.now();
+        let failures = self.watches.all().into_iter().filter_map(|(_, watch)| watch.lasting_failure(now.mono));
+        let failures = failures.map(|failure| ReportedFailure {
+            since: now.wall_at(failure.since).unwrap_or_default().round_subsecs(0),
+            cause: one_line(&failure.cause, 300),
+        });
         Report {
+            failing_watches: failures.collect(),
             identity: self.identity.clone(),
             leading_since: summary.leading_since,
             policy: self.policy.reported().unwrap_or_default(),
             disagreements: disagreements.into(),
-            ..Report::build(&self.settings, &summary.overview, &self.views(filter), self.clock.now())
+            ..Report::build(&self.settings, &summary.overview, &self.views(filter), now)
         }
     }
 
@@ -131,8 +140,8 @@ impl Published {
         let overview = self.summary.lock().overview.clone();
         let views = self.views(NodeFilter::WithDetail);
         let details: Vec<_> = views.iter().filter_map(|(_, view)| view.detail.as_deref()).collect();
-        let policy_valid = self.policy.rejection().is_none();
-        self.metrics.scrape(&self.settings, &overview, &details, policy_valid, &self.watches, self.clock.now())
+        let policy = self.policy.reported().unwrap_or_default();
+        self.metrics.scrape(&self.settings, &overview, &details, &policy, &self.watches, self.clock.now())
     }
 
     /// Readers work on a copy, so that the main loop never waits long for a lock.

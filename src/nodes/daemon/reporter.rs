@@ -14,6 +14,7 @@ use crate::nodes::report::{self, Report};
 use crate::runtime::logging::LogLimiter;
 
 use super::published::{NodeFilter, Published};
+use super::steering;
 
 /// Readers take a report of over 30 s for a dead leader's.
 const AT_LEAST_EVERY: Duration = Duration::from_secs(9);
@@ -28,11 +29,22 @@ pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Re
         sleep(LOOK_EVERY.min(at_most_every)).await;
         let now = published.clock.mono();
         let term_ends = *term.borrow();
-        // Before the policy is loaded, a report would wipe the last good copy of it.
-        if !published.policy.is_loaded() || now >= term_ends || now < written_at + at_most_every {
+        if now >= term_ends || now < written_at + at_most_every {
             continue;
         }
+        let is_policy_loaded = published.policy.is_loaded();
         let mut report = published.report(NodeFilter::WithDetail);
+        // A leader that cannot load the policy must say so, and must not wipe the last good copy of it.
+        if !is_policy_loaded {
+            if now < Mono::START + AT_LEAST_EVERY {
+                continue;
+            }
+            let Ok(copy) = steering::copy_in_report(&api).await else {
+                written_at = now;
+                continue;
+            };
+            report.policy.text = copy;
+        }
         let json = report.cut_to_size();
         // A report that differs only in its time is unchanged.
         written.generated_at = report.generated_at;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::api::client::{Api, Call};
+use crate::api::error::ApiError;
 use crate::api::paths;
 use crate::base::text::count;
 use crate::base::time::rfc3339;
@@ -117,7 +118,7 @@ pub async fn follow_policy(
             Err(error) => {
                 let text = match &last {
                     Some(last) => last.text.clone(),
-                    None => copy_in_report(&api).await,
+                    None => await_copy_in_report(&api).await,
                 };
                 // A later release may have stored the copy.
                 let unreadable = text.as_deref().is_none_or(|text| policy::file::parse(text).is_err());
@@ -157,12 +158,18 @@ fn checked_text(map: &ConfigMap) -> Result<String, PolicyError> {
     policy::file::parse(&text).map(|_| text)
 }
 
+/// The last good policy, as the stored report has it.
+pub async fn copy_in_report(api: &Api) -> Result<Option<String>, ApiError> {
+    let map = api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await?;
+    Ok(map.and_then(|map| Report::parse(map.data.get(report::KEY)?).ok()?.policy.text))
+}
+
 /// The policy stays unloaded until the server answers, which holds NoExecute taints and deletions.
-async fn copy_in_report(api: &Api) -> Option<String> {
+async fn await_copy_in_report(api: &Api) -> Option<String> {
     let mut limiter = LogLimiter::default();
     loop {
-        match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
-            Ok(map) => return Report::parse(map?.data.get(report::KEY)?).ok()?.policy.text,
+        match copy_in_report(api).await {
+            Ok(copy) => return copy,
             Err(error) => {
                 let should_log = limiter.allow(&error.to_string());
                 if should_log {

@@ -58,6 +58,7 @@ pub use self::replan::Replan;
 pub use self::requests::{LiveRead, Reading};
 pub use self::retry::{Ending, Retry};
 pub use self::uptime::Canary;
+pub use self::wave::NEARLY_ALL;
 pub use self::zones::{Zone, ZoneNeed};
 
 #[derive(Debug)]

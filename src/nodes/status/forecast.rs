@@ -59,13 +59,13 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
             counts_from,
             due_at,
             evict_at: taint.not_before.map_or(due_at, |not_before| not_before.max(due_at)),
-            hold: taint.hold,
+            hold: taint.held_by(),
         })
     });
     let held_without_end = |forecast: &EvictionForecast| {
         node.taints
             .iter()
-            .any(|taint| taint.key == forecast.taint && taint.hold.is_some() && taint.not_before.is_none())
+            .any(|taint| taint.key == forecast.taint && taint.held_by().is_some() && taint.not_before.is_none())
     };
     forecasts.min_by_key(|forecast| (held_without_end(forecast), forecast.evict_at))
 }

@@ -312,6 +312,8 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
         estimate.taint_at = None;
         estimate.hold = None;
         estimate.hold_detail = None;
+        estimate.wait = None;
+        estimate.wait_detail = None;
     }
     estimate
 }

@@ -114,8 +114,8 @@ fn table(title: &str, headings: &[&str], rows: &[Vec<String>]) -> String {
 fn holds(status: &ClusterStatus) -> String {
     let mut held = BTreeMap::<_, Vec<&str>>::new();
     for NodeStatus { report, .. } in &status.nodes {
-        if let Some(hold) = report.hold {
-            held.entry((hold, report.hold_detail.as_deref().unwrap_or_default())).or_default().push(&report.name);
+        if let Some((hold, detail)) = report.held_by() {
+            held.entry((hold, detail.unwrap_or_default())).or_default().push(&report.name);
         }
     }
     let rows = held.into_iter().map(|((hold, detail), names)| {

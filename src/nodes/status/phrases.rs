@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::base::text::count;
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
 use crate::model::{ConditionStatus, LifecycleTaint, Pod};
-use crate::nodes::engine::{RunningTaint, Tolerance};
-use crate::nodes::report::ReportedPause;
+use crate::nodes::engine::{RunningTaint, Stage, Tolerance};
+use crate::nodes::report::{ReportedPause, ReportedStall, TaintReport};
 
 use super::forecast::{EvictionForecast, TolerationStart};
 use super::{NodeStatus, PodStatus};
@@ -82,15 +82,16 @@ pub fn pause(pause: &ReportedPause, now: Wall) -> String {
 }
 
 fn held(node: &NodeStatus) -> Option<String> {
-    let hold = node.report.hold.or_else(|| {
-        node.report.taints.iter().filter_map(|taint| taint.hold).min().filter(|_| node.evictions_estimated)
-    })?;
-    Some(
-        node.report
-            .hold_detail
-            .as_ref()
-            .map_or_else(|| format!("held: {hold}"), |detail| format!("held: {hold} ({detail})")),
-    )
+    let of_taints = || node.report.taints.iter().filter_map(TaintReport::held_by).min();
+    match node.report.held_by() {
+        Some((hold, Some(detail))) => Some(format!("held: {hold} ({detail})")),
+        Some((hold, None)) => Some(format!("held: {hold}")),
+        None => of_taints().filter(|_| node.evictions_estimated).map(|hold| format!("held: {hold}")),
+    }
+}
+
+fn stalled(stall: &ReportedStall, now: Wall) -> String {
+    format!("{} stalled for {} ({})", stall.step, age(stall.since, now), stall.cause)
 }
 
 pub fn next_step(node: &NodeStatus, now: Wall) -> String {
@@ -104,7 +105,9 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
     let eviction = next_eviction(node, now);
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
-    let steps: Vec<String> = [verdict, held(node), taint, eviction, recovery].into_iter().flatten().collect();
+    let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
+    let steps: Vec<String> =
+        stalls.chain([verdict, held(node), taint, eviction, recovery].into_iter().flatten()).collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
             "nothing until the API server confirms the silence".to_owned()
@@ -132,7 +135,7 @@ fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
     }
     // An estimate knows no pods, so it speaks of those that have the default toleration.
     let taint = report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some())?;
-    if !node.evictions_estimated || taint.hold.is_some() {
+    if !node.evictions_estimated || taint.held_by().is_some() {
         return None;
     }
     let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
@@ -159,9 +162,10 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
         return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
             .to_owned();
     };
-    let hold = pod
-        .hold
-        .map(|hold| held(node).filter(|_| node.report.hold == Some(hold)).unwrap_or_else(|| format!("held: {hold}")));
+    let is_the_nodes = |hold| node.report.held_by().is_some_and(|(of_node, _)| of_node == hold);
+    let named = |hold| held(node).filter(|_| is_the_nodes(hold)).unwrap_or_else(|| format!("held: {hold}"));
+    let hold = pod.hold.or(pod.wait).map(named);
+    let stall = node.report.stalls.iter().find(|stall| stall.step != <&str>::from(Stage::Mark));
     match (forecast, &pod.refusal) {
         _ if pod.terminating && node.report.quiet => {
             "deleted, but stuck until the kubelet returns or the node is deleted".to_owned()
@@ -177,7 +181,7 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
             );
             let postponed = forecast.evict_at > forecast.due_at;
             let due = if postponed { format!("due {}: ", clock(forecast.due_at, now)) } else { String::new() };
-            [Some(format!("{at} ({due}{})", basis(forecast, now))), hold]
+            [Some(format!("{at} ({due}{})", basis(forecast, now))), hold, stall.map(|stall| stalled(stall, now))]
                 .into_iter()
                 .flatten()
                 .collect::<Vec<_>>()

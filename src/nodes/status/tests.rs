@@ -104,6 +104,8 @@ fn status_says_why_nothing_is_evicted() {
     w.run(32.0);
     let expected = "\
 View: controller (leader cp-1, report 0s old)
+Warning: no mass silence: 1 of 5 workers went quiet together (0 of 1 in zone b; 3 quiet before them), \
+and it takes 3, and 75% in every zone or 90% in all
 ZONE  READY  QUIET  STATE
 a     4/4    1      Normal
 b     1/4    3      PartialDisruption
@@ -208,4 +210,28 @@ fn the_page_sums_up_a_large_cluster() {
             && page.contains("and 2492 more")
             && page.len() < 20_000
     );
+}
+
+#[test]
+fn c7_status_and_explain_name_a_stalled_step_and_a_wait() {
+    use crate::nodes::engine::FailureKind;
+    let mut w = World::running(Settings::default(), &[9]);
+    w.add_pod("web", "a0", &for_seconds(30));
+    w.network = Box::new(|action| is_no_execute(action).then_some(Mishap::Fail(FailureKind::Refusal)));
+    w.stall(&["a0"]);
+    w.run(70.5);
+    let reported = stored(&mut w, None);
+    let status = look(&w, &reported);
+    assert_eq!(status.warnings, ["taints are stalled on 1 node; on a0 since 2026-03-01T03:02:30Z: injected"]);
+    assert!(status.nodes[0].next.starts_with("taint stalled for 20s (injected)"), "{}", status.nodes[0].next);
+    assert!(pod_in(&status, &w, "web").eviction.ends_with("; taint stalled for 20s (injected)"));
+
+    w.network = Box::new(|_| None);
+    w.run(15.0);
+    w.kubelet("a0").renews = true;
+    w.run(40.0);
+    let reported = stored(&mut w, None);
+    let pod = pod_in(&look(&w, &reported), &w, "web");
+    assert_eq!((pod.hold, pod.wait), (None, Some(ReportedHold::Returning)));
+    assert!(pod.eviction.ends_with("held: returning (its kubelet renews again, and has yet to post its status)"));
 }

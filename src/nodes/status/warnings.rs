@@ -1,15 +1,17 @@
 //! What an operator should know before anything else. Each warning says what follows from it.
 
+use std::collections::BTreeMap;
+
 use crate::base::text::count;
 use crate::base::time::{Wall, rfc3339};
 use crate::model::Effect;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::no_schedule_causes;
-use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report};
+use crate::nodes::engine::{NEARLY_ALL, no_schedule_causes};
+use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedHold, ReportedStall};
 
-use super::PoolStatus;
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
+use super::{PoolStatus, phrases};
 
 /// The warning that comes first, in either view.
 pub fn full_disruption() -> String {
@@ -49,12 +51,20 @@ pub fn with_report(
 
 fn about_controller(report: &Report) -> Vec<String> {
     let mut warnings = Vec::new();
+    let cause = report.api_trouble.as_ref().map_or("the API server fails its probes", |trouble| &trouble.cause);
     if let Some(since) = report.blind_since.map(rfc3339) {
-        warnings.push(format!("blind since {since}: the API server fails its probes, so grace periods stand still"));
+        warnings.push(format!("blind since {since}, so grace periods stand still: {cause}"));
+    } else if let Some(since) = report.api_trouble.as_ref().map(|trouble| rfc3339(trouble.since)) {
+        warnings.push(format!("kubelets are served, but the controller is slowed since {since}: {cause}"));
     }
     if !report.caches_full {
-        warnings.push("the controller's caches are not full yet; its log says what it waits for".to_owned());
+        warnings.push("the controller's caches are not full yet, so it cannot do all its work".to_owned());
     }
+    for failure in &report.failing_watches {
+        warnings.push(format!("since {}, the controller {}", rfc3339(failure.since), failure.cause));
+    }
+    warnings.extend(about_stalls(report));
+    warnings.extend(about_wave(report));
     if report.mass_silence {
         let warning = "mass silence: most workers went quiet together, so their pods are left alone; \
                        `nodepulse release NODE` fails over one that is really dead";
@@ -73,6 +83,48 @@ fn about_controller(report: &Report) -> Vec<String> {
         warnings.push("the dry run disagrees with the controller in charge".to_owned());
     }
     warnings
+}
+
+/// One line for each kind of step, with the cause on the node that has waited longest.
+fn about_stalls(report: &Report) -> Vec<String> {
+    let mut by_step = BTreeMap::<&str, Vec<(&ReportedStall, &str)>>::new();
+    for node in &report.nodes {
+        for stall in &node.stalls {
+            by_step.entry(&stall.step).or_default().push((stall, &node.name));
+        }
+    }
+    let line = |(step, stalls): (&str, Vec<(&ReportedStall, &str)>)| {
+        let (oldest, node) = stalls.iter().min_by_key(|(stall, _)| stall.since)?;
+        let nodes = count(stalls.len(), "node");
+        Some(format!("{step}s are stalled on {nodes}; on {node} since {}: {}", rfc3339(oldest.since), oldest.cause))
+    };
+    by_step.into_iter().filter_map(line).collect()
+}
+
+/// Why a quarter or more of the nodes are quiet, and there is no mass silence.
+fn about_wave(report: &Report) -> Option<String> {
+    let wave = report.wave.as_ref().filter(|_| !report.mass_silence)?;
+    let is_unconfirmed = report.nodes.iter().any(|node| node.wait == Some(ReportedHold::Unconfirmed));
+    let quiet_in_all = wave.quiet as usize + wave.dead_before as usize + wave.not_counted as usize;
+    if is_unconfirmed || quiet_in_all * 4 < report.totals.nodes {
+        return None;
+    }
+    let threshold = report.settings.mass_silence_threshold?;
+    let percent = |share: f64| (share * 100.0).round();
+    let left_out = [(wave.dead_before, "quiet before them"), (wave.not_counted, "control-plane, excluded or expected")];
+    let left_out = left_out.iter().filter(|(nodes, _)| *nodes > 0).map(|(nodes, why)| format!("; {nodes} {why}"));
+    Some(format!(
+        "no mass silence: {} of {} workers went quiet together ({} of {} in zone {}{}), \
+         and it takes 3, and {}% in every zone or {}% in all",
+        wave.quiet,
+        wave.workers,
+        wave.quiet_in_least_zone,
+        wave.workers_in_least_zone,
+        phrases::zone(&wave.least_zone),
+        left_out.collect::<String>(),
+        percent(threshold),
+        percent(threshold.max(NEARLY_ALL)),
+    ))
 }
 
 fn about_policy(report: &Report, policy: &Policy, pools: &[PoolStatus]) -> Vec<String> {

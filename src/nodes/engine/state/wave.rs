@@ -12,7 +12,7 @@ use crate::nodes::safeguard::Safeguard;
 use super::zones::{SMALLEST_OUTAGE, share};
 
 /// A wave of this share of all workers is a mass silence, though some zone is spared.
-const NEARLY_ALL: f64 = 0.9;
+pub const NEARLY_ALL: f64 = 0.9;
 
 /// What a node's silence says about the kubelets' path to the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
