@@ -16,14 +16,12 @@ use crate::base::text::{count, printable};
 use crate::model::selector::Selector;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::policy::file::{self, KEY, PolicyError};
+use crate::nodes::config::settings::Settings;
 
 use super::{FAILED, print};
 
 /// A ConfigMap's manifest indents the policy, and may repeat it in an annotation.
 const LARGEST_FILE: usize = 4 * file::LARGEST;
-
-/// A kubelet's renewal interval, over which the silence of an outage spreads.
-const RENEWAL_SPREAD: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
@@ -67,7 +65,8 @@ pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Resul
             return Ok(ExitCode::from(FAILED));
         }
     };
-    let shortest = node_monitor_grace_period / 2 + RENEWAL_SPREAD;
+    let shortest =
+        Settings { monitor_grace: node_monitor_grace_period, ..Settings::default() }.shortest_grace_for_mass_silence();
     for pool in &policy.pools {
         let Some(grace) = pool.grace_period.filter(|grace| *grace < shortest) else { continue };
         let grace = duration::exact(grace);

@@ -60,9 +60,14 @@ impl Settings {
         self.monitor_grace / 2
     }
 
-    /// A warning, if a node with this grace can expire before the last node of its wave has turned quiet (P3).
+    /// With less, a node can expire before the last node of its wave has turned quiet (P3).
+    pub fn shortest_grace_for_mass_silence(&self) -> Duration {
+        USUAL_RENEWAL + self.quiet_after().max(USUAL_RENEWAL)
+    }
+
+    /// The warning for a grace that is shorter.
     pub fn too_short_for_mass_silence(&self, grace: Duration) -> Option<String> {
-        let shortest = USUAL_RENEWAL + self.quiet_after().max(USUAL_RENEWAL);
+        let shortest = self.shortest_grace_for_mass_silence();
         (self.lifecycle && self.mass_silence_threshold.is_some() && grace < shortest).then(|| {
             format!(
                 "a grace period of {} is too short to recognise a mass silence in time: \
