@@ -2,6 +2,7 @@
 
 use crate::nodes::safeguard::Safeguard;
 
+use super::lasting;
 use super::simulation::{Run, outcome};
 
 const SEEDS: u64 = 1000;
@@ -88,4 +89,80 @@ fn with_a_verdict_that_says_true() {
 #[test]
 fn with_a_mark_that_says_true() {
     objects(|run| run.world.server.tamper = Some(|body| body.replace("\"False\"", "\"True\"")), "it wrote Ready=True");
+}
+
+fn lasting_without(safeguard: Safeguard, objection: &str) {
+    safeguard.switch_off();
+    let first = (0..SEEDS * 3).find(|seed| lasting::play(*seed).1.is_some_and(|failure| failure.contains(objection)));
+    println!("first caught by seed {:?}", first.unwrap_or_else(|| panic!("no seed says: {objection}")));
+}
+
+#[test]
+fn without_counting_only_the_wave() {
+    lasting_without(Safeguard::OnlyTheWave, "not failed over");
+}
+
+#[test]
+fn without_leaving_out_expected_silence() {
+    lasting_without(Safeguard::ExpectedSilence, "not failed over");
+}
+
+#[test]
+fn without_the_rule_of_nine_tenths() {
+    lasting_without(Safeguard::NearlyAll, "a node under mass-silence");
+}
+
+#[test]
+fn without_counting_control_planes_that_are_alone() {
+    lasting_without(Safeguard::ControlPlanesAlone, "a node under mass-silence");
+}
+
+#[test]
+fn without_holding_round_after_round() {
+    lasting_without(Safeguard::RoundAfterRound, "a kubelet that only posts");
+}
+
+#[test]
+fn without_a_lane_for_obstructed_pods() {
+    lasting_without(Safeguard::ObstructedLane, "in time, under Webhook");
+}
+
+#[test]
+fn without_blindness_by_refusals() {
+    lasting_without(Safeguard::RefusalsBlind, "condemned a live node");
+}
+
+#[test]
+fn without_renewals_as_proof() {
+    lasting_without(Safeguard::RenewalsVouch, "no verdict in time");
+}
+
+#[test]
+fn without_a_bound_on_waits() {
+    lasting_without(Safeguard::BoundedWaits, "not evicted in time, under OnAndOff");
+}
+
+#[test]
+fn without_slow_reads() {
+    lasting_without(Safeguard::SlowReads, "under Slow");
+}
+
+#[test]
+fn without_events_going_last() {
+    lasting_without(Safeguard::EventsGoLast, "under FewWrites");
+}
+
+#[test]
+fn without_sparing_healed_nodes() {
+    lasting_without(Safeguard::SpareHealedNodes, "a node that had healed");
+}
+
+#[test]
+fn without_sparing_returning_nodes() {
+    lasting_without(Safeguard::SpareReturningNodes, "a node that was coming back");
+}
+
+#[test]
+fn without_our_own_clock_for_bindings() {
+    lasting_without(Safeguard::OwnClockForBindings, "a deadline that had passed");
 }

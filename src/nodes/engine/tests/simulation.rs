@@ -1,7 +1,5 @@
-//! Seeded runs that mix every fault. `SEEDS=N` sets how many, and `SEED=N` replays one and prints its orders.
+//! Seeded runs that mix every fault, and then mend them all. `lasting.rs` has the faults that stay.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
@@ -14,6 +12,7 @@ use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::FailureKind;
 
+use super::seeds;
 use super::server::KINDS;
 use super::world::*;
 
@@ -285,48 +284,18 @@ fn check_converged(world: &World, node: &Node) {
     }
 }
 
-fn number_in(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
-}
-
 /// The failure's message, if any.
 pub fn outcome(run: &mut Run) -> Option<String> {
-    let panic = catch_unwind(AssertUnwindSafe(|| run.play())).err()?;
-    Some(panic.downcast_ref::<String>().cloned().unwrap_or_default())
+    seeds::failure_of(|| run.play())
 }
 
 #[test]
-fn every_seed_keeps_the_invariants_and_converges() {
-    if let Some(seed) = number_in("SEED") {
+fn every_seed_of_passing_faults_keeps_the_invariants_and_converges() {
+    seeds::play_all("passing", |seed| {
         let mut run = Run::seeded(seed);
         let failure = outcome(&mut run);
-        run.world
-            .sent
-            .iter()
-            .for_each(|(at, action)| println!("{:9.3}s {action}", at.since(Mono::START).as_secs_f64()));
-        return assert_eq!(failure, None, "at {:?}", run.world.now.since(Mono::START));
-    }
-    let (seeds, threads) = (number_in("SEEDS").unwrap_or(1000), std::thread::available_parallelism().unwrap().get());
-    let failures = AtomicU64::new(0);
-    let share = |first: usize| {
-        (first as u64..seeds).step_by(threads).fold([0; 3], |counts, seed| {
-            let mut run = Run::seeded(seed);
-            if let Some(failure) = outcome(&mut run) {
-                println!("{failure}\nReplay it with: SEED={seed} hack/simulate");
-                assert!(failures.fetch_add(1, Relaxed) < 20, "too many seeds fail to go on");
-            }
-            let landed = [is_verdict, is_mark, is_delete].map(|kind| run.world.times(Mono::START, kind).len() as u64);
-            [0, 1, 2].map(|at| counts[at] + landed[at])
-        })
-    };
-    let shares: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
-        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+        (run.world, failure)
     });
-    let [verdicts, marks, deletions] = [0, 1, 2].map(|at| shares.iter().map(|counts| counts[at]).sum::<u64>());
-    println!("{seeds} seeds: {verdicts} verdicts, {marks} marks, {deletions} deletions");
-    assert_eq!(failures.into_inner(), 0, "seeds failed");
-    assert!(verdicts.min(marks).min(deletions) >= seeds / 2, "the runs are too tame to show anything");
 }
 
 #[test]

@@ -73,9 +73,27 @@ pub struct Replica {
     pub frozen_until: Mono,
     pub skew: TimeDelta,
     pub watches: [Watch; 5],
+    /// Events that wait to be written. They matter only for the room that they take.
+    pub events: usize,
     flights: Vec<Flight>,
     wake: Mono,
     pub oracle: Oracle,
+}
+
+impl Replica {
+    /// Returns when the next may leave.
+    fn send_events(&mut self, now: Mono) -> Mono {
+        while self.events > 0 {
+            let may_leave_at = self.scheduler.event_may_leave_at(now);
+            if now < may_leave_at {
+                return may_leave_at;
+            }
+            self.scheduler.begin_event(now);
+            self.scheduler.finish_event(None, now);
+            self.events -= 1;
+        }
+        Mono::NEVER
+    }
 }
 
 pub struct World {
@@ -86,6 +104,10 @@ pub struct World {
     pub outages: Vec<std::ops::Range<Mono>>,
     pub kubelets: BTreeMap<Name, Kubelet>,
     pub renew_interval: Duration,
+    /// A kubelet that could not get through tries again after this long, and not only at its next tick.
+    pub kubelet_retry: Option<Duration>,
+    /// No kubelet's write is taken, though the server answers reads.
+    pub writes_frozen: bool,
     pub replicas: Vec<Replica>,
     pub network: Network,
     pub sent: Vec<(Mono, Action)>,
@@ -115,6 +137,8 @@ impl World {
             outages: Vec::new(),
             kubelets: BTreeMap::new(),
             renew_interval: secs(10.0),
+            kubelet_retry: None,
+            writes_frozen: false,
             replicas: Vec::new(),
             network: Box::new(|_| None),
             sent: Vec::new(),
@@ -219,6 +243,7 @@ impl World {
             frozen_until: Mono::LONG_AGO,
             skew: TimeDelta::zero(),
             watches: [Watch { cursor: None, stalled_until: Mono::LONG_AGO, lag: Duration::ZERO }; 5],
+            events: 0,
             flights: Vec::new(),
             wake: self.now,
         }
@@ -331,9 +356,11 @@ impl World {
 
     fn tick(&mut self, name: &Name) {
         let kubelet = self.kubelets[name];
-        self.kubelet(name).next_tick = self.now + kubelet.interval;
+        let gets_through = self.back_at() <= self.now && !self.writes_frozen;
+        let retry = self.kubelet_retry.filter(|_| !gets_through && kubelet.renews);
+        self.kubelet(name).next_tick = self.now + retry.unwrap_or(kubelet.interval);
         let clock = self.wall() + kubelet.skew;
-        let Some(node) = self.server.nodes.get(name).filter(|_| self.back_at() <= self.now) else { return };
+        let Some(node) = self.server.nodes.get(name).filter(|_| gets_through) else { return };
         let (status, stamp) =
             (if kubelet.ready { ConditionStatus::True } else { ConditionStatus::False }, Some(clock.trunc_subsecs(0)));
         let unchanged = node.ready.filter(|ready| ready.status == status);
@@ -421,7 +448,8 @@ impl World {
             fresh_plan::check(&replica.engine, now);
         }
         let notices = replica.engine.take_notices();
-        replica.wake = replica.scheduler.next_wake(&replica.engine, now.mono);
+        let next_event = replica.send_events(now.mono);
+        replica.wake = replica.scheduler.next_wake(&replica.engine, now.mono).min(next_event);
         if let Some(trace) = &mut self.trace {
             notices.iter().for_each(|notice| trace.notice(now.mono, notice));
             trace.line(now.mono, &format!("wake at {:?}", replica.wake));
