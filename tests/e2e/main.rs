@@ -16,6 +16,7 @@ mod etcd_commands;
 mod etcd_controller;
 mod etcd_membership;
 mod eviction;
+mod hard_days;
 mod listener;
 mod operating;
 mod process;

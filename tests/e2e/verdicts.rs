@@ -238,11 +238,13 @@ fn p3_a_lost_zone_fails_over_but_mass_silence_holds_pods_until_a_release() {
     c.fault_all([0, 2, 4, 6], Fault::Stall);
     until("the lost zone fails over", || [0, 2, 4, 6].iter().all(|index| c.evicted(&format!("on-{index}"))));
 
+    // Deaths within two grace periods of each other are one wave.
+    sleep(GRACE * 1.5);
     c.fault_all([1, 3, 5], Fault::Stall);
     ["sim-1", "sim-3", "sim-5"].iter().for_each(|node| c.await_taints(node, &["unreachable:NoSchedule"]));
     sleep(GRACE);
     assert!(["on-1", "on-3", "on-5"].iter().all(|pod| c.pod_ready(pod) && !c.evicted(pod)));
-    assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(7.0));
+    assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(3.0), "the zone was lost before");
     c.await_event("sim-1", "EvictionHeld", "mass-silence");
     has(&c.cli(&["status"]).out, "Warning: mass silence");
 
@@ -251,7 +253,7 @@ fn p3_a_lost_zone_fails_over_but_mass_silence_holds_pods_until_a_release() {
     until("the released node fails over", || c.evicted("on-1") && !c.pod_ready("on-1"));
     assert!(c.pod_ready("on-3"));
     assert_eq!(c.cli(&["pause"]).code, 0);
-    assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(6.0), "a pause does not hide it");
+    assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(2.0), "a pause does not hide it");
     assert_eq!(
         c.node("sim-1")["metadata"]["annotations"]["nodepulse.io/release"],
         condition(&c.node("sim-1"), "Ready")["lastTransitionTime"]

@@ -75,6 +75,11 @@ impl ControlPlane {
         });
     }
 
+    /// After `etcd.kill()`.
+    pub fn start_etcd(&mut self) {
+        self.etcd = Process::start(&mut server("etcd", self.dir.path()), self.file("etcd.log"));
+    }
+
     /// After `api_server.kill()`.
     pub fn start_api_server(&mut self) {
         self.api_server = Process::start(
