@@ -66,7 +66,7 @@ pub struct Flags {
     /// The share of unhealthy nodes, at least 3, that makes a zone partly disrupted
     #[arg(long, value_name = "SHARE", default_value = "0.55", value_parser = share)]
     unhealthy_zone_threshold: f64,
-    /// The share of quiet workers in every zone at which pods are left alone, or "off"
+    /// The share of workers, gone quiet together in every zone, at which pods are left alone, or "off"
     #[arg(long, value_name = "SHARE", default_value = "0.75", value_parser = threshold)]
     mass_silence_threshold: Threshold,
     /// A fixed limit on writes a second [default: none; writes are limited by concurrency]
