@@ -70,8 +70,13 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         tasks.spawn("the reporter", reporter::keep_reporting(bulk.clone(), published.clone(), leadership.term()));
     }
 
-    let executor =
-        Executor { urgent, bulk, watches: published.watches.clone(), probe_timeout: settings.probe_timeout() };
+    let executor = Executor {
+        urgent,
+        bulk,
+        watches: published.watches.clone(),
+        probe_timeout: settings.probe_timeout(),
+        last_slow_node_write: Default::default(),
+    };
     let sources = Sources { inputs, lock_writes, term: leadership.term() };
     let main_loop = MainLoop::new(executor, published, rate_limit).run(sources, shutdown);
     let recorder = leadership.resign_after(tasks, main_loop).await?;

@@ -49,6 +49,12 @@ fn c2_a_request_that_hangs_is_given_up_and_events_that_fail_are_counted() {
     assert!(controller.leads());
     assert_eq!(controller.metric("nodepulse_events_dropped_total"), Some(3.0));
     has(&controller.log(), "mark-unknown node/sim-0 failed, and will be tried again: no answer within 15s");
+
+    // The second try outlasts a webhook that lets it through after a long wait.
+    let passes_at = proxy.seen(Seen::is_verdict)[1].at + chrono::TimeDelta::seconds(16);
+    proxy.rule(move |seen| (seen.is_verdict() && chrono::Utc::now() < passes_at).then_some(Act::Delay));
+    controller.await_log("INFO mark-unknown node/sim-0");
+    assert_eq!(proxy.count(Seen::is_verdict), 2);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::{try_join, try_join3};
 use http::Method;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::api::client::{Api, Call, Patch, optional};
@@ -17,8 +18,11 @@ use crate::nodes::engine::{Action, Eviction, Fact, NodeRef, Order, Outcome, Verd
 
 use super::requests::{Write, WriteKind, write_for};
 
-/// Admission webhooks may keep a write to a pod waiting this long.
-const POD_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// An admission webhook whose failure is ignored can keep a write for 30 s, and then let it through.
+const LONGEST_WRITE: Duration = Duration::from_secs(35);
+
+/// A write to a Node is urgent, so it gets this long unless one has just needed more.
+const USUAL_NODE_WRITE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Default)]
 pub struct Watches {
@@ -48,6 +52,7 @@ pub struct Executor {
     pub bulk: Api,
     pub watches: Arc<Watches>,
     pub probe_timeout: Duration,
+    pub last_slow_node_write: Mutex<Option<Instant>>,
 }
 
 impl Executor {
@@ -60,7 +65,7 @@ impl Executor {
                 done(&[])
             }
             Action::ProbeWrite(_) => {
-                optional(self.urgent.call(write_call(order, send_by)?).await)?;
+                optional(self.urgent.call(write_call(order, send_by)?.within(LONGEST_WRITE)).await)?;
                 done(&[])
             }
             Action::ReadLease(node) => done(&[self.read_lease(node).await?]),
@@ -112,7 +117,14 @@ impl Executor {
     }
 
     async fn write_node(&self, node: &NodeRef, call: Call) -> Result<Outcome, ApiError> {
-        match self.urgent.object::<Node>(call).await {
+        let was_slow = self.last_slow_node_write.lock().is_some_and(|at| at.elapsed() < LONGEST_WRITE * 2);
+        let limit = if was_slow { LONGEST_WRITE } else { USUAL_NODE_WRITE };
+        let sent = Instant::now();
+        let result = self.urgent.object::<Node>(call.within(limit)).await;
+        if sent.elapsed() >= USUAL_NODE_WRITE {
+            *self.last_slow_node_write.lock() = Some(Instant::now());
+        }
+        match result {
             Ok(written) if written.version == node.version => Err(had_no_effect()),
             Ok(written) => {
                 self.watches.nodes.must_reach(written.version);
@@ -127,7 +139,7 @@ impl Executor {
     }
 
     async fn patch_pod(&self, pod: &Pod, call: Call) -> Result<Outcome, ApiError> {
-        match self.bulk.object::<Pod>(call.within(POD_WRITE_TIMEOUT)).await {
+        match self.bulk.object::<Pod>(call.within(LONGEST_WRITE)).await {
             Ok(written) if written.version == pod.version => Err(had_no_effect()),
             Ok(written) => {
                 self.watches.pods.must_reach(written.version);
@@ -138,7 +150,7 @@ impl Executor {
     }
 
     async fn delete_pod(&self, pod: &Pod, call: Call) -> Result<Outcome, ApiError> {
-        match self.bulk.call(call.within(POD_WRITE_TIMEOUT)).await {
+        match self.bulk.call(call.within(LONGEST_WRITE)).await {
             Ok(()) => Ok(Outcome::Done(Vec::new())),
             Err(error) => self.explain_pod_failure(pod, error).await,
         }
