@@ -38,6 +38,8 @@ pub struct Health {
     ready_since: Mono,
     /// When the node, while Unknown, began to be heard again.
     returning_since: Option<Mono>,
+    /// That return came within the wait for an earlier one.
+    returns_again: bool,
     last_well: LastWell,
     /// When it last turned Unknown.
     last_verdict: Mono,
@@ -65,6 +67,7 @@ impl Health {
             heard_since_unknown: false,
             ready_since: now.mono,
             returning_since: None,
+            returns_again: false,
             last_well: LastWell::found(node, lease_renew_time, now),
             last_verdict: verdict.map_or(Mono::LONG_AGO, |stored| now.restore(stored)),
             flapping: false,
@@ -219,7 +222,7 @@ impl Health {
     fn hear_post(&mut self, node: &Node, listening: Listening) {
         let now = listening.now.mono;
         self.hear(node, listening);
-        let follows_verdict = now < self.last_verdict + listening.grace.saturating_mul(2);
+        let follows_verdict = now < listening.uptime.deadline(self.last_verdict, listening.grace.saturating_mul(2));
         if follows_verdict && self.lease_renew_time.is_some() && Safeguard::RoundAfterRound.is_on() {
             // A post that comes just after a renewal is no flap.
             self.flapping = self.renewed_at.is_none_or(|renewed| renewed < self.last_verdict);
@@ -232,9 +235,11 @@ impl Health {
     fn hear(&mut self, node: &Node, Listening { uptime, grace, in_mass_silence, now }: Listening) {
         let now = now.mono;
         let gap = uptime.blind().served(self.silent_since, now);
-        // A kubelet that only ever renews is not spared again and again, unless it has been silent in between.
-        let returns_anew = gap >= grace && now >= self.returning_until(grace, uptime);
+        // A return after a new silence starts the wait again. Doing so only once within it keeps the wait bounded.
+        let is_awaited = now < self.returning_until(grace, uptime);
+        let returns_anew = gap >= grace && !(is_awaited && self.returns_again);
         if node.is_unknown() && (self.returning_since.is_none() || returns_anew) {
+            self.returns_again = is_awaited;
             self.returning_since = Some(now);
         }
         // An outage's gap says nothing of the node's habits, and would make it slow to turn quiet in the next.

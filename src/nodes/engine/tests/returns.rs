@@ -93,3 +93,18 @@ fn c6_a_node_that_turns_not_ready_under_a_new_process_does_not_wait() {
     w.run(1.0);
     assert!(w.evicted("web"));
 }
+
+#[test]
+fn e7_a_second_return_is_spared_too_but_a_kubelet_that_comes_and_goes_is_not_for_ever() {
+    let mut w = cluster(&[3]);
+    w.add_pod("web", "a0", &for_seconds(30));
+    w.stall(&["a0"]);
+    w.run(60.0);
+    let first_return = w.now;
+    for _ in 0..4 {
+        w.kubelet("a0").renews = true;
+        w.stall(&["a0"]);
+        w.run(90.0);
+    }
+    assert_eq!(w.times(first_return, is_delete), [190.0]);
+}
