@@ -164,6 +164,7 @@ impl State {
     }
 
     fn add_node(&mut self, node: Node, health: Health, arrival: Arrival, now: Now) -> Replan {
+        self.mass_silence.node_added(&node.name);
         let seat = self.zones.seat(&node);
         let record = NodeRecord::new(node, health, seat, arrival, &self.controls, now);
         if let Some(start) = record.lifecycle_taint_start().filter(|_| arrival != Arrival::AfterGap) {

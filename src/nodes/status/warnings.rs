@@ -111,7 +111,7 @@ fn about_wave(report: &Report) -> Option<String> {
     }
     let threshold = report.settings.mass_silence_threshold?;
     let percent = |share: f64| (share * 100.0).round();
-    let left_out = [(wave.dead_before, "quiet before them"), (wave.not_counted, "control-plane, excluded or expected")];
+    let left_out = [(wave.dead_before, "quiet before them"), (wave.not_counted, "control planes or expected")];
     let left_out = left_out.iter().filter(|(nodes, _)| *nodes > 0).map(|(nodes, why)| format!("; {nodes} {why}"));
     Some(format!(
         "no mass silence: {} of {} workers went quiet together ({} of {} in zone {}{}), \

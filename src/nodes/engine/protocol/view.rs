@@ -92,7 +92,7 @@ pub struct WaveCount {
     pub in_least_zone: QuietShare,
     /// Workers that went quiet before the wave.
     pub dead_before: u32,
-    /// Quiet nodes that are not counted: control planes, excluded nodes, and those whose silence is expected.
+    /// Quiet nodes that are not counted: control planes, and those whose silence is expected.
     pub not_counted: u32,
 }
 

@@ -48,6 +48,8 @@ pub struct MassSilence {
     members: BTreeSet<Name>,
     /// For each node that has left a mass silence and has not turned Ready since, when it left.
     reprieves: BTreeMap<Name, Mono>,
+    /// Nodes that have joined the cluster during it. They were not alive before its wave, so they do not dilute it.
+    newcomers: BTreeSet<Name>,
     workers: QuietShare,
     /// Of any role.
     quiet_nodes: u32,
@@ -116,7 +118,14 @@ impl MassSilence {
     pub fn unseat(&mut self, node: &str, mut seat: WaveSeat) {
         self.reseat(&mut seat, Role::Absent, None);
         self.reprieves.remove(node);
+        self.newcomers.remove(node);
         self.changed = true;
+    }
+
+    pub fn node_added(&mut self, node: &Name) {
+        if self.is_confirmed() {
+            self.newcomers.insert(node.clone());
+        }
     }
 
     /// A node has changed its labels, and so perhaps its zone.
@@ -152,6 +161,7 @@ impl MassSilence {
         if self.is_confirmed() == matches!(before, Phase::Confirmed { .. }) {
             return replan;
         }
+        self.changed |= !std::mem::take(&mut self.newcomers).is_empty();
         outbox.push(Notice::MassSilence(self.is_confirmed()));
         Replan::All
     }
@@ -165,7 +175,7 @@ impl MassSilence {
         let differ = cluster.nodes().filter_map(|record| record.wave.lapse).any(|it| it.observed != it.claimed);
         let timelines: [fn(Lapse) -> Mono; 2] = [|lapse| lapse.observed, |lapse| lapse.claimed];
         for time_of in timelines.into_iter().take(if differ { 2 } else { 1 }) {
-            let witnesses: Vec<Witness> = cluster.nodes().map(|record| witness(record, time_of)).collect();
+            let witnesses: Vec<Witness> = cluster.nodes().map(|record| self.witness(record, time_of)).collect();
             let waves = rule.find(&witnesses);
             let covered = cluster.nodes().zip(witnesses).filter(|(_, witness)| rule.covers(&waves, *witness));
             let was_empty = members.is_empty();
@@ -195,6 +205,13 @@ impl MassSilence {
         Replan::Nodes(moved)
     }
 
+    fn witness<'a>(&self, record: &'a NodeRecord, time_of: fn(Lapse) -> Mono) -> Witness<'a> {
+        let time_of = if Safeguard::OnlyTheWave.is_on() { time_of } else { |_| Mono::START };
+        let WaveSeat { role, lapse } = record.wave;
+        let role = if lapse.is_none() && self.newcomers.contains(record.name()) { Role::Absent } else { role };
+        Witness { zone: record.seat.zone(), role, lapse: lapse.map(time_of) }
+    }
+
     fn add(&mut self, seat: WaveSeat, sign: i32) {
         let add = |field: &mut u32, applies: bool| *field = field.saturating_add_signed(if applies { sign } else { 0 });
         add(&mut self.quiet_nodes, seat.lapse.is_some());
@@ -205,9 +222,4 @@ impl MassSilence {
 
 fn rule(settings: &Settings) -> Option<WaveRule> {
     Some(WaveRule { threshold: settings.mass_silence_threshold?, grace: settings.monitor_grace })
-}
-
-fn witness(record: &NodeRecord, time_of: fn(Lapse) -> Mono) -> Witness<'_> {
-    let time_of = if Safeguard::OnlyTheWave.is_on() { time_of } else { |_| Mono::START };
-    Witness { zone: record.seat.zone(), role: record.wave.role, lapse: record.wave.lapse.map(time_of) }
 }

@@ -161,7 +161,7 @@ impl NodeRecord {
         let expects_outages = self.pool.and_then(|at| controls.pool(at)).is_some_and(|pool| !pool.mark_pods);
         self.role = if heeds_expected && (self.shutting_down || self.node.is_leaving()) {
             Role::Absent
-        } else if (heeds_expected && expects_outages) || !self.node.counts_in_zone() {
+        } else if heeds_expected && expects_outages {
             Role::Bystander
         } else if self.node.is_worker() {
             Role::Worker

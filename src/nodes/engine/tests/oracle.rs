@@ -199,14 +199,14 @@ impl Oracle {
         assert!(is_released(node, world) || !self.knows_of_mass_silence(node, world), "mass silence: {action}");
     }
 
-    /// The counted nodes, if the replica's watch has shown it all of them as they now stand.
+    /// The nodes, if the replica's watch has shown it all of them as they now stand.
     fn known_roster<'a>(&self, world: &'a World) -> Vec<&'a Node> {
         let is_current = self.told.node_version >= world.server.roster_version;
-        world.server.nodes.values().filter(|node| is_current && node.counts_in_zone()).collect()
+        world.server.nodes.values().filter(|_| is_current).collect()
     }
 
     fn knows_of_full_disruption(&self, world: &World) -> bool {
-        let nodes = self.known_roster(world);
+        let nodes: Vec<&Node> = self.known_roster(world).into_iter().filter(|node| node.counts_in_zone()).collect();
         !nodes.is_empty() && nodes.iter().all(|node| !node.is_ready())
     }
 
@@ -221,7 +221,7 @@ impl Oracle {
                 && !world.server.shut_down.contains(&node.uid)
                 && self.pool(node).is_none_or(|pool| pool.mark_pods)
         };
-        let Some(lapse) = went_quiet(node).filter(|_| is_counted(node) && node.counts_in_zone()) else { return false };
+        let Some(lapse) = went_quiet(node).filter(|_| is_counted(node)) else { return false };
         let near = lapse - self.settings.monitor_grace / 2..lapse + self.settings.monitor_grace / 2;
         let mut zones = BTreeMap::<String, Vec<bool>>::new();
         for other in self.known_roster(world).into_iter().filter(|other| is_counted(other)) {

@@ -205,3 +205,24 @@ fn p3_outages_do_not_teach_that_long_gaps_are_usual() {
     }
     assert_eq!(w.times(crate::base::time::Mono::START, is_mark), [0.0; 0]);
 }
+
+#[test]
+fn p3_a_node_that_joins_during_a_mass_silence_does_not_end_it() {
+    let mut w = World::running(Settings::default(), &[2, 2, 2]);
+    w.add_pod("web", "a0", &for_seconds(0));
+    "abc".chars().for_each(|zone| w.stall_first(zone, 2));
+    w.run(60.0);
+    w.add_node("z0");
+    w.run(200.0);
+    assert!(w.pod_ready("web") && w.report().mass_silence);
+}
+
+#[test]
+fn p3_live_workers_count_though_they_are_excluded_from_their_zones_totals() {
+    let mut w = World::running(Settings::default(), &[3, 9]);
+    (0..9).for_each(|index| w.label(&format!("b{index}"), crate::model::EXCLUDE_DISRUPTION, ""));
+    w.add_pod("web", "a0", &for_seconds(0));
+    w.stall_first('a', 3);
+    w.run(60.0);
+    assert!(!w.pod_ready("web"));
+}
