@@ -299,5 +299,7 @@ fn transport_error(error: &(dyn Error + 'static)) -> ApiError {
     // The outer layers of the stack say only "ServiceError: client error".
     let telling =
         chain(error).find(|error| !error.is::<kube::Error>() && !error.is::<hyper_util::client::legacy::Error>());
-    ApiError::Transport(causes(telling.unwrap_or(error)))
+    let cause = causes(telling.unwrap_or(error));
+    let way_out = "; the server shows an authority's own certificate: issue it one with CA:FALSE";
+    ApiError::Transport(if cause.contains("CaUsedAsEndEntity") { cause + way_out } else { cause })
 }

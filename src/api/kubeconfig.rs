@@ -89,16 +89,27 @@ async fn current_config(kubeconfig: Kubeconfig) -> Result<Config> {
     let user = auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
 
     let server = cluster.server.as_deref().context("cluster url is missing on selected cluster")?;
+    let user = user.and_then(|named| named.auth_info).unwrap_or_default();
+    // As in client-go, a server without a scheme gets TLS if anything about TLS is given.
+    let certificates_given = [
+        &cluster.certificate_authority,
+        &cluster.certificate_authority_data,
+        &user.client_certificate,
+        &user.client_certificate_data,
+    ];
+    let uses_tls = certificates_given.iter().any(|it| it.is_some()) || cluster.insecure_skip_tls_verify == Some(true);
+    let scheme = if uses_tls { "https" } else { "http" };
+    let server = if server.contains("://") { server.to_owned() } else { format!("{scheme}://{server}") };
     let mut config = Config::new(server.parse().context("failed to parse cluster url")?);
-    let has_scheme = matches!(config.cluster_url.scheme_str(), Some("http" | "https"));
-    ensure!(has_scheme, "the server {server} does not start with https://");
+    let is_http = matches!(config.cluster_url.scheme_str(), Some("http" | "https"));
+    ensure!(is_http, "the server {server} does not start with https://");
 
     let authority = cluster.certificate_authority_data.as_deref();
     if let Some(pem) = data_or_file("certificate-authority", authority, &cluster.certificate_authority).await? {
         let roots = certificates(&pem).context("the certificate authority is not PEM")?;
         config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
     }
-    config.auth_info = user.and_then(|named| named.auth_info).unwrap_or_default();
+    config.auth_info = user;
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some((&cluster).try_into()?);
     }

@@ -18,7 +18,7 @@ use super::paths;
 
 /// How long the old connection has to answer before a new one is tried.
 const HEAD_START: Duration = Duration::from_secs(1);
-const LONGEST_HEAD_START: Duration = Duration::from_secs(10);
+const LONGEST_HEAD_START: Duration = Duration::from_secs(5);
 const NEXT_PROBE: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(5) };
 const NEXT_CANDIDATE: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(5) };
 /// The balancer may hand out the sick server again, and that candidate must not hold up the next.

@@ -400,3 +400,11 @@ fn a_signal_ends_a_daemon_whose_plugin_hangs_at_start() {
         }
     }
 }
+
+#[test]
+fn a_server_without_a_scheme_gets_tls_from_its_authority() {
+    let c = Cluster::of(1);
+    let kubeconfig = std::fs::read_to_string(c.kubeconfig()).unwrap().replace("https://", "");
+    std::fs::write(c.file("no-scheme"), kubeconfig).unwrap();
+    has(&output(c.command(&["status"]).env("KUBECONFIG", c.file("no-scheme"))).out, "1 node Ready");
+}
