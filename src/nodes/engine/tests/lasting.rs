@@ -155,8 +155,12 @@ impl Run {
             return self.lose_nodes();
         }
         self.park();
-        workers.iter().for_each(|name| self.world.kubelet(name).renews = false);
-        self.pass(GRACE * 7.0);
+        for name in &workers {
+            // Each looks at its Node in its own rhythm, so their rounds drift apart.
+            let interval = secs(RENEWAL * (0.5 + self.rng.f64() * 2.0));
+            (self.world.kubelet(name).renews, self.world.kubelet(name).interval) = (false, interval);
+        }
+        self.pass(GRACE * 10.0);
         workers.iter().for_each(|name| judge::keeps_its_pods(&self.world, name, "a kubelet that only posts"));
     }
 
