@@ -101,7 +101,8 @@ impl Weather {
             Self::Webhook(_) => (1.0, 5.0),
             // A step is a read and up to two writes, and may have to wait for a round of the other nodes'.
             Self::Slow(delay) => (1.5, delay * (6.0 + nodes)),
-            Self::Flaky => (1.5, 15.0 + nodes * 2.0),
+            // Each of three tries of a write can follow three of its read. The eight backoffs between take 23 s.
+            Self::Flaky => (1.5, 25.0 + nodes * 2.0),
             Self::OnAndOff(_) => (4.0, GRACE * 3.0),
             // A node takes a verdict, two patches, a mark and the two halves of an eviction.
             Self::FewWrites(rate) => (1.0, (nodes * 6.0 + 5.0) / rate),
