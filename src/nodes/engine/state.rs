@@ -35,7 +35,7 @@ use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::safeguard::Safeguard;
 
-use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Verdict};
+use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Stage, Verdict};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
@@ -201,10 +201,15 @@ impl State {
 
     /// A live list is a read of every node's Lease, but for those that it could not decode.
     pub fn leases_were_listed(&mut self, read: LiveRead, unreadable: &Unreadable, agenda: &Agenda) -> Replan {
+        let mut waiting: Vec<Name> = agenda.queue(Job::Verdict, Access::Read).iter().cloned().collect();
         for record in self.cluster.nodes_mut().filter(|record| !unreadable.may_include(record.name())) {
             record.requests.lease_was_read(read);
+            // The list may be all that a mark still lacked.
+            if record.due_steps.includes(Stage::Mark) {
+                waiting.push(record.name().clone());
+            }
         }
-        Replan::Nodes(agenda.queue(Job::Verdict, Access::Read).iter().cloned().collect())
+        Replan::Nodes(waiting)
     }
 
     pub fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
