@@ -167,7 +167,11 @@ impl Oracle {
         let unnoticed = self.settings.monitor_period + self.settings.probe_timeout() * 2;
         let proves_silence = |read: &Mono| {
             let last_beat = beats.iter().rev().find(|beat| *beat <= read).unwrap();
-            let overlaps = world.outages.iter().map(|outage| outage.end.min(*read).since(outage.start.max(*last_beat)));
+            let overlaps = world.outages.iter().map(|outage| {
+                // A watch that lags goes on showing renewals into an outage.
+                let noticeable = outage.start.max(self.told.last_renewal_by(outage.end - secs(0.001)));
+                outage.end.min(*read).since(noticeable.max(*last_beat))
+            });
             let blind: Duration = overlaps.map(|overlap| overlap.saturating_sub(unnoticed)).sum();
             read.since(*last_beat).saturating_sub(blind) >= grace
         };

@@ -1,4 +1,4 @@
-//! Plays a simulation on many seeds. `SEEDS=N` sets how many, and `SEED=N` replays one and prints its orders.
+//! Plays a simulation on many seeds. `SEEDS=N` sets how many, and `SEED=N` replays one and prints what it did.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,9 +21,13 @@ fn number_in(variable: &str) -> Option<u64> {
 
 pub fn play_all(name: &str, play: fn(u64) -> Played) {
     if let Some(seed) = number_in("SEED") {
-        let (world, failure) = play(seed);
+        let (mut world, failure) = play(seed);
         for (at, action) in &world.sent {
             println!("{name} {:9.3}s {action}", at.since(Mono::START).as_secs_f64());
+        }
+        println!("outages: {:?}", world.outages);
+        if !world.replicas.is_empty() {
+            println!("report: {}", serde_json::to_string(&world.report()).unwrap());
         }
         return assert_eq!(failure, None, "at {:?}", world.now.since(Mono::START));
     }

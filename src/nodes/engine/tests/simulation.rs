@@ -239,7 +239,13 @@ fn check_converged(world: &World, node: &Node) {
     let unhealthy = |node: &Node| expected(node) != ConditionStatus::True;
     let dead = |node: &Node| expected(node) == ConditionStatus::Unknown;
     let pool_of = |node: &Node| world.server.policy.pools.iter().find(|pool| pool.selector.matches(&node.labels));
-    let voters = world.server.nodes.values().filter(|node| pool_of(node).is_none_or(|pool| pool.mark_pods));
+    // A live node that was created again may have joined after the wave.
+    let first_uid =
+        |node: &Node| world.server.node_history.values().find(|old| old.name == node.name).map(|old| &old.uid);
+    let is_voter = |node: &&Node| {
+        pool_of(node).is_none_or(|pool| pool.mark_pods) && (dead(node) || first_uid(node) == Some(&node.uid))
+    };
+    let voters = world.server.nodes.values().filter(is_voter);
     let (workers, control_planes): (Vec<&Node>, Vec<&Node>) = voters.partition(|node| node.is_worker());
     let mostly_dead = |nodes: &[&Node]| number(nodes, &dead) >= (0.75 * nodes.len() as f64).max(3.0);
     // Who went quiet with whom is lost in these runs' chaos, so any of the dead may be held.

@@ -37,8 +37,8 @@ pub struct Told {
     last_answer: Mono,
     /// When the first of the present run of bad probes was sent.
     bad_since: Option<Mono>,
-    /// When the watch last showed a Lease.
-    renewal: Mono,
+    /// When the watch showed a Lease.
+    renewals: Vec<Mono>,
     /// Until then, some sign of trouble may have stopped the clocks.
     troubled_until: Mono,
 }
@@ -59,7 +59,7 @@ impl Told {
             probe: None,
             last_answer: now,
             bad_since: None,
-            renewal: Mono::LONG_AGO,
+            renewals: Vec::new(),
             troubled_until: now,
         }
     }
@@ -67,8 +67,13 @@ impl Told {
     /// Its last probe failed or was late, or the present one is overdue, and no recent renewal came after that.
     pub fn is_blind(&self, now: Mono) -> bool {
         let overdue = self.probe.filter(|sent| now > *sent + self.settings.probe_timeout());
-        let is_recent = now < self.renewal + self.settings.monitor_grace.mul_f64(0.75);
-        self.bad_since.or(overdue).is_some_and(|since| self.renewal < since || !is_recent)
+        let renewal = self.last_renewal_by(now);
+        let is_recent = now < renewal + self.settings.monitor_grace.mul_f64(0.75);
+        self.bad_since.or(overdue).is_some_and(|since| renewal < since || !is_recent)
+    }
+
+    pub fn last_renewal_by(&self, moment: Mono) -> Mono {
+        self.renewals.iter().rev().copied().find(|at| *at <= moment).unwrap_or(Mono::LONG_AGO)
     }
 
     /// The node has gone without news for half the grace, and for longer than ever before, while all was well.
@@ -97,7 +102,7 @@ impl Told {
             self.troubled_until = Mono::NEVER;
         }
         if let Input::Lease(Change::Updated(_)) = input {
-            self.renewal = now;
+            self.renewals.push(now);
         }
         match input {
             Input::Leading(leading) => self.leading = *leading,
