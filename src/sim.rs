@@ -12,11 +12,15 @@
 //! # }
 //! ```
 
+mod addresses;
 mod fault;
 mod kubelet;
 mod manifests;
 mod objects;
 mod options;
+mod pending;
+mod pod_status;
+mod pod_workers;
 pub(crate) mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,11 +44,13 @@ use crate::base::text::count;
 use crate::model::{Change, Name, Node};
 use crate::runtime::clock::Clock;
 
+use self::addresses::Addresses;
 use self::kubelet::Kubelet;
 use self::objects::Objects;
+use self::pending::PendingPods;
 use self::seen::{SeenNode, SeenPod};
 
-pub use self::fault::Fault;
+pub use self::fault::{ConditionType, Fault};
 pub(crate) use self::objects::{Cleaned, clean};
 pub use self::options::Options;
 
@@ -72,6 +78,7 @@ pub(crate) enum Event {
     Ready { nodes: u32, pods: u64 },
     Fault { node: Name, fault: String, last_heartbeat: String },
     Late { node: Name, late_seconds: f64 },
+    Pending { pod: String, message: String },
     Warning { message: String },
     Error { node: Name, message: String },
 }
@@ -80,6 +87,7 @@ pub(crate) enum Event {
 struct Shared {
     api: Api,
     options: Options,
+    addresses: Addresses,
     late_renewals: AtomicU64,
     tell: Box<dyn Fn(Event) + Send + Sync>,
 }
@@ -121,7 +129,8 @@ impl Sim {
         cancel: &CancellationToken,
     ) -> Result<Self, Error> {
         options.check().map_err(Error)?;
-        let shared = Arc::new(Shared { api, options, late_renewals: AtomicU64::new(0), tell });
+        let addresses = Addresses::of_run(&options.name);
+        let shared = Arc::new(Shared { api, options, addresses, late_renewals: AtomicU64::new(0), tell });
         let mut sim = Self { shared, kubelets: Arc::default(), objects: Objects::default(), tasks: JoinSet::new() };
         let Err(error) = sim.populate(cancel).await else { return Ok(sim) };
         Err(match sim.stop().await {
@@ -142,6 +151,13 @@ impl Sim {
             );
             return Err(Error(format!("node {} already exists: {advice}", taken.name)));
         }
+        if let Some(real) = existing.iter().find(|node| options.run_all_pods && node.labels.get(LABEL).is_none()) {
+            let risk = "real pods would land on simulated nodes, and look as if they ran";
+            return Err(Error(format!(
+                "--run-all-pods is for a cluster without real nodes, but there is {}: {risk}",
+                real.name
+            )));
+        }
         if !existing.is_empty() {
             let others = count(existing.len(), "other node");
             tell(Event::Warning {
@@ -150,7 +166,7 @@ impl Sim {
         }
         let mut kubelets = BTreeMap::new();
         let register = |index: u32, node: SeenNode| {
-            let kubelet = Arc::new(Kubelet::new(shared.clone(), node));
+            let kubelet = Arc::new(Kubelet::new(shared.clone(), node, shared.addresses.node(index)));
             self.tasks.spawn(kubelet.clone().run(f64::from(index) / f64::from(options.nodes)));
             kubelets.insert(kubelet.name.clone(), kubelet);
         };
@@ -160,18 +176,18 @@ impl Sim {
             kubelet.first_renewal().await?;
         }
         self.objects.create_pods(&shared, cancel).await?;
-        self.start_watching();
+        self.start_watching(PendingPods::new(shared.clone(), existing.is_empty()));
         if !cancel.is_cancelled() {
             tell(Event::Ready { nodes: options.nodes, pods: u64::from(options.nodes) * u64::from(options.pods) });
         }
         Ok(())
     }
 
-    fn start_watching(&mut self) {
+    fn start_watching(&mut self, pending: PendingPods) {
         let nodes = self.inform(paths::NODES);
         let pods = self.inform(paths::PODS);
         self.tasks.spawn(follow_nodes(nodes, self.kubelets.clone()));
-        self.tasks.spawn(follow_pods(pods, self.kubelets.clone()));
+        self.tasks.spawn(follow_pods(pods, self.kubelets.clone(), pending));
     }
 
     fn inform<T: Resource>(&mut self, path: &str) -> mpsc::Receiver<Change<T>> {
@@ -254,13 +270,18 @@ async fn follow_nodes(mut changes: mpsc::Receiver<Change<SeenNode>>, kubelets: A
 }
 
 /// Shows each kubelet the pods of its node.
-async fn follow_pods(mut changes: mpsc::Receiver<Change<SeenPod>>, kubelets: Arc<Kubelets>) {
+async fn follow_pods(mut changes: mpsc::Receiver<Change<SeenPod>>, kubelets: Arc<Kubelets>, mut pending: PendingPods) {
     while let Some(change) = changes.recv().await {
         let exists = !matches!(change, Change::Deleted(_));
-        if let Change::Listed(seen, _) | Change::Updated(seen) | Change::Deleted(seen) = change
-            && let Some(kubelet) = kubelets.get(&seen.pod.node)
-        {
-            kubelet.see_pod(seen, exists);
+        let (Change::Listed(seen, _) | Change::Updated(seen) | Change::Deleted(seen)) = change else { continue };
+        let kubelet = kubelets.get(&seen.pod.node);
+        if exists {
+            pending.see(&seen, kubelet.is_some())
+        } else {
+            pending.forget(&seen)
+        }
+        if let Some(kubelet) = kubelet {
+            kubelet.pods.see(seen, exists);
         }
     }
 }

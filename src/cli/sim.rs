@@ -18,7 +18,8 @@ use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 
 pub const HELP: &str = "\
 Set a fault with the node annotation nodepulse.io/fault, and wait for it in nodepulse.io/fault-applied:
-stall, lease-only, status-only, not-ready, skew=-1h, flap=60s or resume.
+stall, lease-only, status-only, not-ready, skew=-1h, flap=60s, reboot, reboot=60s, slow-return=30s,
+condition=DiskPressure or resume.
 
 Examples:
   nodepulse sim --nodes 12 --zones 3 --pods 5 --renew-interval 500ms &
@@ -45,7 +46,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::parse_positive)]
     renew_interval: Duration,
     /// A label for every node; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     label: Vec<(String, String)>,
     /// Where the pods go [default: the context's namespace]
     #[arg(short, long, value_parser = flags::namespace)]
@@ -53,6 +54,12 @@ pub struct Flags {
     /// Offer pod slots to the scheduler
     #[arg(long)]
     schedulable: bool,
+    /// Run any pod, as it is: no taint, and pod slots. The cluster must have no real node
+    #[arg(long)]
+    run_all_pods: bool,
+    /// A resource of every node, such as cpu=4 or nvidia.com/gpu=8; may be repeated
+    #[arg(long, value_name = "NAME=QUANTITY", value_parser = pair)]
+    capacity: Vec<(String, String)>,
     /// Make nodes and pods as large as real ones, with images, environment and probes
     #[arg(long)]
     full_size: bool,
@@ -65,7 +72,7 @@ enum Command {
     Clean,
 }
 
-fn label(text: &str) -> Result<(String, String), String> {
+fn pair(text: &str) -> Result<(String, String), String> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .ok_or_else(|| "expected KEY=VALUE".to_owned())
@@ -80,7 +87,11 @@ impl Flags {
             .pods(self.pods)
             .renew_interval(self.renew_interval)
             .schedulable(self.schedulable)
+            .run_all_pods(self.run_all_pods)
             .full_size(self.full_size);
+        for (resource, quantity) in self.capacity {
+            options = options.capacity(resource, quantity);
+        }
         for (key, value) in self.label {
             options = options.label(key, value);
         }

@@ -1,6 +1,6 @@
 //! One simulated kubelet: a Lease loop, a status loop, and a loop that applies faults between their writes.
 
-use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use chrono::Utc;
 use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, RwLock, watch};
+use tokio::sync::{RwLock, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -17,13 +17,13 @@ use crate::api::client::{Call, Patch, optional};
 use crate::api::error::ApiError;
 use crate::api::paths;
 use crate::base::backoff::Backoff;
-use crate::base::time::{Wall, rfc3339_micros};
+use crate::base::time::{Wall, elapsed, rfc3339_micros};
 use crate::model::{Name, Uid, Version};
 use crate::runtime::logging::LogLimiter;
 
-use super::objects::delete_now;
-use super::seen::{Chore, SeenNode, SeenPod};
-use super::{APPLIED_ANNOTATION, Error, Event, Fault, Shared, manifests};
+use super::pod_workers::PodWorkers;
+use super::seen::SeenNode;
+use super::{APPLIED_ANNOTATION, ConditionType, Error, Event, Fault, Shared, manifests};
 
 const RENEWAL_TRIES: u32 = 5;
 const RENEWAL_JITTER: f64 = 0.04;
@@ -40,8 +40,7 @@ pub struct Kubelet {
     applied: watch::Sender<Applied>,
     /// `None` until the first renewal has been tried.
     first_renewal: watch::Sender<Option<Result<(), ApiError>>>,
-    pods_with_chores: Mutex<BTreeMap<Uid, SeenPod>>,
-    urgent_chore: Notify,
+    pub pods: PodWorkers,
     memory: Mutex<Memory>,
     retired: CancellationToken,
 }
@@ -54,40 +53,65 @@ struct Applied {
     fault: Option<String>,
 }
 
-/// A kubelet that stalls and resumes in turn.
+/// The next change of a fault that runs its course.
 #[derive(Clone, Copy)]
-struct Flap {
-    switch_at: Instant,
-    switch_to: Fault,
-    /// How long each stall and each recovery lasts.
-    half: Duration,
+struct Turn {
+    at: Instant,
+    to: Fault,
+    of: Fault,
+}
+
+impl Turn {
+    /// How a kubelet behaves when it is given this fault, and what follows.
+    fn first(fault: Fault) -> (Fault, Option<Self>) {
+        let resumes_after = |span| Some(Self { at: Instant::now() + span, to: Fault::Resume, of: fault });
+        match fault {
+            Fault::Flap(span) | Fault::Reboot(span) => (Fault::Stall, resumes_after(span)),
+            Fault::SlowReturn(span) => (fault, resumes_after(span)),
+            _ => (fault, None),
+        }
+    }
+
+    fn next(self) -> Option<Self> {
+        let Fault::Flap(span) = self.of else { return None };
+        Some(Self {
+            at: self.at + span,
+            to: if self.to == Fault::Stall { Fault::Resume } else { Fault::Stall },
+            ..self
+        })
+    }
 }
 
 struct Memory {
     lease: Option<Value>,
     last_heartbeat: Wall,
     next_status_report: Instant,
+    /// The condition that the last post raised.
+    raised: Option<ConditionType>,
+    /// The ID of a boot that has yet to be posted.
+    new_boot: Option<String>,
     errors: LogLimiter,
 }
 
 impl Kubelet {
-    pub fn new(shared: Arc<Shared>, node: SeenNode) -> Self {
+    pub fn new(shared: Arc<Shared>, node: SeenNode, address: Ipv4Addr) -> Self {
         let memory = Memory {
             lease: None,
             last_heartbeat: Utc::now(),
             next_status_report: after_change(),
+            raised: None,
+            new_boot: None,
             errors: LogLimiter::default(),
         };
         Self {
             name: node.node.name.clone(),
             uid: node.node.uid.clone(),
+            pods: PodWorkers::new(shared.clone(), address),
             shared,
             behaviour: RwLock::default(),
             node: watch::Sender::new(node),
             applied: watch::Sender::default(),
             first_renewal: watch::Sender::default(),
-            pods_with_chores: Mutex::default(),
-            urgent_chore: Notify::new(),
             memory: Mutex::new(memory),
             retired: CancellationToken::new(),
         }
@@ -121,19 +145,6 @@ impl Kubelet {
             }
             is_newer
         });
-    }
-
-    pub fn see_pod(&self, seen: SeenPod, exists: bool) {
-        let mut pods = self.pods_with_chores.lock();
-        match &seen.chore {
-            Some(chore) if exists => {
-                if !matches!(chore, Chore::RestoreReadiness) {
-                    self.urgent_chore.notify_one();
-                }
-                pods.insert(seen.pod.uid.clone(), seen)
-            }
-            _ => pods.remove(&seen.pod.uid),
-        };
     }
 
     pub async fn first_renewal(&self) -> Result<(), Error> {
@@ -221,54 +232,47 @@ impl Kubelet {
     }
 
     async fn keep_status(&self, mut due: Instant) {
+        let mut next_exit = None;
         loop {
-            let periodic = timeout_at(due, self.urgent_chore.notified()).await.is_err();
-            if periodic {
+            let _ = timeout_at(next_exit.map_or(due, |exit| due.min(exit)), self.pods.urgent.notified()).await;
+            if Instant::now() >= due {
                 due = next_turn(due, self.shared.options.renew_interval, Instant::now());
                 self.succeeded("post the node's status", self.sync_status(*self.behaviour.read().await).await);
             }
-            let pods: Vec<Uid> = self.pods_with_chores.lock().keys().cloned().collect();
-            for uid in pods {
-                self.succeeded("update a pod", self.do_chore(&uid, *self.behaviour.read().await).await);
+            let began = self.behaviour.read().await.clock();
+            next_exit = self.pods.next_exit(began).and_then(|exit| Instant::now().checked_add(elapsed(began, exit)));
+            for uid in self.pods.with_chores() {
+                let behaviour = self.behaviour.read().await;
+                if behaviour.posts_pods() {
+                    self.succeeded("update a pod", self.pods.do_chore(&uid, behaviour.clock()).await);
+                }
             }
         }
     }
 
     async fn sync_status(&self, behaviour: Fault) -> Result<(), ApiError> {
         let node = self.node.borrow().node.clone();
-        let ready = behaviour != Fault::NotReady;
-        let differs = manifests::status_differs(&node, ready);
-        let due = behaviour == Fault::StatusOnly || Instant::now() >= self.memory.lock().next_status_report;
-        if !behaviour.posts_status() || !(differs || due) {
+        let (raised, new_boot, next_report) = {
+            let memory = self.memory.lock();
+            (memory.raised, memory.new_boot.clone(), memory.next_status_report)
+        };
+        let differs = manifests::status_differs(&node, behaviour, raised) || new_boot.is_some();
+        let due = behaviour == Fault::StatusOnly || Instant::now() >= next_report;
+        if !behaviour.posts_node() || !(differs || due) {
             return Ok(());
         }
-        let conditions = manifests::node_conditions(Some(&node), ready, behaviour.clock());
-        let patch = json!({"metadata": {"uid": self.uid.to_string()}, "status": {"conditions": conditions}});
+        let conditions = manifests::node_conditions(Some(&node), behaviour, raised, behaviour.clock());
+        let mut patch = json!({"metadata": {"uid": self.uid.to_string()}, "status": {"conditions": conditions}});
+        if let Some(boot) = &new_boot {
+            patch["status"]["nodeInfo"] = json!({"bootID": boot});
+        }
         let call = Call::patch(Patch::Strategic, format!("{}/status", paths::node(&self.name)), &patch);
         self.see_node(self.shared.api.object(call).await?);
         let mut memory = self.memory.lock();
         memory.last_heartbeat = Utc::now();
         memory.next_status_report = if differs { after_change() } else { Instant::now() + STATUS_REPORT };
-        Ok(())
-    }
-
-    async fn do_chore(&self, uid: &Uid, behaviour: Fault) -> Result<(), ApiError> {
-        let seen = self.pods_with_chores.lock().get(uid).filter(|_| behaviour.posts_status()).cloned();
-        let Some(SeenPod { pod, chore: Some(chore), .. }) = seen else { return Ok(()) };
-        let api = &self.shared.api;
-        let path = paths::pod(&pod.namespace, &pod.name);
-        let set_status = |patch: Value| api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &patch));
-        let result = match chore {
-            Chore::Start(containers) => set_status(manifests::pod_running(&pod, &containers, behaviour.clock())).await,
-            Chore::RestoreReadiness => set_status(manifests::pod_ready(&pod, behaviour.clock())).await,
-            Chore::FinishDeletion => delete_now(api, &path, uid).await,
-        };
-        match result {
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => {
-                self.pods_with_chores.lock().retain(|_, seen| seen.pod.uid != pod.uid || seen.pod.version > pod.version)
-            }
-        }
+        memory.raised = behaviour.raised_condition();
+        memory.new_boot = None;
         Ok(())
     }
 
@@ -276,18 +280,13 @@ impl Kubelet {
         let mut nodes = self.node.subscribe();
         let mut annotation = None;
         let mut in_force = None;
-        let mut flap: Option<Flap> = None;
+        let mut turn: Option<Turn> = None;
         loop {
             let SeenNode { node, fault: wanted } = nodes.borrow_and_update().clone();
             if wanted != annotation {
                 match wanted.as_deref().unwrap_or_default().parse() {
                     Ok(fault) => {
-                        self.behave(if matches!(fault, Fault::Flap(_)) { Fault::Stall } else { fault }).await;
-                        flap = if let Fault::Flap(half) = fault {
-                            Some(Flap { switch_at: Instant::now() + half, switch_to: Fault::Resume, half })
-                        } else {
-                            None
-                        };
+                        turn = self.begin(fault).await;
                         self.acknowledge(wanted.as_deref()).await;
                         in_force.clone_from(&wanted);
                     }
@@ -296,23 +295,38 @@ impl Kubelet {
                 annotation = wanted;
             }
             self.applied.send_replace(Applied { version: node.version, fault: in_force.clone() });
-            let switch_at = flap.map_or_else(|| Instant::now() + STATUS_REPORT, |flap| flap.switch_at);
-            let timed_out = timeout_at(switch_at, nodes.changed()).await.is_err();
-            if timed_out && let Some(flap) = &mut flap {
-                self.behave(flap.switch_to).await;
-                flap.switch_at += flap.half;
-                flap.switch_to = if flap.switch_to == Fault::Stall { Fault::Resume } else { Fault::Stall };
+            let turn_at = turn.map_or_else(|| Instant::now() + STATUS_REPORT, |turn| turn.at);
+            let timed_out = timeout_at(turn_at, nodes.changed()).await.is_err();
+            if let Some(due) = turn.filter(|_| timed_out) {
+                self.behave(due.to).await;
+                turn = due.next();
             }
         }
+    }
+
+    /// Whatever ends a reboot's time off, the machine comes back under its new boot ID.
+    async fn begin(&self, fault: Fault) -> Option<Turn> {
+        let (behaviour, turn) = Turn::first(fault);
+        self.behave(behaviour).await;
+        let Fault::Reboot(off_for) = fault else { return turn };
+        self.memory.lock().new_boot = Some(manifests::new_boot_id());
+        if off_for.is_zero() {
+            self.behave(Fault::Resume).await;
+        }
+        turn.filter(|_| !off_for.is_zero())
     }
 
     /// Acts on the new behaviour at once, so that it shows in the API by the time it is acknowledged.
     async fn behave(&self, fault: Fault) {
         let mut behaviour = self.behaviour.write().await;
+        let boots = self.memory.lock().new_boot.is_some() && fault.posts_pods() && !behaviour.posts_pods();
         *behaviour = fault;
         self.succeeded("renew the Lease", self.renew(fault).await);
         self.succeeded("post the node's status", self.sync_status(fault).await);
-        self.urgent_chore.notify_one();
+        if boots {
+            self.succeeded("restart the pods", self.pods.restart_all(&self.name, fault.clock()).await);
+        }
+        self.pods.urgent.notify_one();
     }
 
     async fn acknowledge(&self, value: Option<&str>) {

@@ -1,20 +1,25 @@
-//! The objects and status patches that simulated kubelets write.
+//! The objects that the simulator creates, and the status of its nodes.
+
+use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
 use crate::base::time::{Wall, rfc3339};
-use crate::model::{ConditionStatus, Node, Pod, Uid};
+use crate::model::{ConditionStatus, Node, Uid};
 
-use super::seen::Container;
-use super::{LABEL, Options};
+use super::{ConditionType, Fault, LABEL, Options};
 
 /// Made-up text of the length of a SHA-256, the same for the same seed.
-fn digest(seed: u64) -> String {
+pub fn digest(seed: u64) -> String {
     let mut rng = fastrand::Rng::with_seed(seed);
     format!("{:032x}{:032x}", rng.u128(..), rng.u128(..))
 }
 
-pub fn node(options: &Options, index: u32, now: Wall) -> Value {
+pub fn new_boot_id() -> String {
+    Uid::Uuid(fastrand::u128(..).to_be_bytes()).to_string()
+}
+
+pub fn node(options: &Options, index: u32, address: Ipv4Addr, now: Wall) -> Value {
     let name = options.node_name(index);
     let mut labels = json!({
         "kubernetes.io/hostname": name,
@@ -29,8 +34,12 @@ pub fn node(options: &Options, index: u32, now: Wall) -> Value {
         labels[key] = value.as_str().into();
     }
     // A taint alone would let in pods that tolerate everything.
-    let slots = if options.schedulable { options.pods + 110 } else { 0 };
-    let capacity = json!({"cpu": "16", "memory": "64Gi", "ephemeral-storage": "100Gi", "pods": slots.to_string()});
+    let slots = if options.schedulable || options.run_all_pods { options.pods + 110 } else { 0 };
+    let mut capacity = json!({"cpu": "16", "memory": "64Gi", "ephemeral-storage": "100Gi", "pods": slots.to_string()});
+    for (resource, quantity) in &options.capacity {
+        capacity[resource] = quantity.as_str().into();
+    }
+    let taint = (!options.run_all_pods).then(|| json!({"key": LABEL, "value": options.name, "effect": "NoSchedule"}));
     let id = |part: u64| digest(u64::from(index) << 8 | part)[..32].to_owned();
     let images = (0..if options.full_size { 30 } else { 0 }).map(|image: u64| {
         let repository = format!("images.example/shop/service-{image}");
@@ -40,14 +49,14 @@ pub fn node(options: &Options, index: u32, now: Wall) -> Value {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
-        "spec": {"taints": [{"key": LABEL, "value": options.name, "effect": "NoSchedule"}]},
+        "spec": {"taints": Vec::from_iter(taint)},
         "status": {
             "capacity": capacity,
             "allocatable": capacity,
-            "conditions": node_conditions(None, true, now),
-            "addresses": [{"type": "Hostname", "address": name}],
+            "conditions": node_conditions(None, Fault::Resume, None, now),
+            "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}],
             "nodeInfo": {
-                "machineID": id(0), "systemUUID": id(1), "bootID": id(2), "operatingSystem": "linux", "architecture": "amd64",
+                "machineID": id(0), "systemUUID": id(1), "bootID": new_boot_id(), "operatingSystem": "linux", "architecture": "amd64",
                 "kubeletVersion": "v1.34.0-sim", "containerRuntimeVersion": "sim://1", "osImage": "nodepulse sim",
             },
             "images": images.collect::<Vec<_>>(),
@@ -57,52 +66,68 @@ pub fn node(options: &Options, index: u32, now: Wall) -> Value {
 
 /// A node condition as the kubelet would post it.
 struct PostedCondition {
-    kind: &'static str,
-    /// Its status on the Node now.
-    seen: Option<ConditionStatus>,
+    kind: String,
+    is_changed: bool,
     status: ConditionStatus,
     reason: &'static str,
     message: &'static str,
 }
 
-fn computed_status(node: Option<&Node>, ready: bool) -> [PostedCondition; 4] {
-    let no_pressure = |kind, condition: fn(&Node) -> Option<ConditionStatus>, reason, message| PostedCondition {
-        kind,
-        seen: node.and_then(condition),
-        status: ConditionStatus::False,
-        reason,
-        message,
+/// `raised` is the condition that the kubelet's last post raised.
+fn computed_status(node: Option<&Node>, fault: Fault, raised: Option<ConditionType>) -> Vec<PostedCondition> {
+    use ConditionStatus::{False, True};
+    let wanted = fault.raised_condition();
+    let condition = |kind: &str, seen: Option<ConditionStatus>, calm_reason, calm_message| {
+        let (status, reason, message) = match wanted.is_some_and(|wanted| wanted.as_str() == kind) {
+            true => (True, "SimulatedFault", "a simulated fault raises this condition"),
+            false => (False, calm_reason, calm_message),
+        };
+        PostedCondition { kind: kind.to_owned(), is_changed: seen != Some(status), status, reason, message }
     };
-    let (status, reason, message) = match ready {
-        true => (ConditionStatus::True, "KubeletReady", "kubelet is posting ready status"),
-        false => (ConditionStatus::False, "KubeletNotReady", "the simulated fault not-ready is set"),
+    let seen = |field: fn(&Node) -> Option<ConditionStatus>| node.and_then(field);
+    let (status, reason, message) = match fault == Fault::NotReady {
+        false => (True, "KubeletReady", "kubelet is posting ready status"),
+        true => (False, "KubeletNotReady", "the simulated fault not-ready is set"),
     };
-    [
-        no_pressure(
+    let mut conditions = vec![
+        condition(
             "MemoryPressure",
-            |node| node.memory_pressure,
+            seen(|it| it.memory_pressure),
             "KubeletHasSufficientMemory",
             "memory is sufficient",
         ),
-        no_pressure("DiskPressure", |node| node.disk_pressure, "KubeletHasNoDiskPressure", "disk space is sufficient"),
-        no_pressure("PIDPressure", |node| node.pid_pressure, "KubeletHasSufficientPID", "process IDs are sufficient"),
-        PostedCondition { kind: "Ready", seen: node.and_then(Node::status), status, reason, message },
-    ]
+        condition("DiskPressure", seen(|it| it.disk_pressure), "KubeletHasNoDiskPressure", "disk space is sufficient"),
+        condition("PIDPressure", seen(|it| it.pid_pressure), "KubeletHasSufficientPID", "process IDs are sufficient"),
+        PostedCondition {
+            kind: "Ready".into(),
+            is_changed: seen(Node::status) != Some(status),
+            status,
+            reason,
+            message,
+        },
+    ];
+    for custom in raised.into_iter().chain(wanted) {
+        if conditions.iter().all(|posted| posted.kind != custom.as_str()) {
+            let seen = (raised == Some(custom)).then_some(True);
+            conditions.push(condition(custom.as_str(), seen, "SimulatedFaultEnded", "the simulated fault has ended"));
+        }
+    }
+    conditions
 }
 
-pub fn status_differs(node: &Node, ready: bool) -> bool {
-    computed_status(Some(node), ready).iter().any(|posted| posted.seen != Some(posted.status))
+pub fn status_differs(node: &Node, fault: Fault, raised: Option<ConditionType>) -> bool {
+    computed_status(Some(node), fault, raised).iter().any(|posted| posted.is_changed)
 }
 
-pub fn node_conditions(node: Option<&Node>, ready: bool, now: Wall) -> Value {
-    let conditions = computed_status(node, ready).map(|PostedCondition { kind, seen, status, reason, message }| {
+pub fn node_conditions(node: Option<&Node>, fault: Fault, raised: Option<ConditionType>, now: Wall) -> Value {
+    let posted = |PostedCondition { kind, is_changed, status, reason, message }| {
         let mut condition = json!({"type": kind, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": rfc3339(now)});
-        if seen != Some(status) {
+        if is_changed {
             condition["lastTransitionTime"] = rfc3339(now).into();
         }
         condition
-    });
-    json!(conditions)
+    };
+    computed_status(node, fault, raised).into_iter().map(posted).collect()
 }
 
 /// All but `renewTime`.
@@ -151,29 +176,4 @@ fn fill_out(pod: &mut Value, seed: u64) {
     container["resources"] = json!({"requests": {"cpu": "50m", "memory": "64Mi"}});
     container["readinessProbe"] = json!({"httpGet": {"path": "/ready", "port": 8080}});
     container["volumeMounts"] = json!([{"name": "config", "mountPath": "/config"}]);
-}
-
-fn pod_condition(kind: &str, now: Wall) -> Value {
-    json!({"type": kind, "status": "True", "lastTransitionTime": rfc3339(now), "reason": null, "message": null})
-}
-
-pub fn pod_running(pod: &Pod, containers: &[Container], now: Wall) -> Value {
-    let statuses = containers.iter().map(|Container { name, image }| {
-        json!({
-            "name": name, "image": image, "ready": true, "started": true, "restartCount": 0,
-            "imageID": format!("sha256:{}", digest(image.len() as u64)),
-            "containerID": format!("sim://{}", digest(pod.version)),
-            "state": {"running": {"startedAt": rfc3339(now)}},
-        })
-    });
-    let mut conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady"]
-        .map(|kind| pod_condition(kind, now))
-        .to_vec();
-    conditions.push(pod_condition("PodScheduled", pod.bound.unwrap_or(now)));
-    let status = json!({"phase": "Running", "startTime": rfc3339(now), "conditions": conditions, "containerStatuses": statuses.collect::<Vec<_>>()});
-    json!({"metadata": {"uid": pod.uid.to_string()}, "status": status})
-}
-
-pub fn pod_ready(pod: &Pod, now: Wall) -> Value {
-    json!({"metadata": {"uid": pod.uid.to_string()}, "status": {"conditions": [pod_condition("Ready", now)]}})
 }

@@ -15,8 +15,8 @@ use crate::api::wire::{Resource, message, text};
 use crate::api::{informer, paths};
 use crate::model::{Name, Node, Pod, Uid};
 
-use super::seen::{Chore, SeenNode, SeenPod};
-use super::{Error, LABEL, Shared, manifests};
+use super::seen::{SeenNode, SeenPod};
+use super::{Error, LABEL, Shared, manifests, pod_status};
 
 const AT_ONCE: usize = 8;
 
@@ -82,9 +82,10 @@ impl Objects {
         cancel: &CancellationToken,
         mut created: impl FnMut(u32, SeenNode),
     ) -> Result<(), Error> {
-        let Shared { api, options, .. } = shared;
+        let Shared { api, options, addresses, .. } = shared;
         let create = |index| async move {
-            let call = Call::write(Method::POST, paths::NODES, &manifests::node(options, index, chrono::Utc::now()));
+            let node = manifests::node(options, index, addresses.node(index), chrono::Utc::now());
+            let call = Call::write(Method::POST, paths::NODES, &node);
             let node = api
                 .object::<SeenNode>(call)
                 .await
@@ -100,18 +101,19 @@ impl Objects {
     }
 
     pub async fn create_pods(&mut self, shared: &Shared, cancel: &CancellationToken) -> Result<(), Error> {
-        let Shared { api, options, .. } = shared;
+        let Shared { api, options, addresses, .. } = shared;
         let namespace = &options.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let create = |number: u32| async move {
             let node = options.node_name(number / options.pods);
             let index = number % options.pods;
             let call =
                 Call::write(Method::POST, paths::namespaced(namespace, "pods"), &manifests::pod(options, &node, index));
-            let SeenPod { pod, chore, .. } =
+            let seen: SeenPod =
                 api.object(call).await.map_err(Error::doing(format!("create a pod in namespace {namespace}")))?;
-            let containers = if let Some(Chore::Start(containers)) = chore { containers } else { Vec::new() };
+            let status =
+                pod_status::running(&seen, addresses.node(number / options.pods), addresses, chrono::Utc::now());
+            let pod = seen.pod;
             let path = paths::pod(&pod.namespace, &pod.name);
-            let status = manifests::pod_running(&pod, &containers, chrono::Utc::now());
             let started = api.call(Call::patch(Patch::Strategic, format!("{path}/status"), &status)).await;
             Ok((Deletion { path, uid: pod.uid }, started.map_err(Error::doing(format!("start pod {}", pod.name)))))
         };
@@ -139,7 +141,8 @@ impl Objects {
         let others = paths::with_query(paths::PODS, "labelSelector", &format!("!{LABEL}"));
         let others = informer::list::<SeenPod>(api, &others).await.map_err(Error::doing("list pods"))?;
         let ours: BTreeSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
-        let guests = others.into_iter().filter(|seen| seen.invited && ours.contains(&seen.pod.node));
+        let guests =
+            others.into_iter().filter(|seen| (seen.invited || !seen.is_pending) && ours.contains(&seen.pod.node));
         self.pods.extend(guests.map(|seen| Deletion::from(seen.pod)));
         Ok(())
     }

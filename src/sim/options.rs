@@ -25,6 +25,8 @@ pub struct Options {
     pub(super) namespace: Option<String>,
     pub(super) schedulable: bool,
     pub(super) full_size: bool,
+    pub(super) run_all_pods: bool,
+    pub(super) capacity: BTreeMap<String, String>,
 }
 
 impl Default for Options {
@@ -39,6 +41,8 @@ impl Default for Options {
             namespace: None,
             schedulable: false,
             full_size: false,
+            run_all_pods: false,
+            capacity: BTreeMap::new(),
         }
     }
 }
@@ -90,6 +94,17 @@ impl Options {
         Self { full_size, ..self }
     }
 
+    /// Whether nodes go untainted, offer pod slots and run any pod. The cluster must then have no real node.
+    pub fn run_all_pods(self, run_all_pods: bool) -> Self {
+        Self { run_all_pods, ..self }
+    }
+
+    /// How much of a resource every node has, such as `cpu` and `4`, or `nvidia.com/gpu` and `8`.
+    pub fn capacity(mut self, resource: impl Into<String>, quantity: impl Into<String>) -> Self {
+        self.capacity.insert(resource.into(), quantity.into());
+        self
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         let require = |holds: bool, otherwise: String| if holds { Ok(()) } else { Err(otherwise) };
         let name_fits = is_dns_label(&self.name) && self.name.len() <= LONGEST_NAME;
@@ -105,6 +120,11 @@ impl Options {
         require(self.pods <= MOST_PODS_A_NODE, format!("a node can have at most {MOST_PODS_A_NODE} pods"))?;
         require(INTERVALS.contains(&self.renew_interval), "the renew interval must be from 10ms to 24h".into())?;
         require(!self.labels.contains_key(LABEL), format!("the label {LABEL} is the simulator's own"))?;
+        for (resource, quantity) in &self.capacity {
+            label_key(resource)?;
+            let is_number = quantity.starts_with(|first: char| first.is_ascii_digit());
+            require(is_number, format!("the capacity of {resource} must be a quantity, such as 4 or 16Gi"))?;
+        }
         self.labels.iter().try_for_each(|(key, value)| label_key(key).and(label_value(value)).map(drop))
     }
 

@@ -23,3 +23,4 @@ mod process;
 mod scripts;
 mod sim;
 mod verdicts;
+mod workloads;

@@ -37,7 +37,7 @@ fn without_micromamba_releases_are_downloaded_and_a_wrong_checksum_installs_noth
         dir.path(),
         r#"mkdir tools assets
         for tool in bash uname mkdir rm mv ln chmod touch curl sha256sum cksum cut awk tar gzip; do ln -s "$(command -v $tool)" tools; done
-        for program in kube-apiserver kube-controller-manager kubectl; do
+        for program in kube-apiserver kube-controller-manager kube-scheduler kubectl; do
           echo $program >$program; sha256sum $program | cut -c -64 | tr -d '\n' >$program.sha256
         done
         for name in etcd-v3.4.16-linux-{amd64,arm64}; do
@@ -55,7 +55,7 @@ fn without_micromamba_releases_are_downloaded_and_a_wrong_checksum_installs_noth
     };
     let installed = output(&mut binaries("good"));
     let bin = Path::new(installed.out.trim());
-    assert_eq!(std::fs::read_dir(bin).unwrap_or_else(|_| panic!("{installed:?}")).count(), 5);
+    assert_eq!(std::fs::read_dir(bin).unwrap_or_else(|_| panic!("{installed:?}")).count(), 6);
     let mixed = PathBuf::from(output(binaries("good").env("KUBEBUILDER_ASSETS", dir.path().join("assets"))).out.trim());
     assert_eq!(
         ["kube-apiserver", "kubectl"].map(|name| mixed.join(name).read_link().unwrap()),

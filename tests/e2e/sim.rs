@@ -12,18 +12,19 @@ fn count(c: &Cluster, run: &str) -> [usize; 3] {
         .map(|path| items(&c.get(&format!("{path}?labelSelector=nodepulse.io/sim={run}"))["items"]).len())
 }
 
-/// Whether the Lease and Ready's heartbeat each change within a few intervals.
-fn beats(c: &Cluster) -> (bool, bool) {
+/// Waits for each of the Lease and Ready's heartbeat that should change, and checks that the other does not.
+#[track_caller]
+fn beats(c: &Cluster, renews: bool, posts: bool) {
     let look = || {
-        (
-            c.get(&format!("{LEASES}/sim-0"))["spec"]["renewTime"].clone(),
-            condition(&c.node("sim-0"), "Ready")["lastHeartbeatTime"].clone(),
-        )
+        let renewal = c.get(&format!("{LEASES}/sim-0"))["spec"]["renewTime"].clone();
+        (renewal, condition(&c.node("sim-0"), "Ready")["lastHeartbeatTime"].clone())
     };
     let before = look();
-    sleep(2.0);
-    let after = look();
-    (after.0 != before.0, after.1 != before.1)
+    sleep(1.5);
+    until("it beats as it should", || {
+        let after = look();
+        (after.0 != before.0, after.1 != before.1) == (renews, posts)
+    });
 }
 
 #[test]
@@ -36,20 +37,22 @@ fn each_fault_does_what_it_says() {
     );
     assert_eq!(lease()["metadata"]["ownerReferences"][0]["uid"], c.node("sim-0")["metadata"]["uid"]);
     assert_eq!(c.get(&pod_path("sim-0-pod-0"))["status"]["containerStatuses"][0]["ready"], true);
-    assert_eq!(beats(&c), (true, false));
+    beats(&c, true, false);
     c.fault("sim-0", Fault::StatusOnly);
-    assert_eq!(beats(&c), (false, true));
+    beats(&c, false, true);
     c.fault("sim-0", Fault::NotReady);
-    assert_eq!((c.ready("sim-0"), beats(&c)), ("False".into(), (true, false)));
+    assert_eq!(c.ready("sim-0"), "False");
+    beats(&c, true, false);
     c.fault("sim-0", Fault::Stall);
     c.patch(
         &pod_path("sim-0-pod-0/status"),
         STRATEGIC,
         json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
     );
-    assert_eq!(beats(&c), (false, false));
+    beats(&c, false, false);
     c.fault("sim-0", Fault::LeaseOnly);
-    assert_eq!((beats(&c), c.pod_ready("sim-0-pod-0")), ((true, false), false));
+    beats(&c, true, false);
+    assert!(!c.pod_ready("sim-0-pod-0"));
 
     c.fault("sim-0", Fault::ClockAhead(Duration::from_secs(3600)));
     assert_eq!(c.node("sim-0")["metadata"]["annotations"]["nodepulse.io/fault-applied"], "skew=1h");
@@ -59,9 +62,9 @@ fn each_fault_does_what_it_says() {
     );
     until("the pod is ready again", || c.pod_ready("sim-0-pod-0"));
     c.fault("sim-0", Fault::Flap(Duration::from_secs(4)));
-    assert_eq!(beats(&c), (false, false));
-    sleep(2.5);
-    assert!(beats(&c).0);
+    let stalled = time(&lease()["spec"]["renewTime"]);
+    until("it resumes", || time(&lease()["spec"]["renewTime"]) != stalled);
+    assert!(time(&lease()["spec"]["renewTime"]) >= stalled - chrono::TimeDelta::hours(1) + Duration::from_secs(4));
 
     c.fault("sim-0", Fault::Resume);
     c.delete(&format!("{LEASES}/sim-0"));

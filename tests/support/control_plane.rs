@@ -94,6 +94,17 @@ impl ControlPlane {
         Process::start(server("stock", self.dir.path()).args(flags), self.file("stock.log"))
     }
 
+    /// The scheduler, and kube-controller-manager with all its other controllers.
+    pub fn workload_controllers(&self) -> [Process; 2] {
+        let _alone = STARTING.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let start = |name: &str| Process::start(&mut server(name, self.dir.path()), self.file(&format!("{name}.log")));
+        let processes = [start("others"), start("kube-scheduler")];
+        within(120.0, "the controllers run", || {
+            self.find("/api/v1/namespaces/default/serviceaccounts/default").is_some()
+        });
+        processes
+    }
+
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

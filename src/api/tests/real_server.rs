@@ -10,7 +10,7 @@ use crate::api::wire::messages::*;
 use crate::api::wire::{self, Resource, message, text};
 use crate::base::time::parse_rfc3339;
 use crate::model::{Node, Operator, Pod};
-use crate::sim::seen::Containers;
+use crate::sim::seen::RunSpec;
 
 use super::support::control_plane::{ControlPlane, MERGE, items};
 
@@ -140,7 +140,7 @@ impl Both {
             assert_eq!(toleration.seconds.unwrap(), json["tolerationSeconds"]);
         }
         for (container, json) in
-            pairs(&message::<Containers>(object.spec).unwrap().containers, &json["spec"]["containers"])
+            pairs(&message::<RunSpec>(object.spec).unwrap().containers, &json["spec"]["containers"])
         {
             same(container.name.as_bytes(), &json["name"]);
             same(container.image.as_bytes(), &json["image"]);

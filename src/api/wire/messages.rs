@@ -111,6 +111,19 @@ pub struct MetaFinalizers {
     pub finalizers: Vec<Bytes>,
 }
 
+/// A fifth reading, for the workload that a pod belongs to.
+#[derive(Message)]
+pub struct MetaOwners {
+    #[prost(message, repeated, tag = "13")]
+    pub owners: Vec<Owner>,
+}
+
+#[derive(Message)]
+pub struct Owner {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub kind: Bytes,
+}
+
 #[derive(Message)]
 pub struct ManagedFields {
     #[prost(bytes = "bytes", tag = "1")]
