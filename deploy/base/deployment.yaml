@@ -24,9 +24,26 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
-      # A new node is tainted not-ready until this controller lifts that, and it must never evict itself.
       tolerations:
-      - operator: Exists
+      # A replica leaves a dead node. No other NoExecute taint makes it evict itself: the first match decides.
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+      - {operator: Exists, effect: NoExecute}
+      # NoSchedule taints are named one by one, so that `unreachable` keeps replicas off a dead node.
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/master, operator: Exists}
+      - {key: node-role.kubernetes.io/etcd, operator: Exists}
+      - {key: CriticalAddonsOnly, operator: Exists}
+      # A new node has these until it has a CNI, and until this controller or its cloud has looked at it.
+      - {key: node.kubernetes.io/not-ready, operator: Exists}
+      - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+      - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+      - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
+      - {key: node.cilium.io/agent-not-ready, operator: Exists}
+      # Only this controller lifts these.
+      - {key: node.kubernetes.io/unschedulable, operator: Exists}
+      - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+      - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+      - {key: node.kubernetes.io/pid-pressure, operator: Exists}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
