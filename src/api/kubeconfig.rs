@@ -2,11 +2,12 @@
 
 mod file;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Config;
-use kube::config::Kubeconfig;
+use kube::config::{InClusterError, Kubeconfig};
 
 use crate::base::text::causes;
 
@@ -61,7 +62,7 @@ impl Target {
             if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
                 bail!("no cluster is configured: give --kubeconfig, set KUBECONFIG, or run in a pod");
             }
-            return Config::incluster().map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)));
+            return in_cluster().map_err(|error| anyhow!("{}: {}", self.describe(), causes(&error)));
         }
         let mut merged = Kubeconfig::default();
         for path in &files {
@@ -76,6 +77,17 @@ impl Target {
         let config = current_config(merged).await;
         config.map_err(|error| anyhow!("{}: {}", self.describe(), causes(error.as_ref())))
     }
+}
+
+/// Every API server's certificate has the Service's name, but need not have the address that a pod is told.
+/// A host name is verified as it is, since a proxy may route by it.
+fn in_cluster() -> Result<Config, InClusterError> {
+    let mut config = Config::incluster()?;
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host.parse::<IpAddr>().is_ok() {
+        config.tls_server_name = Some("kubernetes.default.svc".to_owned());
+    }
+    Ok(config)
 }
 
 /// kube's own loader fails on a `NO_PROXY` that Go accepts, and has no way to leave the environment out.
