@@ -1,6 +1,6 @@
 //! Flags and value syntax that several commands share.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -135,7 +135,7 @@ pub fn object_name(text: &str) -> Result<String, String> {
 /// `HOST:PORT` with an IP address or `localhost`, or `:PORT` for every interface.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let parsed = match text.split_once(':') {
-        Some(("", port)) => port.parse().ok().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()),
+        Some(("", port)) => port.parse().ok().map(|port| (Ipv6Addr::UNSPECIFIED, port).into()),
         Some(("localhost", port)) => port.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into()),
         _ => text.parse().ok(),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,7 +77,10 @@ pub struct Listener(TcpListener);
 
 impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        let socket = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        // `[::]` takes IPv4 too. A kernel without IPv6 refuses it, and then gets the IPv4 form.
+        let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+        let addresses: Vec<SocketAddr> = std::iter::once(address).chain(ipv4).collect();
+        let socket = TcpListener::bind(&*addresses).with_context(|| format!("cannot listen on {address}"))?;
         socket.set_nonblocking(true)?;
         Ok(Self(socket))
     }

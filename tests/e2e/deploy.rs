@@ -93,7 +93,7 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
     assert_eq!(c.get(&format!("{DEPLOYMENTS}/nodepulse"))["spec"]["replicas"], 1);
     let real = apply(&c, "deploy/overlays/metrics", "nodepulse");
     let template = c.get(&format!("{DEPLOYMENTS}/nodepulse"))["spec"]["template"].clone();
-    assert_eq!(template["spec"]["containers"][0]["args"], json!(["run", "--listen=0.0.0.0:10290"]));
+    assert_eq!(template["spec"]["containers"][0]["args"], json!(["run", "--listen=:10290"]));
     c.create(
         "/api/v1/namespaces/kube-system/pods?dryRun=All",
         json!({"metadata": {"name": "valid"}, "spec": template["spec"]}),

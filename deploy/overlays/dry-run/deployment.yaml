@@ -23,7 +23,7 @@ spec:
       - name: nodepulse
         image: nodepulse:0.1.0
         # The kubelet's probes come to the pod's own address.
-        args: [run, --dry-run, "--listen=0.0.0.0:10291"]
+        args: [run, --dry-run, "--listen=:10291"]
         ports:
         - {name: status, containerPort: 10291}
         resources:

@@ -7,5 +7,5 @@ resources:
 patches:
 - target: {kind: Deployment, name: nodepulse}
   patch: |
-    - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--listen=0.0.0.0:10290"}
+    - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--listen=:10290"}
     - {op: add, path: /spec/template/spec/containers/0/ports, value: [{name: metrics, containerPort: 10290}]}
