@@ -102,6 +102,9 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
     let read_only = apply(&c, "deploy/overlays/dry-run", "nodepulse-dry-run");
     let flags = deployed_flags(&c, "nodepulse-dry-run", &["run"]);
     let dry_run = c.launch(&read_only, &[&flags[0], "--leader-elect=true"]).ready();
+    until("its reads queue apart from the locks", || {
+        flow_schema(&c, &read_only, "GET", &format!("{LEASES}/sim-0")) == "workload-low"
+    });
     let _real = c.launch(&real, &QUICK_ELECTION).ready();
     c.fault("sim-0", Fault::Stall);
     c.await_taints("sim-0", &UNREACHABLE_BOTH);

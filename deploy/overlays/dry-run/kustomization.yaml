@@ -5,3 +5,4 @@ nameSuffix: -dry-run
 resources:
 - ../../reader
 - deployment.yaml
+- flow-schema.yaml
