@@ -19,6 +19,17 @@ tests:
   interval: 1m
   alert_rule_test:
   - {alertname: NodepulseNoLeader, eval_time: 2m, exp_alerts: *no-leader}
+- name: stock is back in charge, but a standby's metrics under its names do not count
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_leader{job="nodepulse",instance="a"}', values: 0x9}
+  - {series: 'node_collector_zone_size{job="nodepulse",instance="a"}', values: 3x9}
+  - {series: 'taint_eviction_controller_pod_deletions_total{job="nodepulse",instance="a"}', values: 0x9}
+  - {series: 'node_collector_zone_size{job="stock",instance="b"}', values: 3x9}
+  - {series: 'taint_eviction_controller_pod_deletions_total{job="stock",instance="b"}', values: _x5 0x4}
+  alert_rule_test:
+  - {alertname: NodepulseNoLeader, eval_time: 4m, exp_alerts: *no-leader}
+  - {alertname: NodepulseNoLeader, eval_time: 5m}
 - name: mass silence fires at once, and once for two replicas
   interval: 1m
   input_series:

@@ -3,7 +3,12 @@ groups:
 - name: nodepulse
   rules:
   - alert: NodepulseNoLeader
-    expr: absent(nodepulse_leader == 1)
+    # It ends when both stock controllers are seen to run again, as after the way back.
+    expr: |-
+      absent(nodepulse_leader == 1) unless on () (
+        node_collector_zone_size and on (job, instance) taint_eviction_controller_pod_deletions_total
+        unless on (job, instance) nodepulse_leader
+      )
     for: 2m
     labels: {severity: critical}
     annotations:
