@@ -8,6 +8,7 @@ mod cluster;
 mod etcd_site;
 mod proxy;
 
+mod chart;
 mod command_line;
 mod connections;
 mod credentials;

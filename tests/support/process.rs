@@ -20,6 +20,13 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(String::from_utf8(found.stdout).unwrap().trim()).join(name)
 }
 
+/// A program that `hack/tool` provides.
+pub fn tool(name: &str) -> PathBuf {
+    let found = Command::new(repository().join("hack/tool")).arg(name).stderr(Stdio::inherit()).output().unwrap();
+    assert!(found.status.success(), "hack/tool {name} failed");
+    String::from_utf8(found.stdout).unwrap().trim().into()
+}
+
 /// Below the range that the kernel hands to outgoing connections, and never the same one twice.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);

@@ -1,0 +1,139 @@
+{{/* A cluster has one lock, policy and report, so names do not depend on the release's. */}}
+{{- define "nodepulse.name" -}}
+nodepulse{{ if eq .Values.mode "dry-run" }}-dry-run{{ end }}
+{{- end }}
+
+{{- define "nodepulse.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "nodepulse.name" .) }}
+{{- end }}
+
+{{- define "nodepulse.port" -}}
+{{ .Values.listener.port | default (ternary 10291 10290 (eq .Values.mode "dry-run")) }}
+{{- end }}
+
+{{/* Not empty if the listeners must take connections from other hosts. */}}
+{{- define "nodepulse.listensOpenly" -}}
+{{ if or .Values.listener.open .Values.podMonitor.enabled }}true{{ end }}
+{{- end }}
+
+{{/* Takes (list $ NAME). */}}
+{{- define "nodepulse.labels" -}}
+{{- $root := first . -}}
+app.kubernetes.io/name: {{ last . }}
+app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{/* Takes (list $ NAME). */}}
+{{- define "nodepulse.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "nodepulse.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Takes (list $ NAME). */}}
+{{- define "nodepulse.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- merge (include "nodepulse.labels" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+annotations: {{ toJson $values.podAnnotations }}
+{{- end }}
+
+{{- define "nodepulse.image" -}}
+{{- $version := ternary (print "@" .Values.image.digest) (print ":" (.Values.image.tag | default .Chart.AppVersion)) (not (empty .Values.image.digest)) -}}
+image: {{ print .Values.image.repository $version | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes a map of flags. Numbers go through JSON, as Go would print a million as 1e+06. */}}
+{{- define "nodepulse.flags" -}}
+{{- range $name, $value := . }}
+- {{ printf "--%s=%s" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list PORT HOST). An empty host is the pod's own address. */}}
+{{- define "nodepulse.listener" -}}
+ports:
+- {name: metrics, containerPort: {{ first . }}}
+livenessProbe:
+  httpGet: {host: {{ last . | quote }}, port: {{ first . }}, path: /healthz}
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {host: {{ last . | quote }}, port: {{ first . }}, path: /readyz}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "nodepulse.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{/* What lets a pod on a control plane do without CNI, DNS and kube-proxy. */}}
+{{- define "nodepulse.onControlPlanes" -}}
+hostNetwork: true
+dnsPolicy: Default
+priorityClassName: {{ .Values.priorityClassName | default "system-cluster-critical" | quote }}
+{{- if .Values.affinity }}
+affinity: {{ toJson .Values.affinity }}
+{{- else }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+      - matchExpressions:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+{{- end }}
+tolerations: {{ .Values.tolerations | default (list (dict "operator" "Exists")) | toJson }}
+{{- end }}
+
+{{- define "nodepulse.apiServerEnv" -}}
+- name: KUBERNETES_SERVICE_HOST
+  {{- if .Values.apiServer.host }}
+  value: {{ .Values.apiServer.host | quote }}
+  {{- else }}
+  valueFrom:
+    fieldRef: {fieldPath: status.hostIP}
+  {{- end }}
+- name: KUBERNETES_SERVICE_PORT
+  value: {{ .Values.apiServer.port | quote }}
+{{- end }}
+
+{{/* The pod of a dead node counts as unavailable, and would stop a rollout that allowed only one. */}}
+{{- define "nodepulse.updateStrategy" -}}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 50%}
+{{- end }}
+
+{{/* A role and its binding. Takes a dict of root, name, account, rules (as YAML) and, unless cluster-wide, namespace. */}}
+{{- define "nodepulse.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+rules:
+{{ trim .rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ .account | quote }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}

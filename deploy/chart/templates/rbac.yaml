@@ -1,0 +1,43 @@
+{{- if ne .Values.mode "none" }}
+{{- $account := include "nodepulse.serviceAccount" . }}
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "nodepulse.metadata" (list . $account) | nindent 2 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- $to := dict "root" . "account" $account }}
+{{- $reader := include "nodepulse.name" . | replace "nodepulse" "nodepulse-reader" }}
+{{- include "nodepulse.grant" (merge (dict "name" $reader "rules" `
+- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+`) $to) }}
+{{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-node-lease" "rules" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+`) $to) }}
+{{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-system" "rules" `
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status], verbs: [get, list, watch]}
+`) $to) }}
+{{- if eq .Values.mode "controller" }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "namespace" "kube-system" "rules" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse], verbs: [get, create, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status], verbs: [create, patch]}
+`) $to) }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "rules" `
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+`) $to) }}
+{{- if has "node-lifecycle-controller" .Values.controllers }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse-lifecycle" "rules" `
+- {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+`) $to) }}
+{{- end }}
+{{- if has "taint-eviction-controller" .Values.controllers }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse-eviction" "rules" `
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+`) $to) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

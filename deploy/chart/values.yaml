@@ -1,0 +1,85 @@
+# dry-run: only reads, and logs where it would differ from stock. It runs on any node of any cluster.
+# controller: replaces stock's two controllers, which must be off. It runs on every control-plane node.
+# none: installs only etcd care.
+mode: dry-run
+
+image:
+  repository: nodepulse
+  # The default is the chart's appVersion. A digest wins over a tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The controllers to stand in for. Leave one out to leave its work to stock.
+controllers: [node-lifecycle-controller, taint-eviction-controller]
+
+# Flags of `nodepulse run`, without their dashes, such as {node-monitor-grace-period: 40s}.
+flags: {}
+
+# The policy, without apiVersion and kind, such as {pools: [{name: shops, selector: site=shop, evict: false}]}.
+# While it is empty, the ConfigMap kube-system/nodepulse is left to you.
+policy: {}
+
+# Where the pods on the host's network reach the API server. The default host is their own node.
+apiServer:
+  host: ""
+  port: 6443
+
+listener:
+  # The default is 10290, or 10291 for a dry run.
+  port: null
+  # The listener has no login, and shows node and pod names. A PodMonitor opens it too.
+  open: false
+
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# No limits: a controller that is throttled or killed in a large outage is missing when it is needed.
+resources:
+  requests: {cpu: 50m, memory: 96Mi}
+
+# null takes the mode's own: control-plane nodes and every taint for the controller, any Linux node for a dry run.
+affinity: null
+tolerations: null
+nodeSelector: {kubernetes.io/os: linux}
+priorityClassName: null
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+
+# Half the grace period and a margin, so that a new replica is warm before the next one is replaced.
+minReadySeconds: 30
+
+serviceAccount:
+  create: true
+  # The default is the name of the workload.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+flowSchemas:
+  create: true
+
+# etcd care, for the members that kubeadm runs on control-plane nodes.
+etcd:
+  enabled: false
+  # none only defragments. nodes and cluster-api also remove the members of hosts that are deleted.
+  inventory: none
+  # Flags of `nodepulse etcd run`, without their dashes.
+  flags:
+    endpoints: https://127.0.0.1:2379
+  # Files on the host.
+  certificates:
+    ca: /etc/kubernetes/pki/etcd/ca.crt
+    cert: /etc/kubernetes/pki/etcd/healthcheck-client.crt
+    key: /etc/kubernetes/pki/etcd/healthcheck-client.key
+  port: 10292
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}

@@ -1,0 +1,153 @@
+//! The Helm chart: what it renders, that it agrees with the kustomizations, and that a real server takes it.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use nodepulse::sim::Fault;
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+
+fn helm(arguments: &[&str]) -> Output {
+    output(isolated(&tool("helm")).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
+}
+
+fn template(values: &[&str]) -> Output {
+    let set = values.iter().flat_map(|value| ["--set", value]);
+    let fixed = ["template", "nodepulse", "deploy/chart", "--namespace=kube-system", "--kube-version=1.34.0"];
+    helm(&fixed.into_iter().chain(set).collect::<Vec<_>>())
+}
+
+fn objects(rendered: Output) -> Vec<Value> {
+    assert_eq!(rendered.code, 0, "{rendered:?}");
+    serde_saphyr::from_multiple(&rendered.out).unwrap()
+}
+
+pub fn rendered(values: &[&str]) -> Vec<Value> {
+    objects(template(values))
+}
+
+pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("there is no {kind}"))
+}
+
+/// All that decides what a ServiceAccount may do, and how its requests queue.
+fn permissions(objects: Vec<Value>) -> BTreeMap<String, Value> {
+    let is_wanted =
+        |object: &Value| ["Role", "FlowSchema"].iter().any(|kind| object["kind"].to_string().contains(kind));
+    let entry = |it: Value| {
+        let name = format!("{} {}/{}", it["kind"], it["metadata"]["namespace"], it["metadata"]["name"]);
+        (name, json!([it["rules"], it["roleRef"], it["subjects"], it["spec"]]))
+    };
+    objects.into_iter().filter(is_wanted).map(entry).collect()
+}
+
+#[test]
+fn each_mode_has_the_permissions_of_its_kustomization() {
+    for (values, directory) in [
+        ("mode=dry-run", "deploy/overlays/dry-run"),
+        ("mode=controller", "deploy"),
+        ("mode=none,etcd.enabled=true", "deploy/overlays/etcd"),
+        ("mode=none,etcd.enabled=true,etcd.inventory=nodes", "deploy/overlays/etcd-nodes"),
+        ("mode=none,etcd.enabled=true,etcd.inventory=cluster-api", "deploy/overlays/etcd-cluster-api"),
+    ] {
+        let built = output(Command::new(program("kubectl")).arg("kustomize").arg(repository().join(directory)));
+        let expected = permissions(objects(built));
+        assert!(expected.len() >= 2);
+        assert_eq!(permissions(rendered(&[values])), expected, "{values}");
+    }
+}
+
+#[test]
+fn the_chart_has_the_crates_version_and_the_shipped_alerts_and_its_policy_passes_the_check() {
+    let pool =
+        "policy.pools[0].name=shops,policy.pools[0].selector=site=shop,policy.pools[0].maxTolerationSeconds=2000000";
+    let objects = rendered(&[
+        "mode=controller,podMonitor.enabled=true,prometheusRule.enabled=true",
+        pool,
+        "flags.kube-api-burst=2000000",
+    ]);
+    let alerts = std::fs::read_to_string(repository().join("deploy/alerts/rules.yaml")).unwrap();
+    assert_eq!(of_kind(&objects, "PrometheusRule")["spec"], serde_saphyr::from_str::<Value>(&alerts).unwrap());
+    let pod = &of_kind(&objects, "DaemonSet")["spec"]["template"];
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(container["image"], concat!("nodepulse:", env!("CARGO_PKG_VERSION")));
+    assert!(
+        ["--listen=:10290", "--kube-api-burst=2000000"]
+            .iter()
+            .all(|flag| items(&container["args"]).contains(&json!(flag)))
+    );
+    let monitor = &of_kind(&objects, "PodMonitor")["spec"];
+    assert_eq!(monitor["podMetricsEndpoints"][0]["port"], container["ports"][0]["name"]);
+    let instance = "app.kubernetes.io/instance";
+    assert_eq!(monitor["selector"]["matchLabels"][instance], pod["metadata"]["labels"][instance]);
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, of_kind(&objects, "ConfigMap").to_string()).unwrap();
+    has(&output(binary().args(["policy", "check"]).arg(file.path())).out, "1 pool");
+    assert_eq!(helm(&["lint", "--strict", "--kube-version=1.34.0", "deploy/chart"]).code, 0);
+}
+
+#[test]
+fn a_wrong_value_is_refused_by_its_name() {
+    for (value, named) in [
+        ("mode=controler", "mode"),
+        ("podmonitor.enabled=true", "podmonitor"),
+        ("flags.dry-run=false", "dry-run"),
+        ("policy.pools[0].name=a,policy.pools[0].selector=a,policy.pools[0].grace=1m", "grace"),
+    ] {
+        let refused = template(&[value]);
+        assert!(refused.code != 0 && refused.err.contains(named), "{refused:?}");
+    }
+}
+
+/// The nodes of the controller's pods that are neither Pending nor being deleted.
+fn replicas(c: &Cluster) -> Vec<String> {
+    let pods = c.get("/api/v1/namespaces/kube-system/pods?labelSelector=app.kubernetes.io/name=nodepulse");
+    let is_live = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["phase"] == "Running";
+    let mut nodes: Vec<String> = items(&pods["items"])
+        .iter()
+        .filter(is_live)
+        .map(|pod| pod["spec"]["nodeName"].as_str().unwrap().into())
+        .collect();
+    nodes.sort();
+    nodes
+}
+
+#[test]
+fn replicas_start_on_nodes_without_a_cni_and_no_dead_node_keeps_one_or_stops_a_rollout() {
+    let c = Cluster::with(kubelets(3).run_all_pods(true).label("node-role.kubernetes.io/control-plane", ""));
+    let _others = c.workload_controllers();
+    c.fault_all(0..3, Fault::NotReady);
+    let kubeconfig = format!("--kubeconfig={}", c.kubeconfig().display());
+    let release = |verb: &str, more: &[&str]| {
+        let done = helm(&[&[verb, "nodepulse", "--namespace=kube-system", &kubeconfig], more].concat());
+        assert_eq!(done.code, 0, "{done:?}");
+    };
+    release("install", &["deploy/chart", "--set=mode=controller,minReadySeconds=0,etcd.enabled=true"]);
+    until("the DaemonSet runs", || replicas(&c).len() == 3);
+
+    let policy =
+        "apiVersion: nodepulse.io/v1\nkind: Policy\npools: [{name: all, selector: '', maxTolerationSeconds: 1}]";
+    c.set_config_map("nodepulse", "policy.yaml", policy);
+    let _controller = c.controller(&[]);
+    c.fault("sim-0", Fault::Stall);
+    c.fault_all(1..3, Fault::Resume);
+    c.await_taints("sim-0", &UNREACHABLE_BOTH);
+    release("upgrade", &["deploy/chart", "--reuse-values", "--set=podLabels.round=second"]);
+    until("both live nodes have the new pod", || {
+        let new =
+            c.get("/api/v1/namespaces/kube-system/pods?labelSelector=round=second,app.kubernetes.io/name=nodepulse");
+        items(&new["items"]).iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 2
+    });
+    release("uninstall", &[]);
+    until("the DaemonSet's pods are gone", || replicas(&c).is_empty());
+
+    c.fault("sim-1", Fault::NotReady);
+    c.await_taints("sim-1", &["not-ready:NoExecute", "not-ready:NoSchedule"]);
+    c.kubectl(&["apply", "-k", "deploy"]);
+    until("the Deployment avoids the dead node", || replicas(&c) == ["sim-1", "sim-2"]);
+    c.fault("sim-0", Fault::Resume);
+    c.fault("sim-1", Fault::Stall);
+    until("a replica whose node died is replaced", || replicas(&c) == ["sim-0", "sim-2"]);
+}
