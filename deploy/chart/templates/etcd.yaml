@@ -32,7 +32,7 @@ spec:
         - --cacert=/etcd/ca
         - --cert=/etcd/cert
         - --key=/etcd/key
-        {{- include "nodepulse.flags" $etcd.flags | indent 8 }}
+        {{- include "nodepulse.flags" $etcd.flags | trim | nindent 8 }}
         env:
         {{- include "nodepulse.apiServerEnv" . | nindent 8 }}
         resources: {{ toJson $etcd.resources }}

@@ -46,7 +46,7 @@ spec:
         {{- if eq .Values.mode "dry-run" }}
         - --dry-run
         {{- end }}
-        {{- include "nodepulse.flags" .Values.flags | indent 8 }}
+        {{- include "nodepulse.flags" .Values.flags | trim | nindent 8 }}
         env:
         {{- if $isController }}
         {{- include "nodepulse.apiServerEnv" . | nindent 8 }}
