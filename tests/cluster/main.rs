@@ -1,0 +1,29 @@
+//! The release on real kubelets. `hack/test-cluster` runs this.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[allow(dead_code)]
+#[path = "../support/process.rs"]
+mod process;
+
+mod lifecycle;
+mod site;
+
+use self::site::Site;
+
+/// Each gets a cluster of its own, with so many control planes and workers.
+type Story = (&'static str, u8, u8, fn(&Site));
+
+const STORIES: [Story; 1] = [("lifecycle", 3, 3, lifecycle::story)];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names = STORIES.map(|(name, ..)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the stories are {names:?}");
+    for (name, control_planes, workers, story) in STORIES {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            let site = Site::up(control_planes, workers);
+            story(&site);
+            site.step(&format!("{name} has passed"));
+        }
+    }
+}
