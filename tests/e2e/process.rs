@@ -51,8 +51,9 @@ fn c2_a_request_that_hangs_is_given_up_and_events_that_fail_are_counted() {
     has(&controller.log(), "mark-unknown node/sim-0 failed, and will be tried again: no answer within 15s");
 
     // The second try outlasts a webhook that lets it through after a long wait.
-    let passes_at = proxy.seen(Seen::is_verdict)[1].at + chrono::TimeDelta::seconds(16);
-    proxy.rule(move |seen| (seen.is_verdict() && chrono::Utc::now() < passes_at).then_some(Act::Delay));
+    let second = proxy.seen(Seen::is_verdict)[1].at;
+    let is_kept = move |seen: &Seen| seen.at < second || chrono::Utc::now() < second + chrono::TimeDelta::seconds(16);
+    proxy.rule(move |seen| (seen.is_verdict() && is_kept(seen)).then_some(Act::Delay));
     controller.await_log("INFO mark-unknown node/sim-0");
     assert_eq!(proxy.count(Seen::is_verdict), 2);
 }
