@@ -15,13 +15,14 @@ use crate::base::duration;
 use crate::base::text::{count, printable};
 use crate::model::selector::Selector;
 use crate::nodes::config::policy::Policy;
-use crate::nodes::config::policy::file::{self, KEY, PolicyError};
+use crate::nodes::config::policy::file::{self, KEY};
 use crate::nodes::config::settings::Settings;
+use crate::nodes::config::yaml::{self, FileError};
 
 use super::{FAILED, print};
 
 /// A ConfigMap's manifest indents the policy, and may repeat it in an annotation.
-const LARGEST_FILE: usize = 4 * file::LARGEST;
+const LARGEST_FILE: usize = 4 * yaml::LARGEST;
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
@@ -94,16 +95,16 @@ fn read(file: &Path) -> std::io::Result<Vec<u8>> {
     source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, PolicyError> {
-    let as_policy = |bytes: &[u8]| file::parse(&file::decode(bytes, file::LARGEST)?);
+fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, FileError> {
+    let as_policy = |bytes: &[u8]| file::parse(&yaml::decode(bytes, yaml::LARGEST)?);
     if bytes.len() > LARGEST_FILE {
         return as_policy(bytes);
     }
-    let text = file::decode(bytes, LARGEST_FILE)?;
-    if !file::yaml::<Kind>(&text).is_ok_and(|header| header.kind.as_deref() == Some("ConfigMap")) {
+    let text = yaml::decode(bytes, LARGEST_FILE)?;
+    if !yaml::document::<Kind>(&text).is_ok_and(|header| header.kind.as_deref() == Some("ConfigMap")) {
         return as_policy(bytes);
     }
-    let manifest: Manifest = file::yaml(&text)?;
+    let manifest: Manifest = yaml::document(&text)?;
     let Metadata { name, namespace } = manifest.metadata.unwrap_or_default();
     if name.as_deref() != Some(paths::POLICY) || namespace.is_some_and(|namespace| namespace != paths::SYSTEM_NAMESPACE)
     {
@@ -112,17 +113,17 @@ fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, PolicyError
     let inner = manifest
         .data
         .and_then(|mut data| data.remove(KEY))
-        .ok_or_else(|| PolicyError::whole(format!("the ConfigMap has no key {KEY}")))?;
+        .ok_or_else(|| FileError::whole(format!("the ConfigMap has no key {KEY}")))?;
     let inner = inner.unwrap_or_default();
     as_policy(inner.as_bytes()).map_err(|error| locate(error, &inner, &text))
 }
 
 /// Moves an error to its line in the manifest, if the policy stands there line by line.
-fn locate(error: PolicyError, inner: &str, manifest: &str) -> PolicyError {
+fn locate(error: FileError, inner: &str, manifest: &str) -> FileError {
     let inner: Vec<&str> = inner.lines().map(str::trim).collect();
     let outer: Vec<&str> = manifest.lines().map(str::trim).collect();
     match (error.line, outer.windows(inner.len().max(1)).position(|lines| lines == inner)) {
-        (Some(line), Some(offset)) => PolicyError { line: Some(line + offset as u64), ..error },
-        _ => PolicyError::whole(error.to_string()),
+        (Some(line), Some(offset)) => FileError { line: Some(line + offset as u64), ..error },
+        _ => FileError::whole(error.in_file(KEY)),
     }
 }

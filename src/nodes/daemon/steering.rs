@@ -13,9 +13,9 @@ use crate::base::text::count;
 use crate::base::time::rfc3339;
 use crate::model::{Change, ConfigMap, Uid, Version};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::file::PolicyError;
 use crate::nodes::config::policy::{self, Policy};
 use crate::nodes::config::settings::Settings;
+use crate::nodes::config::yaml::{self, FileError};
 use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
 use crate::runtime::logging::LogLimiter;
@@ -122,7 +122,7 @@ pub async fn follow_policy(
                 };
                 // A later release may have stored the copy.
                 let unreadable = text.as_deref().is_none_or(|text| policy::file::parse(text).is_err());
-                ReportedPolicy { text, error: Some(error.to_string()), unreadable }
+                ReportedPolicy { text, error: Some(error.in_file(policy::file::KEY)), unreadable }
             }
         };
         status.set(state.clone(), map.map(|map| map.uid));
@@ -149,12 +149,12 @@ fn log_policy(state: &ReportedPolicy, policy: &Policy, settings: &Settings) {
     }
 }
 
-fn checked_text(map: &ConfigMap) -> Result<String, PolicyError> {
+fn checked_text(map: &ConfigMap) -> Result<String, FileError> {
     let bytes = map.data.get(policy::file::KEY).ok_or_else(|| {
         let keys: Vec<&String> = map.data.keys().take(5).collect();
-        PolicyError::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
+        FileError::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
     })?;
-    let text = policy::file::decode(bytes, policy::file::LARGEST)?;
+    let text = yaml::decode(bytes, yaml::LARGEST)?;
     policy::file::parse(&text).map(|_| text)
 }
 

@@ -78,7 +78,7 @@ fn it_fits_a_config_map_with_5000_troubled_nodes_and_says_what_it_left_out() {
         w.start();
         w.run(26.0);
         let mut report = w.report();
-        report.policy.text = Some("\u{1}".repeat(crate::nodes::config::policy::file::LARGEST));
+        report.policy.text = Some("\u{1}".repeat(crate::nodes::config::yaml::LARGEST));
         let json = report.cut_to_size();
         assert!(json.len() < 1 << 20);
         let stored = Report::parse(json.as_bytes()).unwrap();

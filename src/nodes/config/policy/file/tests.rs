@@ -1,13 +1,16 @@
+use crate::model::names::API_VERSION;
+use crate::nodes::config::yaml::{LARGEST, decode};
+
 use super::*;
 
 const SAMPLE: &str = include_str!("../../../../../tests/samples/policy-v1.yaml");
 
-fn read(bytes: &[u8]) -> Result<Policy, PolicyError> {
+fn read(bytes: &[u8]) -> Result<Policy, FileError> {
     parse(&decode(bytes, LARGEST)?)
 }
 
 fn error(text: &str) -> String {
-    read(text.as_bytes()).unwrap_err().to_string()
+    read(text.as_bytes()).unwrap_err().in_file(KEY)
 }
 
 #[test]
@@ -92,7 +95,7 @@ fn bytes_that_are_not_text_are_refused() {
         (b"\xfe\xff\xd8\0\0a", "policy.yaml: it is not valid UTF-16"),
     ];
     for (bytes, expected) in cases {
-        assert_eq!(read(bytes).unwrap_err().to_string(), expected);
+        assert_eq!(read(bytes).unwrap_err().in_file(KEY), expected);
     }
 }
 
