@@ -190,11 +190,10 @@ impl State {
         let at_startup = !self.cluster.leases_are_listed();
         let is_newest = self.cluster.store_lease(lease, source, now.mono);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
-        let gap = record.health.renewed_at().map(|before| now.mono.since(before));
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
         if heard && source == Source::Watch {
-            self.uptime.saw_renewal(gap, now.mono);
+            self.uptime.saw_renewal(record.health.median_gap(), now.mono);
         }
         Replan::Node(record.name().clone())
     }

@@ -100,10 +100,6 @@ impl Health {
         self.lease_renew_time
     }
 
-    pub fn renewed_at(&self) -> Option<Mono> {
-        self.renewed_at
-    }
-
     /// When Ready was last seen to change.
     pub fn ready_transition_time(&self) -> Mono {
         self.ready_transition_time
@@ -207,7 +203,8 @@ impl Health {
         self.ready_transition_time = now;
     }
 
-    fn median_gap(&self) -> Option<Duration> {
+    /// The node's usual gap between heartbeats, once it has had one.
+    pub fn median_gap(&self) -> Option<Duration> {
         let mut gaps = self.gaps;
         gaps.sort_unstable();
         let known = gaps.iter().flatten().count();

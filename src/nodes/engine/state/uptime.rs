@@ -230,11 +230,11 @@ impl ApiUptime {
         }
     }
 
-    /// The watch showed a renewal, this long after the node's last one. A read may show one that is old.
+    /// The watch showed a renewal of a node whose usual gap is this. A read may show a renewal that is old.
     pub fn saw_renewal(&mut self, gap: Option<Duration>, now: Mono) {
         self.last_renewal = now;
         if let Some(gap) = gap {
-            // It rises slowly, so that neither one slow kubelet nor the gap of an outage sets it.
+            // It rises slowly, so that one slow kubelet does not set it.
             let limit = self.renewal_interval.map_or(gap, |interval| interval.mul_f64(1.25).max(self.grace / 8));
             self.renewal_interval = Some(gap.min(limit));
         }

@@ -313,3 +313,11 @@ fn a_seed_gives_the_same_orders_every_time() {
     };
     assert_eq!(orders(), orders());
 }
+
+/// Many long gaps at once, as after an outage, must not make a last renewal vouch for longer in the next outage.
+#[test]
+fn a_wave_of_returns_does_not_teach_a_slow_rhythm() {
+    for seed in [44425, 50889, 89627] {
+        assert_eq!(outcome(&mut Run::seeded(seed)), None, "seed {seed}");
+    }
+}
