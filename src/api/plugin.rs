@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::config::{ExecConfig, ExecInteractiveMode};
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::base::time::{Wall, brief};
+use crate::runtime::child::Running;
 
 /// Long enough for a person to log in.
 const ATTENDED_TIMEOUT: Duration = Duration::from_secs(300);
@@ -52,7 +52,7 @@ async fn run_within(exec: &ExecConfig, limit: Duration) -> Result<Status> {
         Some(hint) if error.kind() == ErrorKind::NotFound => anyhow!("{name} was not found: {hint}"),
         _ => anyhow!("{name} cannot be started: {error}"),
     })?;
-    let output = timeout(limit, Running(child).output()).await;
+    let output = timeout(limit, output(Running(child))).await;
     let output = output.map_err(|_| anyhow!("{name} gave no answer within {}, and was killed", brief(limit)))?;
     let output = output.with_context(|| format!("{name} failed"))?;
     let credential: Option<ExecCredential> =
@@ -87,28 +87,14 @@ fn command(program: &str, exec: &ExecConfig) -> Command {
     command
 }
 
-struct Running(Child);
-
-impl Running {
-    async fn output(mut self) -> Result<Vec<u8>> {
-        let mut output = Vec::new();
-        let stdout = self.0.stdout.take().context("it has no output")?;
-        stdout.take(LARGEST_OUTPUT as u64).read_to_end(&mut output).await?;
-        ensure!(output.len() < LARGEST_OUTPUT, "it printed over {} MiB", LARGEST_OUTPUT >> 20);
-        let status = self.0.wait().await?;
-        ensure!(status.success(), "{status}");
-        Ok(output)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // A plugin that has been waited for has no id, so an agent that it left behind lives on.
-        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            // At a terminal there is no such group, and `kill_on_drop` does the work.
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-    }
+async fn output(mut plugin: Running) -> Result<Vec<u8>> {
+    let mut output = Vec::new();
+    let stdout = plugin.0.stdout.take().context("it has no output")?;
+    stdout.take(LARGEST_OUTPUT as u64).read_to_end(&mut output).await?;
+    ensure!(output.len() < LARGEST_OUTPUT, "it printed over {} MiB", LARGEST_OUTPUT >> 20);
+    let status = plugin.0.wait().await?;
+    ensure!(status.success(), "{status}");
+    Ok(output)
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! `nodepulse policy check`, which needs no cluster.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use crate::nodes::config::policy::Policy;
 use crate::nodes::config::policy::file::{self, KEY};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::config::yaml::{self, FileError};
+use crate::runtime::file::read_past;
 
 use super::{FAILED, print};
 
@@ -57,7 +58,7 @@ struct Metadata {
 
 pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Result<ExitCode> {
     let name = file.display().to_string();
-    let bytes = read(&file).with_context(|| format!("cannot read {name}"))?;
+    let bytes = read_past(&file, LARGEST_FILE).with_context(|| format!("cannot read {name}"))?;
     let mut warnings = Vec::new();
     let policy = match check(&bytes, &mut warnings) {
         Ok(policy) => policy,
@@ -85,14 +86,6 @@ pub fn run(Command::Check { file, node_monitor_grace_period }: Command) -> Resul
     }
     print(&format!("{}: valid, {}\n", printable(&name), count(policy.pools.len(), "pool")))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Reads just past the limit, so that a huge or endless file is refused at once.
-fn read(file: &Path) -> std::io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn check(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Policy, FileError> {
