@@ -2,15 +2,18 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// Home of the three ConfigMaps.
+/// Home of the ConfigMaps.
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const POLICY: &str = "nodepulse";
 pub const PAUSE: &str = "nodepulse-pause";
 pub const REPORT: &str = "nodepulse-status";
+pub const LEDGER: &str = "nodepulse-fencing";
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub const VOLUME_ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 

@@ -9,8 +9,8 @@ use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConditionStatus, ConfigMap, Lease, Name, Node, Operator, Pod, RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON,
-    Taint, Toleration, Version,
+    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Operator, Pod,
+    RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint, Toleration, Version, VolumeAttachment,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
@@ -120,7 +120,7 @@ impl Resource for Node {
         let (object, meta) = parts(raw)?;
         let maps: MetaMaps = message(object.metadata)?;
         let spec: messages::NodeSpec = message(object.spec)?;
-        let conditions = message::<messages::NodeStatus>(object.status)?.conditions;
+        let messages::NodeStatus { conditions, info } = message(object.status)?;
         let taints = spec.taints.iter().map(|taint| Taint {
             key: name(&taint.key),
             value: name(&taint.value),
@@ -148,6 +148,9 @@ impl Resource for Node {
                 .is_some_and(|ready| text(&ready.message).contains("node is shutting down")),
             taints: taints.collect(),
             release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
+            boot_id: name(&info.unwrap_or_default().boot_id),
+            fence: lookup(&maps.annotations, FENCE_ANNOTATION).and_then(|json| FenceRecord::parse(&json)).map(Box::new),
+            has_annotations: !maps.annotations.is_empty(),
         })
     }
 }
@@ -173,7 +176,7 @@ impl Resource for Pod {
     fn decode(raw: Bytes) -> Result<Self, String> {
         let (object, meta) = parts(raw)?;
         let spec: messages::PodSpec = message(object.spec)?;
-        let conditions = message::<messages::PodStatus>(object.status)?.conditions;
+        let messages::PodStatus { phase, conditions } = message(object.status)?;
         let relevant = spec.tolerations.iter().filter(|toleration| matches!(&*toleration.effect, b"" | b"NoExecute"));
         let tolerations = relevant.map(|toleration| Toleration {
             key: name(&toleration.key),
@@ -201,6 +204,8 @@ impl Resource for Pod {
             disruption_target: disruption.is_some(),
             disrupted_by_taint: disruption.is_some_and(|disruption| disruption.reason == TAINT_EVICTION_REASON),
             terminating: meta.deleted.is_some(),
+            force_deleted: meta.deletion_grace == Some(0),
+            finished: matches!(&*phase, b"Succeeded" | b"Failed"),
         })
     }
 }
@@ -216,6 +221,28 @@ impl Resource for ConfigMap {
             uid: text(&meta.uid).as_ref().into(),
             version: version(&meta.resource_version)?,
             data: data.collect(),
+        })
+    }
+}
+
+impl Resource for VolumeAttachment {
+    const PLURAL: &'static str = "volumeattachments";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let spec: messages::VolumeAttachmentSpec = message(message::<Object>(raw)?.spec)?;
+        Ok(Self { node: name(&spec.node_name) })
+    }
+}
+
+impl Resource for EndpointSlice {
+    const PLURAL: &'static str = "endpointslices";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let endpoints = message::<messages::EndpointSlice>(raw)?.endpoints.into_iter();
+        // An endpoint that does not say counts as ready.
+        let ready = endpoints.filter(|endpoint| endpoint.conditions.and_then(|it| it.ready) != Some(false));
+        Ok(Self {
+            ready_pods: ready.filter_map(|endpoint| Some(text(&endpoint.target?.uid).as_ref().into())).collect(),
         })
     }
 }

@@ -5,7 +5,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::base::time::Wall;
 
-use super::{Effect, Labels, LifecycleTaint, Name, Taint, Uid, Version};
+use super::{Effect, FenceRecord, Labels, LifecycleTaint, Name, Taint, Uid, Version};
 
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
@@ -20,7 +20,7 @@ const CONTROL_PLANE_ROLES: [&str; 4] = [
 
 const LEAVING_TAINTS: [&str; 5] = [
     "node.cloudprovider.kubernetes.io/shutdown",
-    "node.kubernetes.io/out-of-service",
+    super::OUT_OF_SERVICE,
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",
     "karpenter.sh/disruption",
@@ -68,6 +68,11 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The time in the release annotation.
     pub release: Option<Wall>,
+    /// Empty if the kubelet has posted none.
+    pub boot_id: Name,
+    pub fence: Option<Box<FenceRecord>>,
+    /// A JSON patch must otherwise make the map first.
+    pub has_annotations: bool,
 }
 
 impl Node {

@@ -66,4 +66,8 @@ pub struct Pod {
     /// The `DisruptionTarget` condition is a taint eviction's.
     pub disrupted_by_taint: bool,
     pub terminating: bool,
+    /// It was deleted with a grace of 0, so only finalizers keep it.
+    pub force_deleted: bool,
+    /// Its phase is Succeeded or Failed.
+    pub finished: bool,
 }

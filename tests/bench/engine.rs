@@ -64,6 +64,9 @@ fn node(index: usize) -> Node {
         shutting_down: false,
         taints: Vec::new(),
         release: None,
+        boot_id: "".into(),
+        fence: None,
+        has_annotations: false,
     }
 }
 
@@ -83,6 +86,8 @@ fn pod(node: &Node) -> Pod {
         disruption_target: false,
         disrupted_by_taint: false,
         terminating: false,
+        force_deleted: false,
+        finished: false,
     }
 }
 

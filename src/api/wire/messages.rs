@@ -86,6 +86,8 @@ pub struct Meta {
     pub created: Option<Time>,
     #[prost(message, optional, tag = "9")]
     pub deleted: Option<Time>,
+    #[prost(int64, optional, tag = "10")]
+    pub deletion_grace: Option<i64>,
 }
 
 /// A second reading of the same metadata, for the kinds whose maps matter.
@@ -179,6 +181,14 @@ pub struct Taint {
 pub struct NodeStatus {
     #[prost(message, repeated, tag = "4")]
     pub conditions: Vec<Condition>,
+    #[prost(message, optional, tag = "7")]
+    pub info: Option<NodeInfo>,
+}
+
+#[derive(Message)]
+pub struct NodeInfo {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub boot_id: Bytes,
 }
 
 /// A second reading of a Node's status. Each pair is an address's type and the address.
@@ -239,4 +249,36 @@ pub struct PodStatus {
     pub phase: Bytes,
     #[prost(message, repeated, tag = "2")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Message)]
+pub struct VolumeAttachmentSpec {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub node_name: Bytes,
+}
+
+#[derive(Message)]
+pub struct EndpointSlice {
+    #[prost(message, repeated, tag = "2")]
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Message)]
+pub struct Endpoint {
+    #[prost(message, optional, tag = "2")]
+    pub conditions: Option<EndpointConditions>,
+    #[prost(message, optional, tag = "4")]
+    pub target: Option<ObjectReference>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct EndpointConditions {
+    #[prost(bool, optional, tag = "1")]
+    pub ready: Option<bool>,
+}
+
+#[derive(Message)]
+pub struct ObjectReference {
+    #[prost(bytes = "bytes", tag = "4")]
+    pub uid: Bytes,
 }

@@ -187,6 +187,9 @@ impl World {
             shutting_down: false,
             taints: Vec::new(),
             release: None,
+            boot_id: "".into(),
+            fence: None,
+            has_annotations: false,
         }
     }
 
@@ -229,6 +232,8 @@ impl World {
             disruption_target: false,
             disrupted_by_taint: false,
             terminating: false,
+            force_deleted: false,
+            finished: false,
         };
         self.server.put_pod(pod);
     }
