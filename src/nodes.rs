@@ -1,5 +1,6 @@
 //! The node controller: `nodepulse run`, and the commands that inspect it.
 
+pub mod agent;
 pub mod config;
 pub mod daemon;
 pub mod engine;

@@ -1,15 +1,24 @@
-//! Writes the ConfigMaps in which the daemons report.
+//! Writes the ConfigMaps that the daemons own.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::{Call, Patch};
 use super::paths;
 
-/// Apply creates the object too, so RBAC can limit `create` by name.
 pub fn apply_config_map(namespace: &str, name: &str, key: &str, value: &str) -> Call {
+    apply(namespace, name, &json!({key: value}))
+}
+
+/// Makes the ConfigMap if it is absent, and leaves alone the data that patches have put in it.
+pub fn ensure_config_map(namespace: &str, name: &str) -> Call {
+    apply(namespace, name, &json!({}))
+}
+
+/// Apply creates the object too, so RBAC can limit `create` by name.
+fn apply(namespace: &str, name: &str, data: &Value) -> Call {
     let metadata =
         json!({"namespace": namespace, "name": name, "labels": {"app.kubernetes.io/managed-by": "nodepulse"}});
-    let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key: value}});
+    let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
     Call::patch(
         Patch::Apply,
         format!("{}?fieldManager=nodepulse&force=true", paths::config_map(namespace, name)),

@@ -15,6 +15,7 @@ use crate::base::duration;
 use crate::leader::driver::Election;
 use crate::leader::elector::Timings;
 use crate::model::names::{is_dns_label, is_dns_name};
+use crate::nodes::agent::Agents;
 use crate::runtime::logging;
 
 use super::BadUsage;
@@ -33,6 +34,19 @@ pub struct ClusterFlags {
 impl From<ClusterFlags> for Target {
     fn from(flags: ClusterFlags) -> Self {
         Self { kubeconfig: flags.kubeconfig, context: flags.context }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct AgentFlags {
+    /// Where the fence agents are
+    #[arg(long, value_name = "DIR", default_value = "/usr/sbin", value_hint = ValueHint::DirPath)]
+    fence_agent_dir: PathBuf,
+}
+
+impl AgentFlags {
+    pub fn agents(self) -> Agents {
+        Agents::new(self.fence_agent_dir)
     }
 }
 
@@ -72,7 +86,7 @@ pub struct ElectionFlags {
     /// The namespace of the lock [default: kube-system; for etcd, --namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     leader_elect_resource_namespace: Option<String>,
-    /// The name of the Lease that is the lock [default: nodepulse; for etcd, nodepulse-etcd]
+    /// The name of the Lease that is the lock [default: nodepulse; for fencing alone, nodepulse-fencing; for etcd, nodepulse-etcd]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     leader_elect_resource_name: Option<String>,
 }
@@ -97,8 +111,14 @@ impl ElectionFlags {
             timings.retry_period < timings.renew_deadline,
             BadUsage("--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline".into())
         );
-        let known =
-            ["kube-controller-manager", "cloud-controller-manager", "kube-scheduler", "nodepulse", "nodepulse-etcd"];
+        let known = [
+            "kube-controller-manager",
+            "cloud-controller-manager",
+            "kube-scheduler",
+            "nodepulse",
+            "nodepulse-etcd",
+            "nodepulse-fencing",
+        ];
         ensure!(
             namespace != paths::SYSTEM_NAMESPACE || name == default_name || !known.contains(&name.as_str()),
             BadUsage(format!("--leader-elect-resource-name={name} would take the lock of {name} and stop it"))
@@ -129,6 +149,18 @@ pub fn object_name(text: &str) -> Result<String, String> {
         Ok(text.to_owned())
     } else {
         Err("expected lower-case letters, digits, '-' and '.'".to_owned())
+    }
+}
+
+pub fn node_name(text: &str) -> Result<String, String> {
+    object_name(text.strip_prefix("node/").unwrap_or(text))
+}
+
+/// Why a person does something. It is stored, so it is short.
+pub fn reason(text: &str) -> Result<String, String> {
+    match text.trim().chars().count() {
+        1..=200 => Ok(text.trim().to_owned()),
+        _ => Err("expected 1 to 200 characters".to_owned()),
     }
 }
 

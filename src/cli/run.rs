@@ -1,21 +1,24 @@
 //! `nodepulse run`: the stock controllers' flags, checked and turned into settings.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
-use clap::{ArgAction, Args, ValueEnum};
+use anyhow::{Result, anyhow, ensure};
+use clap::{ArgAction, Args, ValueEnum, ValueHint};
 
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::base::duration;
+use crate::nodes::agent::{Agents, setup};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::daemon::{self, Options};
+use crate::nodes::daemon::{self, FencingOptions, Options};
 use crate::nodes::scheduler::RateLimit;
 use crate::runtime::listener::Listener;
 
-use super::flags::{self, ElectionFlags, LogFlags};
+use super::BadUsage;
+use super::flags::{self, AgentFlags, ElectionFlags, LogFlags};
 
 /// What the stock controller takes when only one of the two flags is given.
 const STOCK_QPS: f64 = 20.0;
@@ -27,6 +30,8 @@ enum Controller {
     Lifecycle,
     #[value(name = "taint-eviction-controller")]
     Eviction,
+    #[value(name = "fencing-controller")]
+    Fencing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +40,8 @@ struct Threshold(Option<f64>);
 #[derive(Args, Debug)]
 #[command(allow_negative_numbers = true, args_override_self = true)]
 pub struct Flags {
-    /// The stock controllers to stand in for
-    #[arg(long, value_enum, value_name = "NAMES", value_delimiter = ',', default_values = ["node-lifecycle-controller", "taint-eviction-controller"])]
+    /// The controllers to run; the first two stand in for stock's, and the third can run alone beside them
+    #[arg(long, value_enum, value_name = "NAMES", value_delimiter = ',', default_values = ["node-lifecycle-controller", "taint-eviction-controller", "fencing-controller"])]
     controllers: Vec<Controller>,
     /// Write nothing: log each action, and where the controller in charge does otherwise
     #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
@@ -75,6 +80,11 @@ pub struct Flags {
     /// The burst that the fixed limit allows [default: 30]
     #[arg(long, value_name = "WRITES", value_parser = clap::value_parser!(u32).range(1..))]
     kube_api_burst: Option<u32>,
+    /// The file that names each node's power devices [default: none; nothing is powered off]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    fencing: Option<PathBuf>,
+    #[command(flatten)]
+    agents: AgentFlags,
     #[command(flatten)]
     election: ElectionFlags,
     #[command(flatten)]
@@ -115,20 +125,36 @@ impl Flags {
             mass_silence_threshold: self.mass_silence_threshold.0,
             lifecycle: self.controllers.contains(&Controller::Lifecycle),
             eviction: self.controllers.contains(&Controller::Eviction),
+            fencing: self.controllers.contains(&Controller::Fencing),
             dry_run: self.dry_run,
         }
     }
 }
 
+fn fencing_options(path: PathBuf, settings: &Settings, agents: &Agents) -> Result<FencingOptions> {
+    ensure!(settings.fencing, BadUsage("--fencing needs fencing-controller in --controllers".into()));
+    ensure!(path != Path::new("-"), BadUsage("--fencing needs a file that can be read again".into()));
+    let file = setup::load(&path, agents).map_err(|error| anyhow!(error))?;
+    let names = std::env::var_os("NODE_NAME").into_iter().chain([gethostname::gethostname()]);
+    Ok(FencingOptions { path, file, own_hosts: names.map(|name| name.to_string_lossy().to_lowercase()).collect() })
+}
+
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     let settings = flags.settings();
-    let election = flags.election.election(paths::SYSTEM_NAMESPACE, "nodepulse")?.filter(|_| !settings.dry_run);
+    let lock = if settings.is_beside_stock() { "nodepulse-fencing" } else { "nodepulse" };
+    let election = flags.election.election(paths::SYSTEM_NAMESPACE, lock)?.filter(|_| !settings.dry_run);
+    let agents = flags.agents.agents();
+    let fencing = flags.fencing.map(|path| fencing_options(path, &settings, &agents)).transpose()?;
     let limited = flags.kube_api_qps.is_some() || flags.kube_api_burst.is_some();
     let rate_limit = limited
         .then(|| RateLimit::new(flags.kube_api_qps.unwrap_or(STOCK_QPS), flags.kube_api_burst.unwrap_or(STOCK_BURST)));
     let listener = Listener::bind(flags.listen)?;
     let _logs = flags.logs.start();
-    daemon::run(Options { target, settings, election, rate_limit, listener }, super::on_termination()?).await?;
+    daemon::run(
+        Options { target, settings, election, rate_limit, listener, agents, fencing },
+        super::on_termination()?,
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,6 +1,7 @@
 //! `nodepulse run`: starts the informers, the election and the listener around the main loop.
 
 mod execute;
+mod fencing;
 mod main_loop;
 mod metrics;
 mod published;
@@ -28,6 +29,7 @@ use crate::runtime::clock::Clock;
 use crate::runtime::listener::Listener;
 use crate::runtime::tasks::Tasks;
 
+use super::agent::Agents;
 use super::config::settings::Settings;
 use super::engine::Input;
 use super::scheduler::RateLimit;
@@ -35,6 +37,8 @@ use super::scheduler::RateLimit;
 use self::execute::Executor;
 use self::main_loop::{MainLoop, Sources};
 use self::published::Published;
+
+pub use self::fencing::FencingOptions;
 
 const INPUT_BACKLOG: usize = 512;
 const CONFIG_MAP_BACKLOG: usize = 4;
@@ -46,10 +50,12 @@ pub struct Options {
     pub election: Option<Election>,
     pub rate_limit: Option<RateLimit>,
     pub listener: Listener,
+    pub agents: Agents,
+    pub fencing: Option<FencingOptions>,
 }
 
 pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
-    let Options { target, settings, election, rate_limit, listener } = options;
+    let Options { target, settings, election, rate_limit, listener, agents, fencing } = options;
     // A credential plugin may take minutes, and a signal must not wait for it.
     let Some(urgent) = shutdown.run_until_cancelled(Api::connect(&target)).await.transpose()? else { return Ok(()) };
     // Two connections, so that a long list of pods never holds up a verdict or the lock.
@@ -63,7 +69,11 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     listener.serve(routes::router(published.clone()))?;
 
     let mut tasks = Tasks::default();
-    let inputs = start_informers(&mut tasks, &urgent, &bulk, &published);
+    let (sender, inputs) = mpsc::channel(INPUT_BACKLOG);
+    start_informers(&mut tasks, &urgent, &bulk, &published, sender.clone());
+    if let Some(options) = fencing {
+        start_fencing(&mut tasks, &urgent, options, &agents, &published, sender);
+    }
     let (leadership, lock_writes) =
         Leadership::start(urgent.clone(), election, published.identity.clone(), published.clock);
     if !settings.dry_run {
@@ -73,6 +83,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let executor = Executor {
         urgent,
         bulk,
+        agents,
         watches: published.watches.clone(),
         probe_timeout: settings.probe_timeout(),
         last_slow_node_write: Default::default(),
@@ -86,8 +97,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     Ok(())
 }
 
-fn start_informers(tasks: &mut Tasks, urgent: &Api, bulk: &Api, published: &Arc<Published>) -> mpsc::Receiver<Input> {
-    let (inputs, received) = mpsc::channel(INPUT_BACKLOG);
+fn start_informers(tasks: &mut Tasks, urgent: &Api, bulk: &Api, published: &Published, inputs: mpsc::Sender<Input>) {
     let watches = &published.watches;
     let clock = published.clock;
 
@@ -115,7 +125,25 @@ fn start_informers(tasks: &mut Tasks, urgent: &Api, bulk: &Api, published: &Arc<
     let pause = informer(urgent, clock, &paths::only_config_map(paths::PAUSE), &watches.pause, output, Some);
     tasks.spawn("the informer of the pause", pause.run());
     tasks.spawn("the reader of the pause", steering::follow_pause(changes, inputs));
-    received
+}
+
+fn start_fencing(
+    tasks: &mut Tasks,
+    api: &Api,
+    options: FencingOptions,
+    agents: &Agents,
+    published: &Published,
+    inputs: mpsc::Sender<Input>,
+) {
+    let (identity, status) = (published.identity.clone(), published.fencing_file.clone());
+    let reader = fencing::follow_file(options, agents.clone(), identity, status, inputs.clone());
+    tasks.spawn("the reader of the fencing file", reader);
+
+    let (output, changes) = mpsc::channel(CONFIG_MAP_BACKLOG);
+    let path = paths::only_config_map(paths::LEDGER);
+    let ledger = informer(api, published.clock, &path, &published.watches.ledger, output, Some);
+    tasks.spawn("the informer of the ledger", ledger.run());
+    tasks.spawn("the reader of the ledger", fencing::follow_ledger(changes, inputs));
 }
 
 fn informer<T: Resource, M>(

@@ -27,7 +27,7 @@ use crate::nodes::config::settings::Settings;
 
 use self::dry_run::DryRun;
 use self::lanes::{Sendable, Supply};
-use self::rules::{NodeContext, NodePlan, evict, holds, taints, verdict};
+use self::rules::{NodeContext, NodePlan, evict, fence, holds, mark, taints, verdict};
 use self::state::{Access, Agenda, Canary, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
 
 pub use self::protocol::*;
@@ -95,6 +95,8 @@ impl Engine {
             Input::Policy(policy) => self.state.set_policy(Some(policy)),
             Input::UnreadablePolicy => self.state.set_policy(None),
             Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
+            Input::Fencing(setup) => self.state.set_fencing(setup),
+            Input::Ledger { stored, listed } => self.state.store_ledger(*stored, listed),
             Input::Leading(leading) => self.state.set_leading(leading, now.mono),
             Input::LockWrite { sent, error } => {
                 self.state.uptime.saw(Canary::Lock, sent, error, now.mono);
@@ -111,6 +113,7 @@ impl Engine {
         self.agenda.invalidate(self.state.uptime.tick(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.controls.tick(now));
         self.agenda.invalidate(self.state.review_obstructions(now.mono));
+        self.agenda.invalidate(self.state.review_endpoints(now.mono));
         self.state.review_handover();
         if !self.state.cluster.nodes_are_listed() {
             return;
@@ -148,6 +151,7 @@ impl Engine {
             state.mass_silence.count_due(state.controls.settings()),
             state.obstructions.review_due(),
             state.lease_list.free_at(),
+            state.fencing.findings_due(),
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
         let tokens = state.controls.is_leading().then(|| state.zones.awaited_tokens());
@@ -250,6 +254,17 @@ impl Engine {
             Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
             Fact::Lease(lease) => self.state.store_lease(&lease, source, now),
             Fact::Pause(pause, version) => self.state.controls.set_pause(Some(pause), version, false),
+            Fact::Ledger(stored) => self.state.store_ledger(*stored, false),
+            Fact::Endpoints(pods) => {
+                self.state.endpoints.store(pods, sent);
+                Replan::Nothing
+            }
+            Fact::Attachments(attachments) => {
+                self.state.attachments.store(attachments, sent);
+                Replan::Nothing
+            }
+            // It is taken in with its order, which names the device.
+            Fact::Power(_) => Replan::Nothing,
             Fact::AllLeases(leases, unreadable) => {
                 for lease in &leases {
                     self.agenda.invalidate(self.state.store_lease(lease, source, now));
@@ -309,8 +324,13 @@ impl Engine {
         {
             self.outbox.push(Notice::Held { node: context.node().into(), hold, detail: holds::detail(&context, hold) });
         }
+        let fence = fence::view(&context).filter(|_| leading);
         self.outbox.view_changed(name);
         let Some(record) = self.state.cluster.get_mut(name) else { return };
+        let is_news = record.announced.set_fence(fence.as_ref().map(|view| view.phase));
+        if let Some(view) = fence.filter(|_| is_news) {
+            self.outbox.push(Notice::Fence(record.node().into(), view));
+        }
         record.announced.planned(plan.hold, leading);
         record.due_steps.set(plan.due, now.mono);
         self.state.zones.set_need(name, &record.seat, plan.zone_need);
@@ -345,6 +365,9 @@ impl Engine {
                 Some(Sendable::unproved(Action::ProbeWrite(node.clone()), self.state.controls.settings(), now.mono))
             }
             Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Sendable::read(Action::ListLeases)),
+            Supply::EndpointList => mark::wants_endpoints(&self.state, &self.agenda, now.mono)
+                .then(|| Sendable::read(Action::ListEndpoints)),
+            Supply::Findings => self.draw_findings(now),
             Supply::ZoneQueues => self.draw_from_zones(now),
             Supply::Queue(job, access) => self.draw_from_queue(job, access, now),
             Supply::InTurn(jobs, access) => self.agenda.in_turn(jobs).into_iter().find_map(|job| {
@@ -365,6 +388,19 @@ impl Engine {
                 return Sendable::step(&context, (rules::rule(job).next)(&context));
             }
         }
+    }
+
+    fn draw_findings(&self, now: Now) -> Option<Sendable> {
+        let State { controls, cluster, fencing, .. } = &self.state;
+        let may_write = controls.is_leading() && !controls.settings().dry_run && cluster.nodes_are_listed();
+        if !may_write || now.mono < fencing.findings_due() {
+            return None;
+        }
+        Some(Sendable::unproved(
+            Action::StoreLedger(Box::new(fencing.findings(now.wall)?)),
+            controls.settings(),
+            now.mono,
+        ))
     }
 
     fn draw_from_zones(&self, now: Now) -> Option<Sendable> {

@@ -48,6 +48,35 @@ pub enum Safeguard {
     EventsGoLast,
     /// E1: a new leader takes no token before its watch has shown the last leader's taints.
     DoubtTokensAtHandover,
+    /// F2: a reading of Off is proof for a few seconds only.
+    FreshPowerProof,
+    /// F2, F3: the Node, its Lease and the pause are read live before a fence and a power-off.
+    ReadBeforeFence,
+    /// F3: only a reading of Off counts, whatever `off` returned.
+    ReadBack,
+    /// F3: nothing is powered off under a hold.
+    HoldPowerOff,
+    /// F3: control planes, our own host and cordoned nodes are never powered off.
+    Exemptions,
+    /// F3: the node has been silent for its grace period, and `after` has passed.
+    SilenceBeforePowerOff,
+    /// F3: the intent is on the Node before the power-off.
+    IntentFirst,
+    OneAtATime,
+    /// F3: `maxPerHour`.
+    Budget,
+    /// F4: a pod is force-deleted only under an `out-of-service` taint, on a node that is not heard.
+    ForceOnlyWhenOff,
+    /// F5: the taint stays until there is a new boot ID.
+    NewBootBeforeLift,
+    /// F5: no power-on and no lift while a pod or a VolumeAttachment is left.
+    EmptyBeforeReturn,
+    /// F2, F7: a device must have read On, and never Off, while its node was heard.
+    TrustedDevices,
+    OneNodeAnOutlet,
+    /// F7: a fenced node that turns out to run stops all fencing.
+    Halt,
+    Latch,
 }
 
 #[cfg(not(test))]

@@ -26,11 +26,20 @@ const MOST_POD_REQUESTS: usize = 96;
 /// Obstructed pods get no room beyond this many, which leaves the rest to the others.
 const MOST_WHILE_OBSTRUCTED: usize = 56;
 
+/// An agent that takes this long waits for a dead BMC, and must not keep the living from being read.
+const AGENT_HANGS_AFTER: Duration = Duration::from_secs(3);
+/// Agents that may run at once, those that hang included. Each is a Python process.
+const MOST_LOOKS: usize = 16;
+const MOST_SURVEYS: usize = 4;
+
 const POD_LANES: [Lane; 2] = [Lane::Pods, Lane::ObstructedPods];
 
 fn window(lane: Lane) -> Window {
     match lane {
         Lane::Probe => Window::new(1, Duration::MAX),
+        Lane::Switches => Window::new(4, Duration::MAX),
+        Lane::Looks => Window::new(8, AGENT_HANGS_AFTER),
+        Lane::Surveys => Window::new(2, AGENT_HANGS_AFTER),
         Lane::Verdicts => Window::new(32, Duration::MAX),
         Lane::Taints => Window::new(8, Duration::MAX),
         Lane::Pods | Lane::ObstructedPods => Window::new(8, HANGS_AFTER),
@@ -84,7 +93,7 @@ impl Scheduler {
                     orders.skipped.push(order);
                     continue;
                 }
-                if order.action.is_write() && lane != Lane::Probe {
+                if order.action.is_write() && lane.is_rate_limited() {
                     self.spend(now.mono);
                 }
                 orders.to_send.push(Order { send_by: order.send_by.min(term_ends), ..order });
@@ -150,6 +159,9 @@ impl Scheduler {
         let may_go = match lane {
             // The engine paces probes itself, and a late one would count as blind time.
             Lane::Probe => return true,
+            Lane::Switches => return own.has_room(now),
+            Lane::Looks => return own.has_room(now) && own.in_flight() < MOST_LOOKS,
+            Lane::Surveys => return own.has_room(now) && own.in_flight() < MOST_SURVEYS,
             Lane::Verdicts => true,
             Lane::Taints => !gives_way(),
             Lane::Pods => !gives_way() && pod_requests() < MOST_POD_REQUESTS,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::time::brief;
 
 /// How often a kubelet renews its Lease by default.
-const USUAL_RENEWAL: Duration = Duration::from_secs(10);
+pub const USUAL_RENEWAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -22,6 +22,8 @@ pub struct Settings {
     pub lifecycle: bool,
     /// Deletion of pods that do not tolerate a NoExecute taint.
     pub eviction: bool,
+    /// Emptying nodes that are proven off, and bringing them back.
+    pub fencing: bool,
     /// Writes are skipped, and compared with those of the controller that is in charge.
     pub dry_run: bool,
 }
@@ -39,12 +41,18 @@ impl Default for Settings {
             mass_silence_threshold: Some(0.75),
             lifecycle: true,
             eviction: true,
+            fencing: true,
             dry_run: false,
         }
     }
 }
 
 impl Settings {
+    /// Only fencing runs, and stock does all the rest.
+    pub fn is_beside_stock(&self) -> bool {
+        self.fencing && !self.lifecycle && !self.eviction
+    }
+
     /// How long a probe of the API server may take.
     pub fn probe_timeout(&self) -> Duration {
         self.monitor_period.max(Duration::from_secs(2))

@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::api::client::{Api, Call, Patch, optional};
+use crate::api::config_map::ensure_config_map;
 use crate::api::error::ApiError;
-use crate::api::informer::{Listing, WatchProgress};
+use crate::api::informer::{Listing, WatchProgress, list};
 use crate::api::paths;
-use crate::model::{ConfigMap, Lease, Node, Pod};
+use crate::model::{ConfigMap, EndpointSlice, Lease, Node, Pod, Version};
+use crate::nodes::agent::{AgentError, Agents};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::engine::{Action, Eviction, Fact, NodeRef, Order, Outcome, Verdict};
+use crate::nodes::engine::{Action, Eviction, Fact, Failure, FailureKind, NodeRef, Order, Outcome, Verdict};
 
 use super::requests::{Write, WriteKind, write_for};
 
@@ -31,17 +33,19 @@ pub struct Watches {
     pub pods: Arc<WatchProgress>,
     pub policy: Arc<WatchProgress>,
     pub pause: Arc<WatchProgress>,
+    pub ledger: Arc<WatchProgress>,
 }
 
 impl Watches {
     /// Each with its name in the metrics.
-    pub fn all(&self) -> [(&'static str, &WatchProgress); 5] {
+    pub fn all(&self) -> [(&'static str, &WatchProgress); 6] {
         [
             ("nodes", &self.nodes),
             ("leases", &self.leases),
             ("pods", &self.pods),
             ("policy", &self.policy),
             ("pause", &self.pause),
+            ("ledger", &self.ledger),
         ]
     }
 }
@@ -50,6 +54,7 @@ pub struct Executor {
     pub urgent: Api,
     /// Pods and events have their own connection, so they never share flow control with the lock.
     pub bulk: Api,
+    pub agents: Agents,
     pub watches: Arc<Watches>,
     pub probe_timeout: Duration,
     pub last_slow_node_write: Mutex<Option<Instant>>,
@@ -91,6 +96,24 @@ impl Executor {
                 self.patch_pod(pod, write_call(order, send_by)?).await
             }
             Action::DeletePod(eviction) => self.delete_pod(&eviction.pod, write_call(order, send_by)?).await,
+            Action::ListEndpoints => {
+                let slices = list::<EndpointSlice>(&self.bulk, &paths::from_cache(paths::ENDPOINT_SLICES)).await?;
+                done(&[Some(Fact::Endpoints(slices.into_iter().flat_map(|slice| slice.ready_pods).collect()))])
+            }
+            Action::ListAttachments => self.list_attachments().await,
+            Action::ReadPower(device) => {
+                of_agent(self.agents.read(&device.outlet).await.map(|power| vec![Fact::Power(power)]))
+            }
+            Action::SwitchPower(device, switch) => {
+                of_agent(self.agents.switch(&device.outlet, *switch, send_by).await.map(|()| Vec::new()))
+            }
+            Action::StoreLedger(write) => match write.replaces {
+                Some(replaces) => self.store_ledger(write_call(order, send_by)?, replaces).await,
+                None => {
+                    let create = ensure_config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER).send_by(send_by);
+                    Ok(Outcome::Stale(vec![self.ledger_fact(&self.urgent.object(create).await?)]))
+                }
+            },
         }
     }
 
@@ -114,6 +137,34 @@ impl Executor {
         let Some(map) = self.urgent.find::<ConfigMap>(call).await? else { return Ok(None) };
         self.watches.pause.must_reach(map.version);
         Ok(Some(Fact::Pause(Pause::from(&map), map.version)))
+    }
+
+    /// One that cannot be decoded may be the node's.
+    async fn list_attachments(&self) -> Result<Outcome, ApiError> {
+        let progress = WatchProgress::default();
+        match Listing::new(&self.bulk, paths::VOLUME_ATTACHMENTS, &progress).collect().await? {
+            (_, unreadable) if unreadable.nameless || !unreadable.names.is_empty() => {
+                Err(ApiError::Unreadable("a VolumeAttachment cannot be decoded".into()))
+            }
+            (attachments, _) => Ok(Outcome::Done(vec![Fact::Attachments(attachments)])),
+        }
+    }
+
+    async fn store_ledger(&self, call: Call, replaces: Version) -> Result<Outcome, ApiError> {
+        match self.urgent.object::<ConfigMap>(call).await {
+            Ok(written) => Ok(Outcome::Done(vec![self.ledger_fact(&written)])),
+            Err(error) if error.may_be_stale() => {
+                let read = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER));
+                let newer = self.urgent.find::<ConfigMap>(read).await?.filter(|current| current.version != replaces);
+                Ok(Outcome::Stale(vec![self.ledger_fact(&newer.ok_or(error)?)]))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn ledger_fact(&self, map: &ConfigMap) -> Fact {
+        self.watches.ledger.must_reach(map.version);
+        Fact::Ledger(Box::new(map.into()))
     }
 
     async fn write_node(&self, node: &NodeRef, call: Call) -> Result<Outcome, ApiError> {
@@ -173,15 +224,30 @@ impl Executor {
     }
 }
 
+/// A device's failure says nothing of the API server.
+fn of_agent(result: Result<Vec<Fact>, AgentError>) -> Result<Outcome, ApiError> {
+    match result {
+        Ok(facts) => Ok(Outcome::Done(facts)),
+        Err(AgentError::Unsent) => Err(ApiError::Unsent),
+        Err(AgentError::Failed(message)) => {
+            Ok(Outcome::Failed(Failure { kind: FailureKind::Refusal, message, retry_after: None }))
+        }
+    }
+}
+
 /// The call that sends the order's write. An order that only reads has none to send.
 fn write_call(order: &Order, send_by: Instant) -> Result<Call, ApiError> {
-    let Write { kind, path, body } = write_for(order).ok_or(ApiError::Unsent)?;
-    let call = match kind {
-        WriteKind::StrategicPatch => Call::patch(Patch::Strategic, path, &body),
-        WriteKind::JsonPatch => Call::patch(Patch::Json, path, &body),
-        WriteKind::Delete => Call::write(Method::DELETE, path, &body),
-    };
-    Ok(call.send_by(send_by))
+    Ok(Call::from(write_for(order).ok_or(ApiError::Unsent)?).send_by(send_by))
+}
+
+impl From<Write> for Call {
+    fn from(Write { kind, path, body }: Write) -> Self {
+        match kind {
+            WriteKind::StrategicPatch => Self::patch(Patch::Strategic, path, &body),
+            WriteKind::JsonPatch => Self::patch(Patch::Json, path, &body),
+            WriteKind::Delete => Self::write(Method::DELETE, path, &body),
+        }
+    }
 }
 
 fn had_no_effect() -> ApiError {

@@ -208,6 +208,7 @@ impl MainLoop {
         self.published.update_nodes(self.engine.take_changed(now));
         self.published.set_overview(self.engine.overview(), now.mono);
         self.recorder.announce_rejected_policy(self.leading, now);
+        self.recorder.announce_rejected_fencing_file(self.leading, now);
         now.mono + TURN_EVERY
     }
 

@@ -16,7 +16,7 @@ use crate::api::informer::WatchProgress;
 use crate::base::time::Now;
 use crate::model::Name;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Hold, NodeDetail, Overview, Stage};
+use crate::nodes::engine::{FencePhase, Hold, NodeDetail, Overview, Stage};
 use crate::nodes::report::ReportedPolicy;
 use crate::runtime::metrics::{add, encode};
 
@@ -55,6 +55,11 @@ struct StepLabels {
     step: &'static str,
 }
 
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct StateLabels {
+    state: &'static str,
+}
+
 pub struct Metrics {
     registry: Registry,
     pub evictions: Family<ZoneLabels, Counter>,
@@ -65,6 +70,7 @@ pub struct Metrics {
     pub disagreements: Family<ActionLabels, Counter>,
     pub events_dropped: Counter,
     pub requests: Family<RequestLabels, Counter>,
+    pub fencing_file_valid: Gauge,
     gauges: Gauges,
     /// A zone that has gone keeps its series, as an empty one.
     zones_seen: Mutex<BTreeSet<Name>>,
@@ -91,6 +97,9 @@ struct Gauges {
     unreadable: Family<ResourceLabels, Counter>,
     watch_restarts: Family<ResourceLabels, Counter>,
     lists: Family<ResourceLabels, Counter>,
+    fence_nodes: Family<StateLabels, Gauge>,
+    fencing_stopped: Gauge,
+    latched_nodes: Gauge,
 }
 
 impl Metrics {
@@ -130,6 +139,14 @@ impl Metrics {
             blind: add(r, "nodepulse_blind", "1 while grace periods stand still", Gauge::default()),
             blind_seconds: add(r, "nodepulse_blind_seconds", "Blind time that has ended", Counter::default()),
             unreadable: add(r, "nodepulse_unreadable_objects", "Objects skipped as undecodable", Family::default()),
+            fence_nodes: add(r, "nodepulse_fence_nodes", "Nodes by the state of their fence", Family::default()),
+            fencing_stopped: add(
+                r,
+                "nodepulse_fencing_stopped",
+                "1 during a halt, or while the ledger fails",
+                Gauge::default(),
+            ),
+            latched_nodes: add(r, "nodepulse_latched_nodes", "Nodes that are not powered off again", Gauge::default()),
             lists: add(r, "nodepulse_lists", "Lists that were read to their end", Family::default()),
             watch_restarts: add(
                 r,
@@ -183,6 +200,12 @@ impl Metrics {
                 "Reads and writes that the engine asked for, by result",
                 Family::default(),
             ),
+            fencing_file_valid: add(
+                r,
+                "nodepulse_fencing_file_valid",
+                "0 while the fencing file is rejected",
+                Gauge::default(),
+            ),
             gauges,
             zones_seen: Mutex::default(),
             registry,
@@ -222,6 +245,7 @@ impl Metrics {
         gauges.policy_valid.set(policy.error.is_none().into());
         gauges.policy_unreadable.set(policy.unreadable.into());
         self.set_troubles(overview, details, watches, now);
+        self.set_fencing(overview, details);
         self.set_watch("nodes", &watches.nodes);
         self.set_watch("leases", &watches.leases);
         self.set_watch("pods", &watches.pods);
@@ -243,6 +267,17 @@ impl Metrics {
             let stalled = details.iter().flat_map(|detail| &detail.stalls).filter(|stall| stall.stage == stage);
             gauges.stalled_nodes.get_or_create(&StepLabels { step: stage.into() }).set(stalled.count() as i64);
         }
+    }
+
+    fn set_fencing(&self, overview: &Overview, details: &[&NodeDetail]) {
+        let gauges = &self.gauges;
+        for &phase in FencePhase::VARIANTS {
+            let nodes = details.iter().flat_map(|detail| &detail.fence).filter(|fence| fence.phase == phase);
+            gauges.fence_nodes.get_or_create(&StateLabels { state: phase.into() }).set(nodes.count() as i64);
+        }
+        let fencing = overview.fencing.as_ref();
+        gauges.fencing_stopped.set(fencing.is_some_and(|it| it.stopped.is_some() || it.ledger_error.is_some()).into());
+        gauges.latched_nodes.set(fencing.map_or(0, |it| it.latched.len()) as i64);
     }
 
     fn set_zone(&self, key: &Name, overview: &Overview) {

@@ -17,6 +17,7 @@ use crate::nodes::report::{Report, ReportedDisagreement, ReportedFailure};
 use crate::runtime::clock::Clock;
 
 use super::execute::Watches;
+use super::fencing::FileStatus;
 use super::metrics::Metrics;
 use super::steering::PolicyStatus;
 
@@ -32,6 +33,7 @@ pub struct Published {
     pub settings: Settings,
     pub watches: Arc<Watches>,
     pub policy: Arc<PolicyStatus>,
+    pub fencing_file: Arc<FileStatus>,
     pub metrics: Metrics,
     /// Written by the main loop.
     nodes: DashMap<Name, NodeView>,
@@ -62,6 +64,7 @@ impl Published {
             settings,
             watches: Arc::default(),
             policy: Arc::default(),
+            fencing_file: Arc::default(),
             metrics: Metrics::new(),
             nodes: DashMap::new(),
             summary: Mutex::default(),
@@ -125,13 +128,17 @@ impl Published {
             since: now.wall_at(failure.since).unwrap_or_default().round_subsecs(0),
             cause: one_line(&failure.cause, 300),
         });
+        let mut report = Report::build(&self.settings, &summary.overview, &self.views(filter), now);
+        if let Some(fencing) = &mut report.fencing {
+            fencing.file_error = self.fencing_file.error();
+        }
         Report {
             failing_watches: failures.collect(),
             identity: self.identity.clone(),
             leading_since: summary.leading_since,
             policy: self.policy.reported().unwrap_or_default(),
             disagreements: disagreements.into(),
-            ..Report::build(&self.settings, &summary.overview, &self.views(filter), now)
+            ..report
         }
     }
 
@@ -141,6 +148,7 @@ impl Published {
         let views = self.views(NodeFilter::WithDetail);
         let details: Vec<_> = views.iter().filter_map(|(_, view)| view.detail.as_deref()).collect();
         let policy = self.policy.reported().unwrap_or_default();
+        self.metrics.fencing_file_valid.set(self.fencing_file.error().is_none().into());
         self.metrics.scrape(&self.settings, &overview, &details, &policy, &self.watches, self.clock.now())
     }
 

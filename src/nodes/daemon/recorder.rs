@@ -9,8 +9,11 @@ use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
 use crate::model::{ConditionStatus, zone_name};
-use crate::nodes::engine::{Action, Disagreement, NodeRef, Notice, Order, Outcome, PatchReason};
-use crate::nodes::report::{ReportedDisagreement, ReportedZoneState};
+use crate::nodes::engine::{
+    Action, DeviceRef, Disagreement, FencePhase, FenceView, FenceWrite, NodeRef, Notice, Order, Outcome, PatchReason,
+    Switch,
+};
+use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement, ReportedZoneState};
 use crate::runtime::logging::{self, LogLimiter};
 
 use super::metrics::{ActionLabels, RequestLabels, ZoneLabels};
@@ -47,7 +50,11 @@ impl RequestResult {
 /// Whether the action's success gets a line in the log of decisions.
 fn completes_decision(action: &Action) -> bool {
     match action {
-        Action::MarkUnknown(_) | Action::PatchNode { .. } | Action::MarkPodNotReady(_) | Action::DeletePod(_) => true,
+        Action::MarkUnknown(_)
+        | Action::PatchNode { .. }
+        | Action::MarkPodNotReady(_)
+        | Action::DeletePod(_)
+        | Action::SwitchPower(..) => true,
         // An eviction is one decision, told when its DELETE is through.
         Action::MarkDisruptionTarget(_) => false,
         Action::Probe
@@ -55,7 +62,27 @@ fn completes_decision(action: &Action) -> bool {
         | Action::ReadLease(_)
         | Action::ListLeases
         | Action::ConfirmSilence(_)
-        | Action::ConfirmTaints(_) => false,
+        | Action::ConfirmTaints(_)
+        | Action::ListEndpoints
+        | Action::ReadPower(_)
+        | Action::StoreLedger(_)
+        | Action::ListAttachments => false,
+    }
+}
+
+/// The reason of the event for a fence that is not going on. The other phases are told by their writes.
+fn warning_for(phase: FencePhase) -> Option<&'static str> {
+    match phase {
+        FencePhase::Untrusted => Some("FenceDeviceUntrusted"),
+        FencePhase::Failing => Some("FenceFailed"),
+        FencePhase::Held => Some("FenceHeld"),
+        FencePhase::Running => Some("FencedNodeRunning"),
+        FencePhase::Watching
+        | FencePhase::PoweringOff
+        | FencePhase::Emptying
+        | FencePhase::Off
+        | FencePhase::PoweringOn
+        | FencePhase::Returning => None,
     }
 }
 
@@ -65,6 +92,7 @@ pub struct Recorder {
     /// One limiter for each verb, because an outage fails a thousand requests in the same way.
     failures: BTreeMap<&'static str, LogLimiter>,
     announced_rejection: Option<Rejection>,
+    announced_file_error: Option<String>,
     /// A dry run's totals, by action.
     skipped: BTreeMap<&'static str, u64>,
     disagreements: BTreeMap<&'static str, u64>,
@@ -77,6 +105,7 @@ impl Recorder {
             events: EventQueue::default(),
             failures: BTreeMap::new(),
             announced_rejection: None,
+            announced_file_error: None,
             skipped: BTreeMap::new(),
             disagreements: BTreeMap::new(),
         }
@@ -88,13 +117,19 @@ impl Recorder {
         let ending = RequestResult::of(result);
         self.published.metrics.requests.get_or_create(&RequestLabels { action: verb, result: ending.into() }).inc();
         match (ending, result) {
-            (RequestResult::Skipped, _) => self.would(action.decision(), &action.object(), &action.reason()),
+            (RequestResult::Skipped, _) if !matches!(action, Action::StoreLedger(_)) => {
+                self.would(action.decision(), &action.object(), &action.reason())
+            }
             (RequestResult::Done, _) if completes_decision(action) => {
                 logging::decision(verb, &action.object(), &action.reason());
                 self.written(action, now);
             }
-            (RequestResult::Failed, Err(error)) => self.request_failed(action, error),
-            (RequestResult::Done | RequestResult::Stale | RequestResult::Failed, _) => {
+            (RequestResult::Failed, Err(error)) => {
+                let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
+                self.request_failed(action, &kind, &error.to_string());
+            }
+            (_, Ok(Outcome::Failed(failure))) => self.request_failed(action, &failure.message, &failure.message),
+            (RequestResult::Done | RequestResult::Skipped | RequestResult::Stale | RequestResult::Failed, _) => {
                 tracing::debug!("{verb} {}: {ending}", printable(&action.object()));
             }
         }
@@ -103,16 +138,17 @@ impl Recorder {
         }
     }
 
-    fn request_failed(&mut self, action: &Action, error: &ApiError) {
+    fn request_failed(&mut self, action: &Action, kind: &str, error: &str) {
         let verb = action.verb();
-        let kind = error.code().map_or_else(|| error.to_string(), |code| code.to_string());
-        let should_log = self.failures.entry(verb).or_default().allow(&kind);
-        if should_log {
+        let should_log = self.failures.entry(verb).or_default().allow(kind);
+        if should_log && matches!(action, Action::ListEndpoints) {
+            tracing::info!("pods are marked in their usual order, as EndpointSlices cannot be listed: {error}");
+        } else if should_log {
             tracing::warn!("{verb} {} failed, and will be tried again: {error}", printable(&action.object()));
         }
     }
 
-    /// Records the event or the metric that the stock controller has for this write.
+    /// Records this write's event or metric. Where the stock controller has one, it is the same.
     fn written(&mut self, action: &Action, now: Now) {
         let metrics = &self.published.metrics;
         match action {
@@ -122,6 +158,20 @@ impl Recorder {
             }
             Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } => {
                 metrics.evictions.get_or_create(&ZoneLabels { zone: zone.clone() }).inc();
+            }
+            Action::PatchNode { node, why: PatchReason::Fence(FenceWrite::Taint, why), .. } => {
+                let message = format!("Node {} is out of service: {why}", node.name);
+                self.event(node.into(), Severity::Warning, "NodeFenced", message, FENCING_CONTROLLER, now);
+            }
+            Action::PatchNode { node, why: PatchReason::Fence(FenceWrite::Lift, why), .. } => {
+                let message = format!("Node {} is back in service: {why}", node.name);
+                self.event(node.into(), Severity::Normal, "FenceLifted", message, FENCING_CONTROLLER, now);
+            }
+            Action::SwitchPower(DeviceRef { node, outlet, .. }, switch) => {
+                let (reason, state) =
+                    if *switch == Switch::On { ("PowerOnSent", "on") } else { ("PowerOffSent", "off") };
+                let message = format!("Told {} to power node {} {state}", outlet.agent, node.name);
+                self.event(node.into(), Severity::Normal, reason, message, FENCING_CONTROLLER, now);
             }
             Action::DeletePod(eviction) => {
                 metrics.pod_deletions.inc();
@@ -136,7 +186,11 @@ impl Recorder {
             | Action::MarkUnknown(_)
             | Action::PatchNode { .. }
             | Action::MarkPodNotReady(_)
-            | Action::MarkDisruptionTarget(_) => {}
+            | Action::MarkDisruptionTarget(_)
+            | Action::ListEndpoints
+            | Action::ReadPower(_)
+            | Action::StoreLedger(_)
+            | Action::ListAttachments => {}
         }
     }
 
@@ -156,6 +210,12 @@ impl Recorder {
                 logging::decision("hold", &format!("node/{}", node.name), &format!("{hold} ({detail})"));
                 let message = format!("Eviction is held: {hold} ({detail})");
                 self.event((&node).into(), Warning, "EvictionHeld", message, NODE_CONTROLLER, now);
+            }
+            Notice::Fence(node, FenceView { phase, detail }) => {
+                logging::decision("fence-state", &format!("node/{}", node.name), &format!("{phase} ({detail})"));
+                if let Some(reason) = warning_for(phase) {
+                    self.event((&node).into(), Warning, reason, detail, FENCING_CONTROLLER, now);
+                }
             }
             Notice::EvictionStarted(pod) => {
                 let message = format!("Marking for deletion Pod {}/{}", pod.namespace, pod.name);
@@ -236,6 +296,17 @@ impl Recorder {
             self.event(subject, Severity::Warning, "PolicyRejected", message, NODE_CONTROLLER, now);
         }
         self.announced_rejection = rejection;
+    }
+
+    /// The file is no object, so its event goes to the ledger's ConfigMap.
+    pub fn announce_rejected_fencing_file(&mut self, leading: bool, now: Now) {
+        let error = self.published.fencing_file.error().filter(|_| leading);
+        if let Some(error) = error.as_ref().filter(|_| error != self.announced_file_error) {
+            let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER, "".into());
+            let message = format!("The fencing file is rejected, and the last good one stays: {error}");
+            self.event(subject, Severity::Warning, "FencingFileRejected", message, FENCING_CONTROLLER, now);
+        }
+        self.announced_file_error = error;
     }
 
     pub fn has_events(&self) -> bool {

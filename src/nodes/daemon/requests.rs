@@ -6,8 +6,11 @@ use serde_json::{Value, json};
 
 use crate::api::paths;
 use crate::base::time::{Wall, rfc3339};
-use crate::model::{Pod, TAINT_EVICTION_REASON};
-use crate::nodes::engine::{Action, Label, NodePatch, NodeRef, Order, PlacedTaint, StaleCondition, Verdict};
+use crate::model::{FENCE_ANNOTATION, POWERED_OFF_REASON, Pod, TAINT_EVICTION_REASON, Version};
+use crate::nodes::config::ledger::{self, Ledger};
+use crate::nodes::engine::{
+    Action, Eviction, Label, NodePatch, NodeRef, Order, PlacedTaint, RecordChange, StaleCondition, Verdict,
+};
 use crate::nodes::safeguard::Safeguard;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,20 +28,25 @@ pub enum WriteKind {
     Delete,
 }
 
-/// `None` for an order that only reads.
+/// `None` for an order that only reads, or is not for the API server.
 pub fn write_for(order: &Order) -> Option<Write> {
     match &order.action {
         Action::Probe
         | Action::ReadLease(_)
         | Action::ListLeases
         | Action::ConfirmSilence(_)
-        | Action::ConfirmTaints(_) => None,
+        | Action::ConfirmTaints(_)
+        | Action::ListEndpoints
+        | Action::ListAttachments
+        | Action::ReadPower(_)
+        | Action::SwitchPower(..) => None,
+        Action::StoreLedger(write) => Some(store_ledger(&write.ledger, write.replaces?)),
         Action::ProbeWrite(node) => Some(probe_write(node)),
         Action::MarkUnknown(verdict) => Some(mark_unknown(verdict, order.stamp)),
         Action::PatchNode { node, patch, .. } => Some(patch_node(node, patch)),
         Action::MarkPodNotReady(pod) => Some(mark_not_ready(pod, order.stamp)),
-        Action::MarkDisruptionTarget(eviction) => Some(mark_disruption_target(&eviction.pod, order.stamp)),
-        Action::DeletePod(eviction) => Some(delete_pod(&eviction.pod)),
+        Action::MarkDisruptionTarget(eviction) => Some(mark_disruption_target(eviction, order.stamp)),
+        Action::DeletePod(eviction) => Some(delete_pod(eviction)),
     }
 }
 
@@ -51,7 +59,10 @@ fn probe_write(node: &NodeRef) -> Write {
 fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
     let conditions = verdict.conditions.iter().map(|StaleCondition { kind, ever_posted }| {
         let mut condition = json!({"type": kind, "status": "Unknown", "lastTransitionTime": rfc3339(now)});
-        if *ever_posted {
+        if verdict.powered_off {
+            condition["reason"] = POWERED_OFF_REASON.into();
+            condition["message"] = "The machine's power device reads Off.".into();
+        } else if *ever_posted {
             condition["reason"] = "NodeStatusUnknown".into();
             condition["message"] = "Kubelet stopped posting node status.".into();
         } else {
@@ -69,7 +80,7 @@ fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
 }
 
 /// A JSON patch, because any other kind replaces the whole list of taints, and with it fields that we do not know.
-fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
+pub fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
     let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
     let mut operations = Vec::from_iter(Safeguard::NodePrecondition.is_on().then_some(precondition));
     // The last taint goes first, so that the positions of the others stay valid.
@@ -80,23 +91,47 @@ fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
         operations.push(json!({"op": "add", "path": "/spec/taints", "value": []}));
     }
     for taint in &patch.add {
-        let value =
+        let mut value =
             json!({"key": taint.key, "effect": taint.effect.to_string(), "timeAdded": taint.added.map(rfc3339)});
+        if !taint.value.is_empty() {
+            value["value"] = json!(taint.value);
+        }
         operations.push(json!({"op": "add", "path": "/spec/taints/-", "value": value}));
     }
     for Label { key, value } in &patch.labels {
         let path = format!("/metadata/labels/{}", key.replace('/', "~1"));
         operations.push(json!({"op": "add", "path": path, "value": value}));
     }
+    operations.extend(patch.record.iter().flat_map(change_record));
     Write { kind: WriteKind::JsonPatch, path: paths::node(&node.name), body: operations.into() }
 }
 
-fn mark_not_ready(pod: &Pod, now: Wall) -> Write {
-    set_pod_condition(pod, json!({"type": "Ready", "status": "False", "lastTransitionTime": rfc3339(now)}))
+fn change_record(change: &RecordChange) -> Vec<Value> {
+    let path = format!("/metadata/annotations/{}", FENCE_ANNOTATION.replace('/', "~1"));
+    match change {
+        RecordChange::Remove => vec![json!({"op": "remove", "path": path})],
+        RecordChange::Set { record, first_annotation } => {
+            let map = first_annotation.then(|| json!({"op": "add", "path": "/metadata/annotations", "value": {}}));
+            map.into_iter().chain([json!({"op": "add", "path": path, "value": json!(record).to_string()})]).collect()
+        }
+    }
 }
 
-fn mark_disruption_target(pod: &Pod, now: Wall) -> Write {
-    let condition = json!({
+pub fn store_ledger(ledger: &Ledger, replaces: Version) -> Write {
+    let body = json!({"metadata": {"resourceVersion": replaces.to_string()}, "data": {ledger::KEY: ledger.json()}});
+    Write { kind: WriteKind::StrategicPatch, path: paths::config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER), body }
+}
+
+fn not_ready(now: Wall) -> Value {
+    json!({"type": "Ready", "status": "False", "lastTransitionTime": rfc3339(now)})
+}
+
+fn mark_not_ready(pod: &Pod, now: Wall) -> Write {
+    patch_pod_status(pod, json!({"conditions": [not_ready(now)]}))
+}
+
+fn mark_disruption_target(Eviction { pod, forced, .. }: &Eviction, now: Wall) -> Write {
+    let disruption = json!({
         "type": "DisruptionTarget",
         "status": "True",
         "reason": TAINT_EVICTION_REASON,
@@ -104,19 +139,28 @@ fn mark_disruption_target(pod: &Pod, now: Wall) -> Write {
         "lastTransitionTime": rfc3339(now),
         "observedGeneration": pod.generation,
     });
-    set_pod_condition(pod, condition)
+    // A Job counts a pod, and lets go of it, only once it has finished.
+    let fails = *forced && !pod.finished;
+    let conditions: Vec<Value> = [disruption].into_iter().chain((fails && pod.ready).then(|| not_ready(now))).collect();
+    let mut status = json!({"conditions": conditions});
+    if fails {
+        status["phase"] = "Failed".into();
+    }
+    patch_pod_status(pod, status)
 }
 
-fn set_pod_condition(pod: &Pod, condition: Value) -> Write {
+fn patch_pod_status(pod: &Pod, status: Value) -> Write {
     // Looking through the whole pod for unknown fields is a twentieth of the server's work, and we send none.
     let path = format!("{}/status?fieldValidation=Ignore", paths::pod(&pod.namespace, &pod.name));
-    let body = json!({"metadata": pod_preconditions(pod), "status": {"conditions": [condition]}});
-    Write { kind: WriteKind::StrategicPatch, path, body }
+    Write { kind: WriteKind::StrategicPatch, path, body: json!({"metadata": pod_preconditions(pod), "status": status}) }
 }
 
-/// No grace period is given, so the pod's own applies.
-fn delete_pod(pod: &Pod) -> Write {
-    let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pod_preconditions(pod)});
+/// The pod's own grace period applies, unless its machine is off.
+fn delete_pod(Eviction { pod, forced, .. }: &Eviction) -> Write {
+    let mut body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": pod_preconditions(pod)});
+    if *forced {
+        body["gracePeriodSeconds"] = 0.into();
+    }
     Write { kind: WriteKind::Delete, path: paths::pod(&pod.namespace, &pod.name), body }
 }
 

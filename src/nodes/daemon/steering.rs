@@ -61,14 +61,14 @@ impl PolicyStatus {
 }
 
 /// The state of one ConfigMap, from a list-and-watch of its name.
-struct ConfigMapState {
-    map: Option<ConfigMap>,
-    version: Version,
+pub struct ConfigMapState {
+    pub map: Option<ConfigMap>,
+    pub version: Version,
     /// The state comes from a list, not from a watch event.
-    listed: bool,
+    pub listed: bool,
 }
 
-async fn next_state(changes: &mut mpsc::Receiver<Change<ConfigMap>>) -> Option<ConfigMapState> {
+pub async fn next_state(changes: &mut mpsc::Receiver<Change<ConfigMap>>) -> Option<ConfigMapState> {
     let mut in_list = None;
     loop {
         match changes.recv().await? {

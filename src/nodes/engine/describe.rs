@@ -4,10 +4,11 @@ use crate::base::time::Mono;
 use crate::model::LifecycleTaint;
 
 use super::protocol::{
-    GatedTaint, Hold, NodeDetail, NodeView, Overview, PodDeadline, RefusedEviction, RunningTaint, ShownHold, ZoneView,
+    FenceView, FencingView, GatedTaint, Hold, NodeDetail, NodeView, Overview, PodDeadline, RefusedEviction,
+    RunningTaint, ShownHold, ZoneView,
 };
 use super::rules::holds::{self, Disruption};
-use super::rules::{NodeContext, evict, no_execute, verdict};
+use super::rules::{NodeContext, evict, fence, no_execute, verdict};
 use super::state::{PodRecord, State};
 
 pub fn overview(state: &State) -> Overview {
@@ -31,6 +32,14 @@ pub fn overview(state: &State) -> Overview {
         pause: state.controls.pause(),
         policy: state.controls.policy().cloned().unwrap_or_default(),
         zones: zones.collect(),
+        fencing: state.fencing.setup().map(|setup| FencingView {
+            groups: setup.file.groups.len(),
+            nodes: state.fencing.members(),
+            halted: state.fencing.halted_by().is_some(),
+            stopped: state.fencing.stopped(),
+            ledger_error: state.fencing.ledger_error().cloned(),
+            latched: state.fencing.ledger().into_iter().flat_map(|ledger| ledger.latched.iter().cloned()).collect(),
+        }),
     }
 }
 
@@ -39,6 +48,7 @@ pub fn node(context: &NodeContext) -> NodeView {
     let node = record.node();
     let is_stalled = record.due_steps.stalled(context.now.mono).next().is_some();
     let is_calm = node.is_ready() && !record.seat.is_quiet() && record.taints().is_empty() && !is_stalled;
+    let fence = fence::view(context);
     NodeView {
         zone: record.seat.zone().clone(),
         ready: node.status(),
@@ -50,11 +60,11 @@ pub fn node(context: &NodeContext) -> NodeView {
         grace: context.grace(),
         pool: record.pool(),
         unknown_at: if node.is_unknown() { Mono::NEVER } else { verdict::deadline(context) },
-        detail: (!is_calm).then(|| Box::new(detail(context))),
+        detail: (!is_calm || fence.is_some()).then(|| Box::new(detail(context, fence))),
     }
 }
 
-fn detail(context: &NodeContext) -> NodeDetail {
+fn detail(context: &NodeContext, fence: Option<FenceView>) -> NodeDetail {
     let record = context.record;
     let timed = || context.pods().iter().filter(|pod| pod.is_timed());
     let refusal = |record: &PodRecord| {
@@ -78,6 +88,7 @@ fn detail(context: &NodeContext) -> NodeDetail {
         pods: timed().map(deadline).collect(),
         refusals: timed().filter_map(refusal).collect(),
         stalls: record.due_steps.stalled(context.now.mono).cloned().collect(),
+        fence,
     }
 }
 

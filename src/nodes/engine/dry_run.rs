@@ -55,6 +55,8 @@ impl DryRun {
     pub fn skipped(&mut self, action: &Action, state: &State, now: Now) {
         let last_chance = last_chance(state, now);
         let write = match action {
+            // Stock has nothing to compare with a fence.
+            _ if action.is_fence_write() => return,
             Action::PatchNode { node, why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. } => {
                 if let Some(record) = state.cluster.get(&node.name) {
                     self.unmatched_taints.entry(record.seat.zone().clone()).or_default().push_back(last_chance);
@@ -72,7 +74,12 @@ impl DryRun {
             | Action::ReadLease(_)
             | Action::ListLeases
             | Action::ConfirmSilence(_)
-            | Action::ConfirmTaints(_) => return,
+            | Action::ConfirmTaints(_)
+            | Action::ListEndpoints
+            | Action::ReadPower(_)
+            | Action::SwitchPower(..)
+            | Action::StoreLedger(_)
+            | Action::ListAttachments => return,
         };
         let disagreement = Disagreement {
             action: action.decision(),

@@ -13,6 +13,9 @@ pub enum Supply {
     Probe,
     ProbeWrite,
     LeaseList,
+    EndpointList,
+    /// A halt, and what surveys have found, for the ledger.
+    Findings,
     /// The queues of the zones that have a token.
     ZoneQueues,
     Queue(Job, Access),
@@ -28,10 +31,22 @@ pub fn supplies(lane: Lane) -> &'static [Supply] {
     use Access::{Read, Write};
     match lane {
         Lane::Probe => &[Supply::Probe, Supply::ProbeWrite],
+        Lane::Switches => &[Supply::Queue(Job::Switch, Write)],
+        Lane::Looks => &[Supply::Queue(Job::Look, Read)],
+        Lane::Surveys => &[Supply::Queue(Job::Survey, Read)],
         Lane::Verdicts => &[Supply::Queue(Job::Verdict, Write), Supply::LeaseList, Supply::Queue(Job::Verdict, Read)],
-        Lane::Taints => &[Supply::ZoneQueues, Supply::Queue(Job::Patch, Write)],
+        Lane::Taints => &[
+            Supply::Queue(Job::Fence, Write),
+            Supply::ZoneQueues,
+            Supply::Queue(Job::Patch, Write),
+            Supply::Queue(Job::Fence, Read),
+            Supply::Findings,
+        ],
         Lane::Pods => &[
             Supply::Queue(Job::Evict, Write),
+            Supply::EndpointList,
+            Supply::Queue(Job::MarkEndpoint, Write),
+            Supply::Queue(Job::MarkEndpoint, Read),
             Supply::Queue(Job::Mark, Write),
             Supply::Queue(Job::Mark, Read),
             Supply::Queue(Job::Evict, Read),

@@ -1,6 +1,7 @@
 //! The plain data that goes into the engine and comes out of it.
 
 mod action;
+mod fence;
 mod hold;
 mod input;
 mod notice;
@@ -10,6 +11,7 @@ mod view;
 mod zone;
 
 pub use self::action::*;
+pub use self::fence::*;
 pub use self::hold::*;
 pub use self::input::*;
 pub use self::notice::*;

@@ -2,6 +2,7 @@
 
 mod context;
 pub mod evict;
+pub mod fence;
 pub mod holds;
 pub mod mark;
 pub mod no_execute;
@@ -33,21 +34,29 @@ pub fn rule(job: Job) -> Rule {
         Job::Verdict => Rule { next: verdict::next, gates: none },
         Job::Patch => Rule { next: taints::next, gates: none },
         Job::NoExecute => Rule { next: no_execute::next, gates: no_execute::gates },
+        Job::MarkEndpoint => Rule { next: mark::next_endpoint, gates: none },
         Job::Mark => Rule { next: |context| mark::next(context, Attempt::First), gates: mark::gates },
         Job::Evict => Rule { next: |context| evict::next(context, Attempt::First), gates: evict::gates },
         Job::RetryMark => Rule { next: |context| mark::next(context, Attempt::Retry), gates: none },
         Job::RetryEvict => Rule { next: |context| evict::next(context, Attempt::Retry), gates: none },
         Job::ObstructedMark => Rule { next: |context| mark::next(context, Attempt::Obstructed), gates: none },
         Job::ObstructedEvict => Rule { next: |context| evict::next(context, Attempt::Obstructed), gates: none },
+        Job::Look => Rule { next: fence::look::next, gates: none },
+        Job::Survey => Rule { next: fence::look::next_survey, gates: none },
+        Job::Fence => Rule { next: fence::next, gates: none },
+        Job::Switch => Rule { next: fence::next_switch, gates: none },
     }
 }
 
-fn stage(job: Job) -> Stage {
+/// A device that hangs or fails shows in the node's fence, and not as a stall.
+fn stage(job: Job) -> Option<Stage> {
     match job {
-        Job::Verdict => Stage::Verdict,
-        Job::Patch | Job::NoExecute => Stage::Taint,
-        Job::Mark | Job::RetryMark | Job::ObstructedMark => Stage::Mark,
-        Job::Evict | Job::RetryEvict | Job::ObstructedEvict => Stage::Eviction,
+        Job::Verdict => Some(Stage::Verdict),
+        Job::Patch | Job::NoExecute => Some(Stage::Taint),
+        Job::MarkEndpoint | Job::Mark | Job::RetryMark | Job::ObstructedMark => Some(Stage::Mark),
+        Job::Evict | Job::RetryEvict | Job::ObstructedEvict => Some(Stage::Eviction),
+        Job::Fence => Some(Stage::Fence),
+        Job::Look | Job::Survey | Job::Switch => None,
     }
 }
 
@@ -73,7 +82,9 @@ impl NodePlan {
         for job in Job::VARIANTS {
             let rule = rule(*job);
             let step = (rule.next)(context);
-            plan.due[stage(*job) as usize] |= step.is_due(context);
+            if let Some(stage) = stage(*job) {
+                plan.due[stage as usize] |= step.is_due(context);
+            }
             match step {
                 Step::Idle => {}
                 Step::Wait(at) | Step::Busy(at) => plan.wake_at(at, now),

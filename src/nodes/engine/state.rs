@@ -8,12 +8,15 @@ mod blind_time;
 mod bucket;
 mod cluster;
 mod controls;
+mod device;
 mod due_steps;
+mod fencing;
 mod handover;
 mod health;
 mod lapse;
 mod mass_silence;
 mod obstructions;
+mod on_demand;
 mod outbox;
 mod pod_record;
 mod pods;
@@ -27,22 +30,27 @@ mod uptime;
 mod wave;
 mod zones;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Lease, Name, Node, Pod, Unreadable};
+use crate::model::{Lease, Name, Node, Pod, Uid, Unreadable, VolumeAttachment};
+use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::safeguard::Safeguard;
 
-use super::protocol::{Action, NodeRef, Notice, Order, PatchReason, Stage, Verdict};
+use super::protocol::{Action, DeviceRef, FencingSetup, NodeRef, Notice, Order, PatchReason, Stage, Switch, Verdict};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
+use self::fencing::Fencing;
 use self::handover::Handover;
 use self::health::{Health, Listening};
 use self::mass_silence::MassSilence;
 use self::obstructions::Obstructions;
+use self::on_demand::OnDemand;
 use self::pods::Pods;
 use self::requests::LeaseList;
 use self::taint_clocks::Arrival;
@@ -50,7 +58,9 @@ use self::uptime::ApiUptime;
 use self::zones::Zones;
 
 pub use self::agenda::{Access, Agenda, Job, Work};
+pub use self::device::DeviceState;
 pub use self::due_steps::Due;
+pub use self::fencing::{SETTLES_WITHIN, Trust};
 pub use self::outbox::Outbox;
 pub use self::pod_record::{PodRecord, PodWrite};
 pub use self::record::{NodeRecord, Source};
@@ -60,6 +70,9 @@ pub use self::retry::{Ending, Retry};
 pub use self::uptime::Canary;
 pub use self::wave::NEARLY_ALL;
 pub use self::zones::{Zone, ZoneNeed};
+
+/// How long a list of endpoints orders the marks. No other is tried meanwhile.
+pub const ENDPOINTS_KEPT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct State {
@@ -72,6 +85,10 @@ pub struct State {
     pub lease_list: LeaseList,
     pub obstructions: Obstructions,
     pub handover: Handover,
+    pub fencing: Fencing,
+    pub attachments: OnDemand<Vec<VolumeAttachment>>,
+    /// The pods that are ready endpoints of a Service.
+    pub endpoints: OnDemand<BTreeSet<Uid>>,
 }
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
@@ -92,6 +109,9 @@ impl State {
             lease_list: LeaseList::new(Mono::LONG_AGO),
             obstructions: Obstructions::default(),
             handover: Handover::default(),
+            fencing: Fencing::default(),
+            attachments: OnDemand::default(),
+            endpoints: OnDemand::default(),
         }
     }
 
@@ -130,6 +150,25 @@ impl State {
         replan
     }
 
+    pub fn set_fencing(&mut self, setup: FencingSetup) -> Replan {
+        self.fencing.configure(setup, self.cluster.nodes().map(NodeRecord::node));
+        Replan::All
+    }
+
+    pub fn store_ledger(&mut self, stored: StoredLedger, listed: bool) -> Replan {
+        self.fencing.store_ledger(stored, listed);
+        self.replan_fencing()
+    }
+
+    /// The nodes that the ledger, the turn or the list of VolumeAttachments can matter to.
+    fn replan_fencing(&self) -> Replan {
+        self.replan_if(|record| record.node().fence.is_some() || self.fencing.member(record.name()).is_some())
+    }
+
+    fn replan_if(&self, is_affected: impl Fn(&NodeRecord) -> bool) -> Replan {
+        Replan::Nodes(self.cluster.nodes().filter(|record| is_affected(record)).map(|it| it.name().clone()).collect())
+    }
+
     /// Any earlier node of the same name must have been removed.
     pub fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
         self.cluster.saw_node(&node.name);
@@ -155,12 +194,20 @@ impl State {
         let was_tainted = record.lifecycle_taint_start().is_some();
         self.zones.reseat(&mut record.seat, &node, relabelled);
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
+        let silent_since = record.health.silent_since();
+        let was_fenced = record.node().own_fence().is_some();
         record.update(node, source, &self.controls, listening, now);
+        if record.health.silent_since() != silent_since {
+            self.fencing.node_was_heard(record.name(), now.mono);
+        }
+        // A fence ends its node's turn.
+        let affects_others =
+            self.fencing.follow(record.node(), relabelled) || record.node().own_fence().is_some() != was_fenced;
         let may_be_anothers = !self.controls.is_leading() || !self.handover.is_over();
         if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && may_be_anothers) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
         }
-        Replan::Node(record.name().clone())
+        if affects_others { Replan::All } else { Replan::Node(record.name().clone()) }
     }
 
     fn add_node(&mut self, node: Node, health: Health, arrival: Arrival, now: Now) -> Replan {
@@ -170,7 +217,9 @@ impl State {
         if let Some(start) = record.lifecycle_taint_start().filter(|_| arrival != Arrival::AfterGap) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
         }
-        self.cluster.insert_node(record)
+        let affects_others = self.fencing.follow(record.node(), true);
+        let replan = self.cluster.insert_node(record);
+        if affects_others { Replan::All } else { replan }
     }
 
     /// The node leaves the agenda. What its going means to others shows when the zones are next judged.
@@ -184,6 +233,10 @@ impl State {
         self.zones.unseat(name, record.seat);
         self.mass_silence.unseat(name, record.wave);
         self.pods.on_mut(name).iter_mut().for_each(PodRecord::forget_eviction);
+        if self.fencing.setup().is_some() {
+            self.fencing.forget(name);
+            agenda.invalidate(self.replan_fencing());
+        }
     }
 
     pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Now) -> Replan {
@@ -192,6 +245,9 @@ impl State {
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
+        if heard {
+            self.fencing.node_was_heard(&lease.name, now.mono);
+        }
         if heard && source == Source::Watch {
             self.uptime.saw_renewal(record.health.median_gap(), now.mono);
         }
@@ -251,12 +307,18 @@ impl State {
     }
 
     pub fn review_obstructions(&mut self, now: Mono) -> Replan {
-        if !self.obstructions.review(now) {
+        if self.obstructions.review(now) { self.replan_if(NodeRecord::threatens_pods) } else { Replan::Nothing }
+    }
+
+    pub fn review_endpoints(&mut self, now: Mono) -> Replan {
+        if self.endpoints.found().is_empty()
+            || now < self.endpoints.tried() + ENDPOINTS_KEPT
+            || self.endpoints.free_at() > now
+        {
             return Replan::Nothing;
         }
-        Replan::Nodes(
-            self.cluster.nodes().filter(|record| record.threatens_pods()).map(|it| it.name().clone()).collect(),
-        )
+        self.endpoints.clear();
+        self.replan_if(NodeRecord::threatens_pods)
     }
 
     /// Notes that an order is in flight.
@@ -268,6 +330,11 @@ impl State {
             Tracker::Probe => self.uptime.start_probe(order.sent),
             Tracker::ProbeWrite => self.uptime.start_probe_write(order.sent),
             Tracker::LeaseList => self.lease_list.begin(),
+            Tracker::Endpoints => self.endpoints.begin(),
+            Tracker::Attachments => self.attachments.begin(),
+            Tracker::Ledger => self.fencing.begin_ledger_write(),
+            Tracker::PowerRead(device) => self.fencing.begin_read(device),
+            Tracker::Switch(device, switch) => self.fencing.begin_switch(device, switch),
             Tracker::Node(node) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     record.requests.begin(&order.action);
@@ -280,7 +347,7 @@ impl State {
                 }
             }
         }
-        Tracker::of(&order.action).replan()
+        self.replan_for(&order.action)
     }
 
     /// Notes how an order ended. The objects in its reply must have been stored first.
@@ -314,7 +381,22 @@ impl State {
             Tracker::ProbeWrite if ending.tells_of_the_server() => {}
             Tracker::ProbeWrite => self.uptime.drop_probe_write(now),
             Tracker::LeaseList => self.lease_list.finish(order.sent, ending, now),
+            Tracker::Endpoints => self.endpoints.finish(ending, now),
+            Tracker::Attachments => self.attachments.finish(ending, now),
+            Tracker::Ledger => self.fencing.finish_ledger_write(ending, now),
+            Tracker::PowerRead(device) => {
+                let was_heard = self
+                    .cluster
+                    .get(&device.node.name)
+                    .is_some_and(|record| record.health.heard_at().is_some() && now < self.missed_at(record));
+                let power = reading.power.map(Ok).or(ending.error().map(Err));
+                self.fencing.finish_read(device, LiveRead { sent: order.sent, answered: now }, power, was_heard);
+            }
+            Tracker::Switch(device, switch) => self.fencing.finish_switch(device, switch, ending, now),
             Tracker::Node(node) => {
+                if ending.is_done() && matches!(order.action, Action::ConfirmSilence(_) | Action::ConfirmTaints(_)) {
+                    self.fencing.node_was_read(&node.name, order.sent);
+                }
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     let held = record.node().version;
                     record.requests.finish(order, ending, reading.against(held), now);
@@ -330,7 +412,23 @@ impl State {
                 }
             }
         }
-        Tracker::of(&order.action).replan()
+        self.replan_for(&order.action)
+    }
+
+    /// From when the node has missed a renewal, unless it is heard first.
+    pub fn missed_at(&self, record: &NodeRecord) -> Mono {
+        record.health.missed_at(record.node(), record.grace(&self.controls), &self.uptime)
+    }
+
+    fn replan_for(&self, action: &Action) -> Replan {
+        match Tracker::of(action) {
+            Tracker::Probe | Tracker::ProbeWrite | Tracker::LeaseList => Replan::Nothing,
+            Tracker::Node(node) | Tracker::PowerRead(DeviceRef { node, .. }) => Replan::Node(node.name.clone()),
+            Tracker::Pod(pod, _) => Replan::Node(pod.node.clone()),
+            Tracker::Endpoints => self.replan_if(NodeRecord::threatens_pods),
+            Tracker::Attachments => self.replan_if(|record| record.node().fence.is_some()),
+            Tracker::Ledger | Tracker::Switch(..) => self.replan_fencing(),
+        }
     }
 }
 
@@ -347,6 +445,11 @@ enum Tracker<'a> {
     LeaseList,
     Node(&'a NodeRef),
     Pod(&'a Pod, PodWrite),
+    Endpoints,
+    Attachments,
+    Ledger,
+    PowerRead(&'a DeviceRef),
+    Switch(&'a DeviceRef, Switch),
 }
 
 impl<'a> Tracker<'a> {
@@ -360,15 +463,13 @@ impl<'a> Tracker<'a> {
             Action::PatchNode { node, .. } => Self::Node(node),
             Action::MarkPodNotReady(pod) => Self::Pod(pod, PodWrite::Mark),
             Action::MarkDisruptionTarget(eviction) => Self::Pod(&eviction.pod, PodWrite::DisruptionTarget),
+            Action::DeletePod(eviction) if eviction.forced => Self::Pod(&eviction.pod, PodWrite::ForceDelete),
             Action::DeletePod(eviction) => Self::Pod(&eviction.pod, PodWrite::Delete),
-        }
-    }
-
-    fn replan(&self) -> Replan {
-        match self {
-            Self::Probe | Self::ProbeWrite | Self::LeaseList => Replan::Nothing,
-            Self::Node(node) => Replan::Node(node.name.clone()),
-            Self::Pod(pod, _) => Replan::Node(pod.node.clone()),
+            Action::ListEndpoints => Self::Endpoints,
+            Action::ListAttachments => Self::Attachments,
+            Action::StoreLedger(_) => Self::Ledger,
+            Action::ReadPower(device) => Self::PowerRead(device),
+            Action::SwitchPower(device, switch) => Self::Switch(device, *switch),
         }
     }
 }

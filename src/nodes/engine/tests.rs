@@ -8,6 +8,7 @@ mod golden;
 mod guarantees;
 mod holds;
 mod lasting;
+mod machines;
 mod oracle;
 mod returns;
 mod sabotage;

@@ -17,12 +17,14 @@ use crate::nodes::engine::{
 };
 
 use super::format::{
-    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedFailure, ReportedHold,
-    ReportedPause, ReportedSettings, ReportedStall, ReportedWave, ReportedZoneState, TaintReport, Totals, ZoneReport,
+    EVICTION_CONTROLLER, FENCING_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedFailure,
+    ReportedFence, ReportedFencing, ReportedHold, ReportedPause, ReportedSettings, ReportedStall, ReportedWave,
+    ReportedZoneState, TaintReport, Totals, ZoneReport,
 };
 
 const MOST_NODES: usize = 500;
 const MOST_ZONES: usize = 500;
+const MOST_LATCHED: usize = 100;
 const MOST_REFUSALS_A_NODE: usize = 20;
 
 /// A ConfigMap holds 1 MiB.
@@ -77,6 +79,15 @@ impl Report {
             wave: overview.wave.as_ref().map(ReportedWave::from),
             full_disruption: overview.full_disruption,
             pause,
+            fencing: overview.fencing.as_ref().map(|fencing| ReportedFencing {
+                groups: fencing.groups,
+                nodes: fencing.nodes,
+                halted: fencing.halted,
+                stopped: fencing.stopped.as_ref().map(|why| one_line(why, 500)),
+                file_error: None,
+                ledger_error: fencing.ledger_error.as_ref().map(|why| one_line(why, 300)),
+                latched: fencing.latched.iter().take(MOST_LATCHED).map(ToString::to_string).collect(),
+            }),
             totals: Totals {
                 nodes: overview.zones.iter().map(|zone| zone.tally.members as usize).sum(),
                 due_pods: due_by(now.mono),
@@ -194,7 +205,7 @@ fn node_report(
         unknown_at: wall(now, view.unknown_at),
         ..NodeReport::default()
     };
-    let Some(NodeDetail { hold, released, taints, pods, refusals, stalls, .. }) = view.detail.as_deref() else {
+    let Some(NodeDetail { hold, released, taints, pods, refusals, stalls, fence, .. }) = view.detail.as_deref() else {
         return calm;
     };
     let taints = taints.iter().map(|GatedTaint { taint, gate }| TaintReport {
@@ -234,6 +245,9 @@ fn node_report(
         next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
         refusals: refusals.collect(),
         stalls: stalls.collect(),
+        fence: fence
+            .as_ref()
+            .map(|it| ReportedFence { state: it.phase.to_string(), detail: one_line(&it.detail, 800) }),
         ..calm
     }
 }
@@ -308,7 +322,11 @@ impl From<ZoneState> for ReportedZoneState {
 
 impl From<&Settings> for ReportedSettings {
     fn from(settings: &Settings) -> Self {
-        let controllers = [(LIFECYCLE_CONTROLLER, settings.lifecycle), (EVICTION_CONTROLLER, settings.eviction)];
+        let controllers = [
+            (LIFECYCLE_CONTROLLER, settings.lifecycle),
+            (EVICTION_CONTROLLER, settings.eviction),
+            (FENCING_CONTROLLER, settings.fencing),
+        ];
         Self {
             controllers: controllers.iter().filter(|(_, on)| *on).map(|(name, _)| (*name).to_owned()).collect(),
             node_monitor_period: duration::exact(settings.monitor_period),
@@ -338,6 +356,7 @@ impl From<&ReportedSettings> for Settings {
             mass_silence_threshold: reported.mass_silence_threshold,
             lifecycle: reported.controllers.iter().any(|name| name == LIFECYCLE_CONTROLLER),
             eviction: reported.controllers.iter().any(|name| name == EVICTION_CONTROLLER),
+            fencing: reported.controllers.iter().any(|name| name == FENCING_CONTROLLER),
             dry_run: false,
         }
     }

@@ -11,6 +11,7 @@ use crate::model::names::API_VERSION;
 pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
 pub const EVICTION_CONTROLLER: &str = "taint-eviction-controller";
+pub const FENCING_CONTROLLER: &str = "fencing-controller";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -47,6 +48,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<ReportedPause>,
     pub policy: ReportedPolicy,
+    /// Absent without `--fencing`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fencing: Option<ReportedFencing>,
     pub totals: Totals,
     pub zones: Vec<ZoneReport>,
     pub nodes: Vec<NodeReport>,
@@ -113,7 +117,7 @@ pub struct ReportedWave {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportedStall {
-    /// `verdict`, `taint`, `mark` or `eviction`.
+    /// `verdict`, `taint`, `mark`, `eviction` or `fence`.
     pub step: String,
     pub since: Wall,
     pub cause: String,
@@ -209,6 +213,34 @@ impl ReportedPolicy {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedFencing {
+    pub groups: usize,
+    /// Nodes in a group.
+    pub nodes: usize,
+    pub halted: bool,
+    /// Why no device is acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    /// Why the newest edit of the file was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_error: Option<String>,
+    /// Why the ledger cannot be written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger_error: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub latched: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedFence {
+    /// One of the states in `docs/fencing.md`.
+    pub state: String,
+    pub detail: String,
+}
+
 /// Sums over all nodes, whether the report lists them or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -281,6 +313,8 @@ pub struct NodeReport {
     pub refusals: Vec<Refusal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalls: Vec<ReportedStall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<ReportedFence>,
 }
 
 impl NodeReport {

@@ -13,7 +13,10 @@ const SAMPLE: &str = include_str!("../../../tests/samples/report-v1.json");
 fn the_stored_sample_of_v1_opens_whole() {
     let report = Report::parse(SAMPLE.as_bytes()).unwrap();
     assert_eq!(serde_json::to_value(&report).unwrap(), serde_json::from_str::<serde_json::Value>(SAMPLE).unwrap());
-    assert_eq!((report.host(), Settings::from(&report.settings)), ("cp-1", Settings::default()));
+    assert_eq!(
+        (report.host(), Settings::from(&report.settings)),
+        ("cp-1", Settings { fencing: false, ..Settings::default() })
+    );
 }
 
 #[test]

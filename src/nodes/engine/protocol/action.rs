@@ -9,12 +9,18 @@ use std::time::Duration;
 use crate::base::time::{Mono, Wall, brief};
 use crate::model::{ConditionStatus, Name, Node, Pod, Uid, Version};
 
-use super::{NodePatch, Stage, Tolerance};
+use super::{DeviceRef, FenceWrite, LedgerWrite, NodePatch, Stage, Switch, Tolerance};
 
 /// Work is pulled lane by lane, so that bulk writes cannot delay urgent ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Probe,
+    /// Fence agents that switch power.
+    Switches,
+    /// Fence agents that read the power of nodes that are unheard.
+    Looks,
+    /// Fence agents that read the power of nodes that are well.
+    Surveys,
     Verdicts,
     Taints,
     Pods,
@@ -23,7 +29,21 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub const BY_URGENCY: [Self; 5] = [Self::Probe, Self::Verdicts, Self::Taints, Self::Pods, Self::ObstructedPods];
+    pub const BY_URGENCY: [Self; 8] = [
+        Self::Probe,
+        Self::Switches,
+        Self::Looks,
+        Self::Surveys,
+        Self::Verdicts,
+        Self::Taints,
+        Self::Pods,
+        Self::ObstructedPods,
+    ];
+
+    /// Its orders go to the API server, and count under `--kube-api-qps`.
+    pub fn is_rate_limited(self) -> bool {
+        self as usize >= Self::Verdicts as usize
+    }
 }
 
 /// A request about a pod that takes this long is taken to wait for a webhook, and must not keep others waiting.
@@ -79,6 +99,12 @@ pub enum Action {
     /// The first half of an eviction: the `DisruptionTarget` condition.
     MarkDisruptionTarget(Eviction),
     DeletePod(Eviction),
+    /// Read which pods are ready endpoints of a Service.
+    ListEndpoints,
+    ReadPower(DeviceRef),
+    SwitchPower(DeviceRef, Switch),
+    StoreLedger(Box<LedgerWrite>),
+    ListAttachments,
 }
 
 #[derive(Clone, Debug)]
@@ -89,6 +115,8 @@ pub struct Verdict {
     pub conditions: Vec<StaleCondition>,
     pub silent_for: Duration,
     pub grace: Duration,
+    /// It rests on a device that reads Off, and not on the grace period.
+    pub powered_off: bool,
 }
 
 /// A condition that a verdict turns Unknown.
@@ -106,6 +134,7 @@ pub enum PatchReason {
     ZoneQueue(Name),
     Released,
     FullDisruption,
+    Fence(FenceWrite, String),
 }
 
 #[derive(Clone, Debug)]
@@ -114,6 +143,8 @@ pub struct Eviction {
     pub taint: Name,
     pub tolerance: Tolerance,
     pub deadline: Mono,
+    /// The machine is off, so the pod is failed and deleted without waiting for its kubelet (F4).
+    pub forced: bool,
 }
 
 /// The object that an action reads or writes.
@@ -127,15 +158,22 @@ pub enum Target<'a> {
 impl Action {
     pub fn is_write(&self) -> bool {
         match self {
-            Self::Probe | Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) | Self::ConfirmTaints(_) => {
-                false
-            }
+            Self::Probe
+            | Self::ReadLease(_)
+            | Self::ListLeases
+            | Self::ConfirmSilence(_)
+            | Self::ConfirmTaints(_)
+            | Self::ListEndpoints
+            | Self::ReadPower(_)
+            | Self::ListAttachments => false,
             Self::ProbeWrite(_)
             | Self::MarkUnknown(_)
             | Self::PatchNode { .. }
             | Self::MarkPodNotReady(_)
             | Self::MarkDisruptionTarget(_)
-            | Self::DeletePod(_) => true,
+            | Self::DeletePod(_)
+            | Self::SwitchPower(..)
+            | Self::StoreLedger(_) => true,
         }
     }
 
@@ -149,12 +187,21 @@ impl Action {
             Self::ConfirmSilence(_) => "confirm-silence",
             Self::ConfirmTaints(_) => "confirm-taints",
             Self::MarkUnknown(_) => "mark-unknown",
+            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Taint, _), .. } => "fence",
+            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Lift, _), .. } => "lift-fence",
+            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Record, _), .. } => "record-fence",
             Self::PatchNode { patch, .. } if !patch.add.is_empty() => "taint",
             Self::PatchNode { patch, .. } if !patch.remove.is_empty() => "untaint",
             Self::PatchNode { .. } => "label",
             Self::MarkPodNotReady(_) => "mark-not-ready",
             Self::MarkDisruptionTarget(_) => "mark-disrupted",
             Self::DeletePod(_) => "evict",
+            Self::ListEndpoints => "list-endpoints",
+            Self::ReadPower(_) => "read-power",
+            Self::SwitchPower(_, Switch::Off { .. }) => "power-off",
+            Self::SwitchPower(_, Switch::On) => "power-on",
+            Self::StoreLedger(_) => "store-ledger",
+            Self::ListAttachments => "list-attachments",
         }
     }
 
@@ -163,10 +210,23 @@ impl Action {
         if matches!(self, Self::MarkDisruptionTarget(_)) { "evict" } else { self.verb() }
     }
 
+    /// Whether it is one of a fence's own writes to a Node.
+    pub fn is_fence_write(&self) -> bool {
+        matches!(
+            self,
+            Self::PatchNode { why: PatchReason::Fence(..), .. } | Self::MarkUnknown(Verdict { powered_off: true, .. })
+        )
+    }
+
     /// The node whose step this action serves, and the step.
     pub fn stage(&self) -> Option<(&Name, Stage)> {
         match self {
-            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases => None,
+            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases | Self::ListEndpoints | Self::ListAttachments => None,
+            Self::ReadPower(_) | Self::SwitchPower(..) => None,
+            Self::StoreLedger(write) => Some((write.turn_of.as_ref()?, Stage::Fence)),
+            Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } if self.is_fence_write() => {
+                Some((&node.name, Stage::Fence))
+            }
             Self::ReadLease(node) | Self::MarkUnknown(Verdict { node, .. }) => Some((&node.name, Stage::Verdict)),
             Self::PatchNode { node, .. } => Some((&node.name, Stage::Taint)),
             Self::ConfirmSilence(node) => Some((&node.name, Stage::Mark)),
@@ -181,6 +241,8 @@ impl Action {
     pub fn target(&self) -> Target<'_> {
         match self {
             Self::Probe | Self::ProbeWrite(_) | Self::ListLeases => Target::Server,
+            Self::ListEndpoints | Self::StoreLedger(_) | Self::ListAttachments => Target::Server,
+            Self::ReadPower(device) | Self::SwitchPower(device, _) => Target::Node(&device.node),
             Self::ReadLease(node) | Self::ConfirmSilence(node) | Self::ConfirmTaints(node) => Target::Node(node),
             Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } => Target::Node(node),
             Self::MarkPodNotReady(pod) => Target::Pod(pod),
@@ -206,13 +268,23 @@ impl Action {
             Self::Probe | Self::ProbeWrite(_) => "grace periods count only while it serves".to_owned(),
             Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) => "silence needs a live read".to_owned(),
             Self::ConfirmTaints(_) => "a deletion needs a live read".to_owned(),
+            Self::MarkUnknown(Verdict { powered_off: true, .. }) => "its machine is off".to_owned(),
             Self::MarkUnknown(Verdict { was: None, grace, .. }) => {
                 format!("no status within the startup grace of {}", brief(*grace))
             }
             Self::MarkUnknown(verdict) => format!("silent for {}", brief(verdict.silent_for)),
+            Self::PatchNode { patch, why, .. } if patch.is_empty() => why.to_string(),
             Self::PatchNode { patch, why, .. } => format!("{patch} ({why})"),
             Self::MarkPodNotReady(pod) => format!("node {} is Unknown and silent", pod.node),
             Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => eviction.to_string(),
+            Self::ListEndpoints => "marks are queueing, and those of Services go first".to_owned(),
+            Self::ReadPower(device) => format!("through {}", device.outlet.agent),
+            Self::SwitchPower(device, Switch::Off { .. }) => {
+                format!("Unknown and silent; through {}", device.outlet.agent)
+            }
+            Self::SwitchPower(device, Switch::On) => format!("it is empty; through {}", device.outlet.agent),
+            Self::StoreLedger(_) => "any replica must be able to go on".to_owned(),
+            Self::ListAttachments => "a fenced node must have no volume left".to_owned(),
         }
     }
 }
@@ -241,6 +313,7 @@ impl fmt::Display for PatchReason {
             Self::ZoneQueue(_) => f.write_str("not Ready, and next in its zone's queue"),
             Self::Released => f.write_str("not Ready, and released by an operator"),
             Self::FullDisruption => f.write_str("full disruption: no node is Ready"),
+            Self::Fence(_, why) => f.write_str(why),
         }
     }
 }
@@ -249,6 +322,7 @@ impl fmt::Display for Eviction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pod, taint, .. } = self;
         match self.tolerance {
+            _ if self.forced => write!(f, "node {} is out of service, so it is deleted at once", pod.node),
             Tolerance::Timed(span) => {
                 write!(f, "its toleration of {} for {taint} on node {} ran out", brief(span), pod.node)
             }

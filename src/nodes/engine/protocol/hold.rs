@@ -42,3 +42,7 @@ pub struct Gate {
     /// When `hold` ends.
     pub hold_ends: Mono,
 }
+
+impl Gate {
+    pub const OPEN: Self = Self { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
+}

@@ -1,14 +1,16 @@
 //! Everything that the engine is told.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version};
+use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version, VolumeAttachment};
+use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::Order;
+use super::{FencingSetup, Order, Power};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -22,6 +24,12 @@ pub enum Input {
     Pause {
         pause: Option<Pause>,
         version: Version,
+        listed: bool,
+    },
+    /// Without this, no device is ever used.
+    Fencing(FencingSetup),
+    Ledger {
+        stored: Box<StoredLedger>,
         listed: bool,
     },
     /// Whether this replica may write.
@@ -56,12 +64,23 @@ impl Outcome {
 #[derive(Clone, Debug)]
 pub enum Fact {
     Node(Node),
-    NodeGone { name: Name, uid: Uid },
+    NodeGone {
+        name: Name,
+        uid: Uid,
+    },
     Lease(Lease),
     AllLeases(Vec<Lease>, Unreadable),
     Pod(Pod),
-    PodGone { node: Name, uid: Uid },
+    PodGone {
+        node: Name,
+        uid: Uid,
+    },
     Pause(Pause, Version),
+    /// The pods that are ready endpoints.
+    Endpoints(BTreeSet<Uid>),
+    Power(Power),
+    Ledger(Box<StoredLedger>),
+    Attachments(Vec<VolumeAttachment>),
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{Name, Pod};
 
-use super::{Hold, NodeRef, Tally, ZoneState};
+use super::{FenceView, Hold, NodeRef, Tally, ZoneState};
 
 #[derive(Clone, Debug)]
 pub enum Notice {
@@ -15,6 +15,8 @@ pub enum Notice {
         hold: Hold,
         detail: String,
     },
+    /// The node's fence has entered another phase.
+    Fence(NodeRef, FenceView),
     EvictionStarted(Pod),
     EvictionCancelled(Pod),
     /// Given for the first refusal, and again whenever its cause changes.

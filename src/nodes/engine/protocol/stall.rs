@@ -13,6 +13,8 @@ pub enum Stage {
     Taint,
     Mark,
     Eviction,
+    /// A request to the API server that fencing a node, or bringing it back, needs.
+    Fence,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

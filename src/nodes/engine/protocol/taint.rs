@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{LifecycleTaint, Name, Taint};
+use crate::model::{FenceRecord, LifecycleTaint, Name, Node, Taint};
 
 /// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,14 @@ pub struct NodePatch {
     pub labels: Vec<Label>,
     /// The node has no list of taints to append to.
     pub first_taints: bool,
+    pub record: Option<RecordChange>,
+}
+
+/// A change of the fence's annotation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecordChange {
+    Set { record: Box<FenceRecord>, first_annotation: bool },
+    Remove,
 }
 
 /// A taint and its place in the node's list, by which a JSON patch removes it.
@@ -31,6 +39,17 @@ pub struct Label {
 }
 
 impl NodePatch {
+    pub fn with_record(node: &Node, record: FenceRecord) -> Self {
+        let change = RecordChange::Set { record: Box::new(record), first_annotation: !node.has_annotations };
+        Self { record: Some(change), ..Self::default() }
+    }
+
+    /// The `out-of-service` taint and its record, which come in one write.
+    pub fn fence(node: &Node, record: FenceRecord) -> Self {
+        Self { add: vec![record.taint()], first_taints: node.taints.is_empty(), ..Self::with_record(node, record) }
+    }
+
+    /// Whether it leaves the taints and labels as they are.
     pub fn is_empty(&self) -> bool {
         self.remove.is_empty() && self.add.is_empty() && self.labels.is_empty()
     }

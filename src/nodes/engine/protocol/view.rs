@@ -8,7 +8,7 @@ use crate::model::{ConditionStatus, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::{Gate, Hold, RunningTaint, Stall, Tally, ZoneState};
+use super::{FenceView, FencingView, Gate, Hold, RunningTaint, Stall, Tally, ZoneState};
 
 #[derive(Clone, Debug)]
 pub struct NodeView {
@@ -24,7 +24,7 @@ pub struct NodeView {
     pub pool: Option<usize>,
     /// `NEVER` for a node that is Unknown, and while the controller is blind.
     pub unknown_at: Mono,
-    /// Absent for a node that is Ready, not quiet, and free of NoExecute taints and stalls.
+    /// Absent for a node that is Ready, not quiet, and free of NoExecute taints, stalls and news of its fence.
     pub detail: Option<Box<NodeDetail>>,
 }
 
@@ -44,6 +44,7 @@ pub struct NodeDetail {
     pub pods: Vec<PodDeadline>,
     pub refusals: Vec<RefusedEviction>,
     pub stalls: Vec<Stall>,
+    pub fence: Option<FenceView>,
 }
 
 #[derive(Clone, Debug)]
@@ -126,4 +127,6 @@ pub struct Overview {
     pub pause: Option<Pause>,
     pub policy: Arc<Policy>,
     pub zones: Vec<ZoneView>,
+    /// Absent without a fencing file.
+    pub fencing: Option<FencingView>,
 }

@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::model::{Operator, Toleration};
+use crate::model::{OUT_OF_SERVICE, Operator, Toleration};
 use crate::nodes::engine::protocol::{Action, Eviction, Gate, RunningTaint, Tolerance};
-use crate::nodes::engine::state::{PodRecord, PodWrite};
+use crate::nodes::engine::state::PodRecord;
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
+use super::fence;
 use super::holds::{self, Disruption};
 use super::step::{Attempt, Proof, Step, Validity};
-
-/// How long a read of the Node and the pause justifies a deletion (E5).
-const READ_VALIDITY: Validity = Validity { usual: Duration::from_secs(2), longest: Duration::from_secs(10) };
 
 impl Tolerance {
     /// The first toleration that matches decides. `cap` concerns `not-ready` and `unreachable` only.
@@ -46,14 +44,29 @@ impl Tolerance {
 
 /// The taints that pods are evicted for. One that we are about to remove from a Ready node is not among them.
 pub fn taints<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a RunningTaint> + use<'a> {
-    let taints = if context.settings().eviction { context.record.taints() } else { &[] };
+    let context = *context;
     let recovered = context.settings().lifecycle && context.node().is_ready();
-    taints.iter().filter(move |taint| !(recovered && taint.lifecycle().is_some()))
+    let is_ours = move |taint: &&RunningTaint| context.settings().eviction || fence::forces(&context, taint);
+    context.record.taints().iter().filter(is_ours).filter(move |taint| !(recovered && taint.lifecycle().is_some()))
+}
+
+/// The pods that the `out-of-service` taint drives off, and that still exist.
+pub fn must_leave<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a PodRecord> {
+    let taint = context.record.taints().iter().find(|taint| *taint.key == *OUT_OF_SERVICE);
+    context
+        .pods()
+        .iter()
+        .filter(move |pod| taint.is_some_and(|taint| tolerance(context, pod, taint) != Tolerance::Endless))
 }
 
 /// What keeps pods from being deleted for this taint.
 pub fn gate(context: &NodeContext, taint: &RunningTaint) -> Gate {
-    holds::gate(context, Disruption::Evict(taint.lifecycle()))
+    if is_vouched_for(context, taint) { Gate::OPEN } else { holds::gate(context, Disruption::Evict(taint.lifecycle())) }
+}
+
+/// `nodepulse fence confirm` passes every hold, and a pause.
+fn is_vouched_for(context: &NodeContext, taint: &RunningTaint) -> bool {
+    fence::forces(context, taint) && context.node().own_fence().is_some_and(|record| record.confirmed)
 }
 
 /// A pod's deadline, whatever holds it.
@@ -63,14 +76,15 @@ pub fn deadline(context: &NodeContext, pod: &PodRecord) -> Mono {
 
 /// The earliest deadline among the pods that are still to be evicted for the node's readiness.
 pub fn first_deadline(context: &NodeContext) -> Mono {
-    let pods = || context.pods().iter().filter(|pod| !pod.is_evicted());
+    let pods = || context.pods().iter().filter(|pod| !pod.is_evicted(false));
     let own = taints(context).filter(|taint| taint.lifecycle().is_some());
     own.flat_map(|taint| pods().map(move |pod| deadline_for(context, pod, taint))).min().unwrap_or(Mono::NEVER)
 }
 
 /// Whether the pod is still to be evicted at some time.
 pub fn is_timed(context: &NodeContext, pod: &PodRecord) -> bool {
-    !pod.is_evicted() && deadline(context, pod) != Mono::NEVER
+    taints(context)
+        .any(|taint| !pod.is_evicted(fence::forces(context, taint)) && deadline_for(context, pod, taint) != Mono::NEVER)
 }
 
 /// For each of the node's pods, when it may go once holds are counted.
@@ -87,25 +101,35 @@ pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
         return Step::not_before(first_allowed, due, context.now.mono);
     }
     // The watches may have missed the taint's removal, a pause or a renewal, so all are read live (E5, E7).
-    let proof = Proof { read: context.record.requests.evidence().taints, validity: READ_VALIDITY };
+    let (proof, read) = if is_vouched_for(context, taint) {
+        let evidence = context.record.requests.evidence();
+        (
+            Proof { read: evidence.lease.and(evidence.node), validity: Validity::OF_TAINTS },
+            Action::ConfirmSilence(context.node().into()),
+        )
+    } else {
+        (Proof::of_taints(context), Action::ConfirmTaints(context.node().into()))
+    };
     if !proof.confirms(allowed, context.now.mono) && Safeguard::ReadBeforeDeletion.is_on() {
-        return Step::confirm(context, Action::ConfirmTaints(context.node().into()));
+        return Step::confirm(context, read);
     }
+    let forced = fence::forces(context, taint);
     let eviction = Eviction {
         pod: pod.pod().clone(),
         taint: taint.key.clone(),
         tolerance: tolerance(context, pod, taint),
         deadline: deadline_for(context, pod, taint),
+        forced,
     };
-    let half =
-        if pod.next_eviction_write() == PodWrite::Delete { Action::DeletePod } else { Action::MarkDisruptionTarget };
+    let half = if pod.next_eviction_write(forced).deletes() { Action::DeletePod } else { Action::MarkDisruptionTarget };
     Step::Write { action: half(eviction), proof: Some(proof) }
 }
 
 /// The gates of the taints that some pod has a deadline for.
 pub fn gates(context: &NodeContext) -> Vec<Gate> {
     let threatens = |taint: &&RunningTaint| {
-        context.pods().iter().any(|pod| !pod.is_evicted() && tolerance(context, pod, taint) != Tolerance::Endless)
+        let forced = fence::forces(context, taint);
+        context.pods().iter().any(|pod| !pod.is_evicted(forced) && tolerance(context, pod, taint) != Tolerance::Endless)
     };
     taints(context).filter(threatens).map(|taint| gate(context, taint)).collect()
 }
@@ -121,13 +145,17 @@ struct Candidate<'a> {
 }
 
 fn candidates<'a>(context: &NodeContext<'a>, attempt: Attempt) -> impl Iterator<Item = Candidate<'a>> {
-    let is_candidate =
-        move |pod: &&PodRecord| !pod.is_evicted() && Attempt::of(context, pod, pod.next_eviction_write()) == attempt;
+    let pods_for = move |taint: &RunningTaint| {
+        let forced = fence::forces(context, taint);
+        context.pods().iter().filter(move |pod| {
+            !pod.is_evicted(forced) && Attempt::of(context, pod, pod.next_eviction_write(forced)) == attempt
+        })
+    };
     // A gate costs more than this look at the pods.
-    let has_any = move || attempt.is_possible(context) && context.pods().iter().any(|pod| is_candidate(&pod));
-    taints(context).filter(move |_| has_any()).flat_map(move |taint| {
+    let has_any = move |taint: &&RunningTaint| attempt.is_possible(context) && pods_for(taint).next().is_some();
+    taints(context).filter(has_any).flat_map(move |taint| {
         let gate = gate(context, taint);
-        context.pods().iter().filter(is_candidate).map(move |pod| {
+        pods_for(taint).map(move |pod| {
             let allowed = allowed_for(context, pod, taint, gate);
             Candidate { pod, taint, allowed, due: allowed.max(pod.free_at(pod.eviction_retry())) }
         })

@@ -10,7 +10,7 @@ use crate::nodes::engine::state::Zone;
 use crate::nodes::safeguard::Safeguard;
 
 use super::context::NodeContext;
-use super::evict;
+use super::{evict, fence};
 
 /// A step that takes pods out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,9 @@ pub enum Disruption {
     TaintFromQueue(LifecycleTaint),
     /// Deleting pods for one of our taints, or with `None` for somebody else's.
     Evict(Option<LifecycleTaint>),
+    /// Fencing a node whose machine reads Off, or turning it on again.
+    ProvenOff,
+    PowerOff,
 }
 
 /// A disruption, in the terms that holds ask about.
@@ -39,14 +42,15 @@ struct Case {
 impl Case {
     fn of(context: &NodeContext, disruption: Disruption) -> Self {
         let taint = match disruption {
-            Disruption::MarkPods => Some(LifecycleTaint::Unreachable),
+            Disruption::MarkPods | Disruption::ProvenOff | Disruption::PowerOff => Some(LifecycleTaint::Unreachable),
             Disruption::Taint(taint) | Disruption::TaintFromQueue(taint) => Some(taint),
             Disruption::Evict(taint) => taint,
         };
         // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
-        let for_silence =
-            taint.is_some_and(|taint| taint == LifecycleTaint::Unreachable || context.node().is_unknown());
+        let is_silent = taint.is_some_and(|taint| taint == LifecycleTaint::Unreachable || context.node().is_unknown());
         let marks = disruption == Disruption::MarkPods;
+        let has_proof = disruption == Disruption::ProvenOff || (marks && fence::is_proven_off(context));
+        let for_silence = is_silent && !has_proof;
         let evicts = matches!(disruption, Disruption::Evict(_));
         Self { disruption, marks, evicts, for_readiness: taint.is_some(), for_silence }
     }
@@ -87,13 +91,18 @@ fn row(hold: Hold) -> Row {
             detail: mass_silence_detail,
         },
         Hold::FullDisruption => Row {
-            applies_to: |case| case.for_readiness && !case.marks && Safeguard::FullDisruption.is_on(),
+            applies_to: |case| {
+                case.for_readiness
+                    && !case.marks
+                    && case.disruption != Disruption::ProvenOff
+                    && Safeguard::FullDisruption.is_on()
+            },
             passed_by_release: true,
             until: |context, _| while_true(context.state.zones.in_full_disruption()),
             detail: |_| "no node is Ready".into(),
         },
         Hold::ZoneBrake => Row {
-            applies_to: |case| matches!(case.disruption, Disruption::Taint(_)),
+            applies_to: |case| matches!(case.disruption, Disruption::Taint(_) | Disruption::PowerOff),
             passed_by_release: true,
             until: |context, _| while_true(zone_rate(context) <= 0.0),
             detail: |context| brake_detail(context.zone().map(Zone::tally).unwrap_or_default(), context.settings()),
@@ -134,7 +143,10 @@ fn row(hold: Hold) -> Row {
 pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
     let case = Case::of(context, disruption);
     let released = honours_release(context);
-    let mut gate = Gate { hold: None, opens: Mono::LONG_AGO, hold_ends: Mono::NEVER };
+    let mut gate = Gate::OPEN;
+    if disruption == Disruption::PowerOff && !Safeguard::HoldPowerOff.is_on() {
+        return gate;
+    }
     for &hold in Hold::VARIANTS {
         let row = row(hold);
         if !(row.applies_to)(case) || (released && row.passed_by_release) {

@@ -1,28 +1,68 @@
 //! The mark: Ready pods on a node that is Unknown and silent get Ready=False, and so leave their Services (P1, P2).
 
+use std::time::Duration;
+
 use crate::base::time::Mono;
-use crate::nodes::engine::protocol::{Action, Gate};
-use crate::nodes::engine::state::{PodRecord, PodWrite};
+use crate::nodes::engine::protocol::{Action, Gate, Stage};
+use crate::nodes::engine::state::{Access, Agenda, ENDPOINTS_KEPT, Job, PodRecord, PodWrite, State};
 
 use super::context::NodeContext;
+use super::fence;
 use super::holds::{self, Disruption};
 use super::step::{Attempt, Proof, Step, Validity};
+
+/// Marks are queueing when this many wait, or one has waited this long. Fewer are done before a list could come.
+const QUEUE_OF_PODS: usize = 200;
+const QUEUE_OF_TIME: Duration = Duration::from_millis(500);
+
+/// Whether to ask which pods are behind Services, so that their marks go first.
+pub fn wants_endpoints(state: &State, agenda: &Agenda, now: Mono) -> bool {
+    if now < state.endpoints.free_at().max(state.endpoints.tried() + ENDPOINTS_KEPT) {
+        return false;
+    }
+    let queued = [Access::Write, Access::Read].into_iter().flat_map(|access| agenda.queue(Job::Mark, access).iter());
+    let mut waiting = 0;
+    queued.filter_map(|name| state.cluster.get(name)).any(|record| {
+        waiting += state.pods.on(record.name()).iter().filter(|pod| pod.pod().ready).count();
+        waiting > QUEUE_OF_PODS
+            || (waiting > 1 && record.due_steps.since(Stage::Mark).is_some_and(|since| now >= since + QUEUE_OF_TIME))
+    })
+}
 
 /// From when an Unknown node is silent. One that was heard after its verdict gets a whole grace period again.
 /// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
 pub fn silent_at(context: &NodeContext) -> Mono {
     let health = &context.record.health;
+    if fence::is_proven_off(context) {
+        return health.silent_since();
+    }
     let grace = context.grace();
     let span = if health.heard_since_unknown() { grace } else { grace.min(context.settings().quiet_after()) };
     context.state.uptime.deadline(health.silent_since(), span)
 }
 
 pub fn next(context: &NodeContext, attempt: Attempt) -> Step {
+    next_among(context, attempt, |pod| attempt != Attempt::First || !is_endpoint(context, pod))
+}
+
+pub fn next_endpoint(context: &NodeContext) -> Step {
+    if context.state.endpoints.found().is_empty() {
+        return Step::Idle;
+    }
+    next_among(context, Attempt::First, |pod| is_endpoint(context, pod))
+}
+
+fn is_endpoint(context: &NodeContext, pod: &PodRecord) -> bool {
+    context.state.endpoints.found().contains(&pod.pod().uid)
+}
+
+fn next_among(context: &NodeContext, attempt: Attempt, is_among: impl Fn(&PodRecord) -> bool) -> Step {
     if !context.node().is_unknown() || !attempt.is_possible(context) {
         return Step::Idle;
     }
     let free_at = |pod: &PodRecord| pod.free_at(pod.mark_retry());
-    let is_candidate = |pod: &&PodRecord| pod.pod().ready && Attempt::of(context, pod, PodWrite::Mark) == attempt;
+    let is_candidate =
+        |pod: &&PodRecord| pod.pod().ready && Attempt::of(context, pod, PodWrite::Mark) == attempt && is_among(pod);
     let Some(pod) = context.pods().iter().filter(is_candidate).min_by_key(|pod| free_at(pod)) else {
         return Step::Idle;
     };
@@ -48,7 +88,8 @@ pub fn gates(context: &NodeContext) -> Vec<Gate> {
 
 /// `None` unless the node is Unknown and has a Ready pod.
 fn gate(context: &NodeContext) -> Option<Gate> {
-    let wanted =
-        context.settings().lifecycle && context.node().is_unknown() && context.pods().iter().any(|pod| pod.pod().ready);
+    // Stock marks pods only when it gives the verdict itself.
+    let is_ours = context.settings().lifecycle || fence::is_proven_off(context);
+    let wanted = is_ours && context.node().is_unknown() && context.pods().iter().any(|pod| pod.pod().ready);
     wanted.then(|| holds::gate(context, Disruption::MarkPods))
 }

@@ -40,6 +40,9 @@ pub struct Validity {
 }
 
 impl Validity {
+    /// For deletions and fences (E5).
+    pub const OF_TAINTS: Self = Self { usual: Duration::from_secs(2), longest: Duration::from_secs(10) };
+
     /// For verdicts and marks. No read takes longer than `longest`, so no server is too slow for them.
     pub fn of_silence(settings: &Settings) -> Self {
         Self { usual: settings.read_validity(), longest: Duration::from_secs(16) }
@@ -54,6 +57,11 @@ pub struct Proof {
 }
 
 impl Proof {
+    /// The last read that showed the Node as we hold it, its Lease, and no pause.
+    pub fn of_taints(context: &NodeContext) -> Self {
+        Self { read: context.record.requests.evidence().taints, validity: Validity::OF_TAINTS }
+    }
+
     pub fn expires(self) -> Mono {
         let Self { read, validity } = self;
         let usual = read.sent + validity.usual;

@@ -36,7 +36,7 @@ pub fn next(context: &NodeContext) -> Step {
     if !proof.confirms(deadline, now.mono) && Safeguard::ReadBeforeVerdict.is_on() {
         return Step::Read(Action::ReadLease(record.node().into()));
     }
-    Step::Write { action: Action::MarkUnknown(verdict(context)), proof: Some(proof) }
+    Step::Write { action: Action::MarkUnknown(of(context)), proof: Some(proof) }
 }
 
 /// Whether the Leases that `expired` nodes wait to have read are cheaper as one list.
@@ -44,7 +44,8 @@ pub fn prefers_a_list(state: &State, expired: usize) -> bool {
     expired > LIST_FLOOR + state.cluster.nodes().len() / LIST_SHARE
 }
 
-fn verdict(context: &NodeContext) -> Verdict {
+/// The verdict that the node would get now.
+pub fn of(context: &NodeContext) -> Verdict {
     let node = context.node();
     // The conditions are in the kubelet's order, which a patch would otherwise change.
     let conditions = [
@@ -61,5 +62,6 @@ fn verdict(context: &NodeContext) -> Verdict {
         conditions: changing.map(|(kind, status)| StaleCondition { kind, ever_posted: status.is_some() }).collect(),
         silent_for: context.now.mono.since(context.record.health.silent_since()),
         grace: context.grace(),
+        powered_off: false,
     }
 }

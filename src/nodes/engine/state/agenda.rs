@@ -18,12 +18,19 @@ pub enum Job {
     Verdict,
     Patch,
     NoExecute,
+    /// The first tries at marks of pods that a Service sends traffic to.
+    MarkEndpoint,
     Mark,
     Evict,
     RetryMark,
     RetryEvict,
     ObstructedMark,
     ObstructedEvict,
+    Look,
+    Survey,
+    /// A fence's requests to the API server.
+    Fence,
+    Switch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, VariantArray)]

@@ -1,6 +1,6 @@
 //! What has been told of one node, so that each thing is told once.
 
-use crate::nodes::engine::protocol::Hold;
+use crate::nodes::engine::protocol::{FencePhase, Hold};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Announced {
@@ -8,6 +8,7 @@ pub struct Announced {
     registered: bool,
     hold: Option<Hold>,
     has_timed_pods: bool,
+    fence: Option<FencePhase>,
 }
 
 impl Announced {
@@ -28,6 +29,11 @@ impl Announced {
     /// One of the node's pods had an eviction deadline at its last plan.
     pub fn has_timed_pods(self) -> bool {
         self.has_timed_pods
+    }
+
+    /// Returns whether the phase is news.
+    pub fn set_fence(&mut self, phase: Option<FencePhase>) -> bool {
+        std::mem::replace(&mut self.fence, phase) != phase
     }
 
     pub fn planned(&mut self, hold: Option<Hold>, leading: bool) {

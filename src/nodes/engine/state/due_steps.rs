@@ -21,6 +21,10 @@ impl DueSteps {
         self.get(stage).is_some()
     }
 
+    pub fn since(&self, stage: Stage) -> Option<Mono> {
+        self.get(stage).map(|step| step.since)
+    }
+
     /// When a step that is due now comes to be stalled.
     pub fn stalls_at(&self, stage: Stage, now: Mono) -> Mono {
         self.get(stage).map_or(now, |step| step.since) + STALLED_AFTER

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, Node};
+use crate::nodes::config::settings::USUAL_RENEWAL;
 use crate::nodes::safeguard::Safeguard;
 
 use super::lapse::{Lapse, LastWell};
 use super::uptime::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
+const SHORTEST_MISS: Duration = Duration::from_secs(1);
 
 /// Kubelets that are all slow look like a mass silence in every gap. After this many, their gaps are learnt.
 const GAPS_DOUBTED: u8 = 3;
@@ -138,6 +140,17 @@ impl Health {
         // A node that is always slow is not quiet in each of its ordinary gaps.
         let usual = self.median_gap().map_or(Duration::ZERO, |gap| gap + Duration::from_micros(1));
         uptime.deadline(self.silent_since, quiet_after.max(usual))
+    }
+
+    /// From when the node has missed a renewal, unless it is heard first (F1).
+    pub fn missed_at(&self, node: &Node, grace: Duration, uptime: &ApiUptime) -> Mono {
+        if node.is_unknown() && !self.heard_since_unknown {
+            return self.silent_since;
+        }
+        // Posts come between renewals, so the median can be far below the gap that is to be expected.
+        let longest = self.gaps.iter().flatten().copied().filter(|gap| *gap < grace / 2).max();
+        let usual = self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4));
+        uptime.deadline(self.silent_since, usual.mul_f64(1.5).max(SHORTEST_MISS))
     }
 
     /// When the node was last well, unless it is well now.

@@ -30,7 +30,7 @@ struct Group {
 
 impl Group {
     fn of(pod: &Pod, write: PodWrite) -> Self {
-        Self { namespace: pod.namespace.clone(), deletes: write == PodWrite::Delete }
+        Self { namespace: pod.namespace.clone(), deletes: write.deletes() }
     }
 }
 

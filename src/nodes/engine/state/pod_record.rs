@@ -20,6 +20,13 @@ pub enum PodWrite {
     /// The first half of an eviction.
     DisruptionTarget,
     Delete,
+    ForceDelete,
+}
+
+impl PodWrite {
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::ForceDelete)
+    }
 }
 
 #[derive(Debug)]
@@ -67,13 +74,18 @@ impl PodRecord {
         self.timed
     }
 
-    pub fn is_evicted(&self) -> bool {
-        self.pod.terminating && self.pod.disruption_target
+    /// A pod that is merely terminating is not done with, if its machine is off and the eviction is `forced`.
+    pub fn is_evicted(&self, forced: bool) -> bool {
+        if forced { self.pod.force_deleted } else { self.pod.terminating && self.pod.disruption_target }
     }
 
     /// The half of its eviction that comes next.
-    pub fn next_eviction_write(&self) -> PodWrite {
-        if self.pod.disrupted_by_taint { PodWrite::Delete } else { PodWrite::DisruptionTarget }
+    pub fn next_eviction_write(&self, forced: bool) -> PodWrite {
+        match (self.pod.disrupted_by_taint, forced) {
+            (true, false) => PodWrite::Delete,
+            (true, true) if self.pod.finished => PodWrite::ForceDelete,
+            _ => PodWrite::DisruptionTarget,
+        }
     }
 
     pub fn is_unlisted(&self) -> bool {
@@ -145,14 +157,17 @@ impl PodRecord {
     }
 
     pub fn finish(&mut self, write: PodWrite, ending: &Ending, now: Mono, outbox: &mut Outbox) {
-        self.pod.terminating |= write == PodWrite::Delete && ending.is_done();
+        self.pod.terminating |= write.deletes() && ending.is_done();
+        self.pod.force_deleted |= write == PodWrite::ForceDelete && ending.is_done();
         self.edit_writes(|writes| {
             writes.in_flight = false;
             match write {
                 PodWrite::Mark => writes.mark.follow(ending, BACKOFF, now),
                 // The condition going through must not cancel the backoff of a DELETE that keeps failing.
                 PodWrite::DisruptionTarget if ending.is_done() => {}
-                PodWrite::DisruptionTarget | PodWrite::Delete => writes.eviction.follow(ending, BACKOFF, now),
+                PodWrite::DisruptionTarget | PodWrite::Delete | PodWrite::ForceDelete => {
+                    writes.eviction.follow(ending, BACKOFF, now)
+                }
             }
         });
         if let Ending::Failed(failure) = ending

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, Wall};
 use crate::model::Version;
-use crate::nodes::engine::protocol::{Action, Fact, Order, PatchReason};
+use crate::nodes::engine::protocol::{Action, Fact, Order, PatchReason, Power};
 
 use super::retry::{Ending, Retry};
 
@@ -32,7 +32,11 @@ impl Slot {
         if self.in_flight { Mono::NEVER } else { self.retry.not_before() }
     }
 
-    fn finish(&mut self, ending: &Ending, now: Mono) {
+    pub fn begin(&mut self) {
+        self.in_flight = true;
+    }
+
+    pub fn finish(&mut self, ending: &Ending, now: Mono) {
         self.in_flight = false;
         self.retry.follow(ending, BACKOFF, now);
     }
@@ -72,11 +76,12 @@ impl Default for Evidence {
     }
 }
 
-/// What a reply showed, as far as deletions depend on it.
+/// What a reply showed, as far as later steps depend on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     paused: bool,
     node_version: Option<Version>,
+    pub power: Option<Power>,
 }
 
 impl Reading {
@@ -86,6 +91,7 @@ impl Reading {
             node_version: facts
                 .iter()
                 .find_map(|fact| if let Fact::Node(node) = fact { Some(node.version) } else { None }),
+            power: facts.iter().find_map(|fact| if let Fact::Power(power) = fact { Some(*power) } else { None }),
         }
     }
 
@@ -115,6 +121,7 @@ pub struct Requests {
     verdict: Slot,
     patch: Slot,
     confirmation: Slot,
+    fence: Slot,
     evidence: Evidence,
     no_execute_skipped: bool,
 }
@@ -135,6 +142,11 @@ impl Requests {
         self.confirmation
     }
 
+    /// For a fence's writes to the Node.
+    pub fn fence(&self) -> Slot {
+        self.fence
+    }
+
     pub fn evidence(&self) -> Evidence {
         self.evidence
     }
@@ -146,7 +158,7 @@ impl Requests {
 
     pub fn begin(&mut self, action: &Action) {
         if let Some(slot) = self.slot_for(action) {
-            slot.in_flight = true;
+            slot.begin();
         }
     }
 
@@ -173,6 +185,7 @@ impl Requests {
 
     pub fn node_recovered(&mut self) {
         self.no_execute_skipped = false;
+        self.fence.retry.object_changed();
     }
 
     pub fn node_heard(&mut self) {
@@ -214,13 +227,19 @@ impl Requests {
             | Action::ListLeases
             | Action::MarkPodNotReady(_)
             | Action::MarkDisruptionTarget(_)
-            | Action::DeletePod(_) => {}
+            | Action::DeletePod(_)
+            | Action::ListEndpoints
+            | Action::ReadPower(_)
+            | Action::SwitchPower(..)
+            | Action::StoreLedger(_)
+            | Action::ListAttachments => {}
         }
     }
 
     /// `None` for an action that is not about one node.
     fn slot_for(&mut self, action: &Action) -> Option<&mut Slot> {
         match action {
+            _ if action.is_fence_write() => Some(&mut self.fence),
             Action::ReadLease(_) | Action::MarkUnknown(_) => Some(&mut self.verdict),
             Action::PatchNode { .. } => Some(&mut self.patch),
             Action::ConfirmSilence(_) | Action::ConfirmTaints(_) => Some(&mut self.confirmation),
@@ -229,7 +248,12 @@ impl Requests {
             | Action::ListLeases
             | Action::MarkPodNotReady(_)
             | Action::MarkDisruptionTarget(_)
-            | Action::DeletePod(_) => None,
+            | Action::DeletePod(_)
+            | Action::ListEndpoints
+            | Action::ReadPower(_)
+            | Action::SwitchPower(..)
+            | Action::StoreLedger(_)
+            | Action::ListAttachments => None,
         }
     }
 }
@@ -257,7 +281,7 @@ impl LeaseList {
     }
 
     pub fn begin(&mut self) {
-        self.slot.in_flight = true;
+        self.slot.begin();
     }
 
     pub fn finish(&mut self, sent: Mono, ending: &Ending, now: Mono) {

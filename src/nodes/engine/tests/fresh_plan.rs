@@ -30,7 +30,11 @@ pub fn check(engine: &Engine, now: Now) {
         }
         // The wall clock can step, and the end of a timed pause with it. `Controls::tick` sees to that.
         let pause_is_timed = state.controls.pause().is_some_and(|pause| pause.until.is_some());
-        assert!(record.timer.at() == fresh.wake || has_work || pause_is_timed, "{}", stale("timer"));
+        assert!(
+            record.timer.at() == fresh.wake || has_work || pause_is_timed,
+            "{}",
+            stale(&format!("timer, {:?}", record.timer.at()))
+        );
         assert_eq!(record.seat.is_quiet(), now.mono >= context.quiet_at(), "{}", stale("quietness"));
         let in_zone_queue = context.zone().unwrap().queue().ticket(name).is_some();
         assert_eq!(in_zone_queue, fresh.zone_need == ZoneNeed::Token, "{}", stale("zone's queue"));
@@ -51,11 +55,12 @@ pub fn check(engine: &Engine, now: Now) {
 fn every_job_is_served_by_some_lane() {
     let all: Vec<Supply> = Lane::BY_URGENCY.into_iter().flat_map(supplies).copied().collect();
     for job in Job::VARIANTS {
+        let needed = if matches!(job, Job::Look | Job::Survey) { Access::Read } else { Access::Write };
         let serves = |supply: &Supply| match *supply {
-            Supply::Queue(served, access) => served == *job && access == Access::Write,
+            Supply::Queue(served, access) => served == *job && access == needed,
             Supply::InTurn(served, access) => served.contains(job) && access == Access::Write,
             Supply::ZoneQueues => *job == Job::NoExecute,
-            Supply::Probe | Supply::ProbeWrite | Supply::LeaseList => false,
+            Supply::Probe | Supply::ProbeWrite | Supply::LeaseList | Supply::EndpointList | Supply::Findings => false,
         };
         assert!(all.iter().any(serves), "{job:?}");
     }

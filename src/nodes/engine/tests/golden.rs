@@ -34,6 +34,7 @@ impl Trace {
             Notice::Registered(node) => format!("registered {}", node.name),
             Notice::Removed(node) => format!("removed {}", node.name),
             Notice::Held { node, hold, detail } => format!("held {}: {hold} ({detail})", node.name),
+            Notice::Fence(node, view) => format!("fence {}: {} ({})", node.name, view.phase, view.detail),
             Notice::EvictionStarted(pod) => format!("evicting {}", pod.name),
             Notice::EvictionCancelled(pod) => format!("no longer evicting {}", pod.name),
             Notice::EvictionRefused { pod, cause } => format!("refused {}: {cause}", pod.name),

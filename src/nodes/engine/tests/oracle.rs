@@ -1,6 +1,7 @@
 //! The invariants. They are judged from the server's truth and from what one replica was told. The engine is never
 //! asked.
 
+mod fences;
 mod told;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,8 @@ use super::server::clock_of;
 use super::world::{World, is_mark, is_no_execute, secs};
 
 use self::told::Told;
+
+pub use self::fences::MISWIRED_LABEL;
 
 /// When a live read was sent, and when its answer got to the replica.
 #[derive(Clone, Copy)]
@@ -115,6 +118,10 @@ impl Oracle {
         // The checks of reads below are for the last moment at which the order may leave.
         let last = order.send_by.max(now.mono);
         match action {
+            Action::MarkUnknown(_) | Action::PatchNode { .. } if action.is_fence_write() => {
+                self.check_fence_write(order, world, now)
+            }
+            Action::SwitchPower(device, switch) => self.check_switch(device, *switch, order, world, now),
             Action::MarkUnknown(verdict) => {
                 let node = &world.server.node_history[&verdict.node.version];
                 self.check_silence(node, self.grace(node), last, world, action);
@@ -124,9 +131,19 @@ impl Oracle {
                 let read = self.reads_of(&pod.node).filter(is_fresh).find(|read| read.node.is_unknown());
                 let node = &read.unwrap_or_else(|| panic!("no live read showed the node Unknown: {action}")).node;
                 assert!(self.pool(node).is_none_or(|pool| pool.mark_pods), "its pool forbids it: {action}");
-                self.check_silence(node, self.grace(node).min(self.settings.monitor_grace / 2), last, world, action);
-                self.check_silence_holds(node, world, action);
+                if !is_or_became(node, world, |node| node.own_fence().is_some()) {
+                    self.check_silence(
+                        node,
+                        self.grace(node).min(self.settings.monitor_grace / 2),
+                        last,
+                        world,
+                        action,
+                    );
+                    self.check_silence_holds(node, world, action);
+                }
             }
+            // A person's word passes a pause and every hold.
+            Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) if self.is_vouched_for(eviction) => {}
             Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
                 let read = self
                     .reads_of(&eviction.pod.node)
@@ -157,7 +174,11 @@ impl Oracle {
             | Action::ReadLease(_)
             | Action::ListLeases
             | Action::ConfirmSilence(_)
-            | Action::ConfirmTaints(_) => {}
+            | Action::ConfirmTaints(_)
+            | Action::ListEndpoints
+            | Action::ReadPower(_)
+            | Action::StoreLedger(_)
+            | Action::ListAttachments => {}
         }
     }
 
@@ -193,14 +214,20 @@ impl Oracle {
         assert!(pause.is_none_or(|pause| !pause.holds_at(now.wall)), "paused: {action}");
         if LifecycleTaint::of_key(taint).is_some() {
             assert!(self.pool(node).is_none_or(|pool| pool.evict), "its pool forbids it: {action}");
-            assert!(is_released(node, world) || !self.knows_of_full_disruption(world), "full disruption: {action}");
+            assert!(
+                is_or_became(node, world, Node::is_released) || !self.knows_of_full_disruption(world),
+                "full disruption: {action}"
+            );
         }
     }
 
     fn check_silence_holds(&self, node: &Node, world: &World, action: &Action) {
         assert!(world.now >= self.started + self.settings.monitor_grace / 2, "still starting: {action}");
         assert!(!self.told.is_blind(world.now), "blind: {action}");
-        assert!(is_released(node, world) || !self.knows_of_mass_silence(node, world), "mass silence: {action}");
+        assert!(
+            is_or_became(node, world, Node::is_released) || !self.knows_of_mass_silence(node, world),
+            "mass silence: {action}"
+        );
     }
 
     /// The nodes, if the replica's watch has shown it all of them as they now stand.
@@ -267,10 +294,14 @@ impl Oracle {
                 server.taints_sent.entry((before.name.clone(), now)).or_insert(order.sent);
             }
             check_node_write(&before, &server.nodes[&before.name], action);
+            fences::check_taint_landed(&before, &server.nodes[&before.name], &world.machines, action);
         }
         if let (Some(before), Some(meant)) = (pod_before, action.pod()) {
             assert!(before.uid == meant.uid, "it hit another pod of the same name: {action}");
             assert!(!is_mark(action) || !server.pods[&*before.name].ready, "it wrote Ready=True: {action}");
+            if server.pods.get(&*before.name).is_none_or(|after| after.finished && !before.finished) {
+                fences::check_force_landed(&before, server, &world.machines, action);
+            }
         }
         self.note_reads(order, world);
         outcome
@@ -308,8 +339,8 @@ impl Oracle {
 }
 
 /// In the version that the order rests on, or in a later one, which the replica may have seen since.
-fn is_released(node: &Node, world: &World) -> bool {
-    world.server.node_history.range(node.version..).any(|(_, later)| later.uid == node.uid && later.is_released())
+fn is_or_became(node: &Node, world: &World, so: fn(&Node) -> bool) -> bool {
+    world.server.node_history.range(node.version..).any(|(_, later)| later.uid == node.uid && so(later))
 }
 
 fn check_node_write(before: &Node, after: &Node, action: &Action) {
@@ -324,7 +355,8 @@ fn check_node_write(before: &Node, after: &Node, action: &Action) {
     let has = |effect: Effect| {
         after.taints.iter().any(|taint| taint.effect == effect && LifecycleTaint::of_key(&taint.key).is_some())
     };
-    let is_taint_write = matches!(action, Action::PatchNode { .. }) && after.ready.is_some();
+    let is_taint_write =
+        matches!(action, Action::PatchNode { .. }) && !action.is_fence_write() && after.ready.is_some();
     assert!(
         !is_taint_write || has(Effect::NoSchedule) || !has(Effect::NoExecute),
         "NoExecute without NoSchedule: {action}"

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::base::time::{Mono, Wall};
 use crate::model::*;
+use crate::nodes::config::ledger::{Ledger, StoredLedger};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::daemon::requests::{Write, write_for};
@@ -19,9 +20,12 @@ pub enum Kind {
     Pods,
     Pause,
     Policy,
+    Ledger,
 }
 
+/// What is watched without a fencing file.
 pub const KINDS: [Kind; 5] = [Kind::Nodes, Kind::Leases, Kind::Pods, Kind::Pause, Kind::Policy];
+pub const ALL_KINDS: [Kind; 6] = [Kind::Nodes, Kind::Leases, Kind::Pods, Kind::Pause, Kind::Policy, Kind::Ledger];
 
 #[derive(Default)]
 pub struct Server {
@@ -32,8 +36,13 @@ pub struct Server {
     pub pods: BTreeMap<Name, Pod>,
     pub pause: Option<(Pause, Version)>,
     pub policy: Arc<Policy>,
+    pub ledger: Option<StoredLedger>,
+    /// When the ledger's halt was stored.
+    pub halted_at: Option<Mono>,
+    pub attachments: Vec<VolumeAttachment>,
+    pub endpoints: BTreeSet<Uid>,
     /// By kind.
-    pub log: [Vec<(Mono, Input)>; 5],
+    pub log: [Vec<(Mono, Input)>; 6],
     /// Edits the JSON of each write, to show that the oracle judges what is really sent.
     pub tamper: Option<fn(String) -> String>,
     /// The truth, which no replica sees: each node's heartbeats, and when each NoExecute taint really began.
@@ -153,6 +162,17 @@ impl Server {
         self.publish(Kind::Policy, Input::Policy(self.policy.clone()));
     }
 
+    pub fn set_ledger(&mut self, ledger: Ledger) {
+        self.halted_at = ledger.halt.as_ref().and(self.halted_at.or(self.now));
+        let stored = StoredLedger { ledger: Ok(ledger), exists: true, version: self.next_version() };
+        self.ledger = Some(stored.clone());
+        self.publish(Kind::Ledger, Input::Ledger { stored: Box::new(stored), listed: false });
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.ledger.clone().map(|stored| stored.ledger.unwrap()).unwrap_or_default()
+    }
+
     pub fn list(&self, kind: Kind) -> Vec<Input> {
         fn steps<T: Clone>(server: &Server, objects: &BTreeMap<Name, T>, wrap: fn(Change<T>) -> Input) -> Vec<Input> {
             let listed = objects.values().map(|object| Change::Listed(object.clone(), server.now.unwrap()));
@@ -167,6 +187,10 @@ impl Server {
                 vec![Input::Pause { pause: self.pause.map(|(pause, _)| pause), version: self.version, listed: true }]
             }
             Kind::Policy => vec![Input::Policy(self.policy.clone())],
+            Kind::Ledger => {
+                let stored = self.ledger.clone().unwrap_or(StoredLedger::absent(self.version));
+                vec![Input::Ledger { stored: Box::new(stored), listed: true }]
+            }
         }
     }
 
@@ -181,6 +205,17 @@ impl Server {
         let lease = |node: &NodeRef| self.leases.get(&node.name).cloned().map(Fact::Lease);
         match &order.action {
             Action::Probe | Action::ProbeWrite(_) => Outcome::Done(Vec::new()),
+            Action::ListEndpoints => Outcome::Done(vec![Fact::Endpoints(self.endpoints.clone())]),
+            Action::ListAttachments => Outcome::Done(vec![Fact::Attachments(self.attachments.clone())]),
+            Action::ReadPower(_) | Action::SwitchPower(..) => panic!("this is for a device: {}", order.action),
+            Action::StoreLedger(write) => {
+                if self.ledger.is_none() {
+                    self.set_ledger(Ledger::default());
+                }
+                let written = write.replaces.is_some() && self.apply(&self.request_for(order));
+                let facts = vec![Fact::Ledger(Box::new(self.ledger.clone().unwrap()))];
+                if written { Outcome::Done(facts) } else { Outcome::Stale(facts) }
+            }
             Action::ReadLease(node) => Outcome::Done(lease(node).into_iter().collect()),
             Action::ListLeases => {
                 Outcome::Done(vec![Fact::AllLeases(self.leases.values().cloned().collect(), Unreadable::default())])

@@ -10,14 +10,15 @@ use crate::base::time::{Mono, Now, Wall, parse_rfc3339};
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
-use crate::nodes::engine::protocol::{Action, Failure, FailureKind, Hold, Input, Notice, Order, Outcome};
+use crate::nodes::engine::protocol::{Action, Failure, FailureKind, FencingSetup, Hold, Input, Notice, Order, Outcome};
 use crate::nodes::report::Report;
 use crate::nodes::scheduler::Scheduler;
 
 use super::fresh_plan;
 use super::golden::Trace;
+use super::machines::Machines;
 use super::oracle::Oracle;
-use super::server::{KINDS, Kind, Server};
+use super::server::{ALL_KINDS, KINDS, Kind, Server};
 
 pub fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
@@ -72,10 +73,12 @@ pub struct Replica {
     pub leading: bool,
     pub frozen_until: Mono,
     pub skew: TimeDelta,
-    pub watches: [Watch; 5],
+    pub watches: [Watch; 6],
     /// Events that wait to be written. They matter only for the room that they take.
     pub events: usize,
     flights: Vec<Flight>,
+    /// The fencing file, until the first turn has handed it over.
+    setup: Option<FencingSetup>,
     wake: Mono,
     pub oracle: Oracle,
 }
@@ -103,6 +106,8 @@ pub struct World {
     /// Requests hang, and no kubelet gets through, in the last of these.
     pub outages: Vec<std::ops::Range<Mono>>,
     pub kubelets: BTreeMap<Name, Kubelet>,
+    /// Empty unless the test is about power.
+    pub machines: Machines,
     pub renew_interval: Duration,
     /// A kubelet that could not get through tries again after this long, and not only at its next tick.
     pub kubelet_retry: Option<Duration>,
@@ -136,6 +141,7 @@ impl World {
             server: Server { now: Some(Mono::START), ..Server::default() },
             outages: Vec::new(),
             kubelets: BTreeMap::new(),
+            machines: Machines::default(),
             renew_interval: secs(10.0),
             kubelet_retry: None,
             writes_frozen: false,
@@ -239,6 +245,8 @@ impl World {
     }
 
     pub fn replica(&self, settings: Settings, leading: bool) -> Replica {
+        let setup =
+            self.machines.setup(format!("replica-{}", self.machines.next_replica())).filter(|_| settings.fencing);
         Replica {
             engine: Engine::new(settings.clone(), self.now),
             scheduler: Scheduler::new(None, settings.dry_run),
@@ -247,9 +255,10 @@ impl World {
             leading,
             frozen_until: Mono::LONG_AGO,
             skew: TimeDelta::zero(),
-            watches: [Watch { cursor: None, stalled_until: Mono::LONG_AGO, lag: Duration::ZERO }; 5],
+            watches: [Watch { cursor: None, stalled_until: Mono::LONG_AGO, lag: Duration::ZERO }; 6],
             events: 0,
             flights: Vec::new(),
+            setup,
             wake: self.now,
         }
     }
@@ -312,7 +321,9 @@ impl World {
     }
 
     pub fn release(&mut self, name: &str) {
-        self.server.edit_node(name, |node| node.release = node.ready.and_then(|ready| ready.transition));
+        self.server.edit_node(name, |node| {
+            (node.has_annotations, node.release) = (true, node.ready.and_then(|ready| ready.transition))
+        });
     }
 
     pub fn outage(&mut self, seconds: f64) {
@@ -332,6 +343,9 @@ impl World {
     pub fn run(&mut self, seconds: f64) {
         let end = self.now + secs(seconds);
         loop {
+            for booted in self.machines.advance(self.now) {
+                self.kubelets.entry(booted).and_modify(|kubelet| kubelet.next_tick = self.now);
+            }
             let due: Vec<Name> = self
                 .kubelets
                 .iter()
@@ -342,7 +356,11 @@ impl World {
             let mut replicas = std::mem::take(&mut self.replicas);
             replicas.iter_mut().for_each(|replica| self.turn(replica));
             let ticks = self.kubelets.values().map(|kubelet| kubelet.next_tick);
-            let next = replicas.iter().map(|replica| self.next_event(replica)).chain(ticks).min().unwrap_or(end);
+            let next = replicas
+                .iter()
+                .map(|replica| self.next_event(replica))
+                .chain(ticks)
+                .fold(self.machines.next_change(), Mono::min);
             self.replicas = replicas;
             if self.now == end && next > end {
                 return self.trace_report();
@@ -350,6 +368,12 @@ impl World {
             self.now = next.clamp(self.now, end);
             self.server.now = Some(self.now);
         }
+    }
+
+    /// Runs to the next moment at which a replica has something to do.
+    pub fn step(&mut self) {
+        let next = self.replicas.iter().map(|replica| self.next_event(replica)).min().unwrap();
+        self.run(next.since(self.now).as_secs_f64().clamp(0.001, 1.0));
     }
 
     fn trace_report(&mut self) {
@@ -361,7 +385,7 @@ impl World {
 
     fn tick(&mut self, name: &Name) {
         let kubelet = self.kubelets[name];
-        let gets_through = self.back_at() <= self.now && !self.writes_frozen;
+        let gets_through = self.back_at() <= self.now && !self.writes_frozen && self.machines.is_reachable(name);
         let retry = self.kubelet_retry.filter(|_| !gets_through && kubelet.renews);
         self.kubelet(name).next_tick = self.now + retry.unwrap_or(kubelet.interval);
         let clock = self.wall() + kubelet.skew;
@@ -369,14 +393,17 @@ impl World {
         let (status, stamp) =
             (if kubelet.ready { ConditionStatus::True } else { ConditionStatus::False }, Some(clock.trunc_subsecs(0)));
         let unchanged = node.ready.filter(|ready| ready.status == status);
+        let boot_id = self.machines.boot_id(name);
+        let has_booted = node.boot_id != boot_id;
         if kubelet.renews {
             self.server.put_lease(name, Some(clock));
         }
         if !kubelet.posts {
             return;
         }
-        if unchanged.is_none() || kubelet.chatty {
+        if unchanged.is_none() || kubelet.chatty || has_booted {
             self.server.edit_node(name, |node| {
+                node.boot_id = boot_id;
                 node.ready = Some(Ready {
                     status,
                     heartbeat: stamp,
@@ -399,11 +426,15 @@ impl World {
         next.max(watch.stalled_until)
     }
 
+    fn kinds(&self) -> &'static [Kind] {
+        if self.machines.file.is_some() { &ALL_KINDS } else { &KINDS }
+    }
+
     fn next_event(&self, replica: &Replica) -> Mono {
-        let deliveries = KINDS.map(|kind| self.next_delivery(kind, replica.watches[kind as usize]));
+        let deliveries = self.kinds().iter().map(|kind| self.next_delivery(*kind, replica.watches[*kind as usize]));
         let arrivals = replica.flights.iter().filter(|flight| flight.outcome.is_none()).map(|flight| flight.at);
         let replies = replica.flights.iter().filter(|flight| flight.outcome.is_some()).map(|flight| flight.at);
-        let own = deliveries.into_iter().chain(replies).fold(replica.wake, Mono::min);
+        let own = deliveries.chain(replies).fold(replica.wake, Mono::min);
         arrivals.fold(own.max(replica.frozen_until), Mono::min)
     }
 
@@ -421,7 +452,8 @@ impl World {
         }
         let now = Now { mono: self.now, wall: self.wall() + replica.skew };
         let mut inputs = vec![Input::Leading(replica.leading)];
-        for (kind, watch) in KINDS.into_iter().zip(&mut replica.watches) {
+        inputs.extend(replica.setup.take().map(Input::Fencing));
+        for (&kind, watch) in self.kinds().iter().zip(&mut replica.watches) {
             while self.next_delivery(kind, *watch) <= self.now {
                 let log = &self.server.log[kind as usize];
                 inputs
@@ -463,6 +495,9 @@ impl World {
     }
 
     fn depart(&mut self, order: Order) -> Flight {
+        if let Some((delay, outcome)) = self.machines.take(&order) {
+            return Flight { order, at: self.now + delay, outcome, loses_reply: false };
+        }
         let mishap = (self.network)(&order.action);
         let (delay, outcome) = match mishap {
             Some(Mishap::Fail(kind)) => (LATENCY, Some(failure(kind))),
@@ -475,6 +510,11 @@ impl World {
     }
 
     fn arrive(&mut self, flight: &mut Flight, oracle: &mut Oracle) {
+        if let Some((delay, outcome)) = self.machines.execute(&flight.order, self.now) {
+            self.landed.extend(flight.order.action.is_write().then(|| (self.now, flight.order.action.clone())));
+            (flight.at, flight.outcome) = (self.now + delay, Some(outcome));
+            return;
+        }
         let is_probe = matches!(flight.order.action, Action::Probe);
         let gives_up = flight.order.sent + if is_probe { self.settings.probe_timeout() } else { REQUEST_TIMEOUT };
         if self.back_at() > self.now {
@@ -561,6 +601,7 @@ pub fn for_seconds(seconds: i64) -> [Toleration; 2] {
 
 pub fn is_no_execute(action: &Action) -> bool {
     matches!(action, Action::PatchNode { patch, .. } if patch.add.iter().any(|taint| taint.effect == Effect::NoExecute))
+        && !action.is_fence_write()
 }
 
 pub fn is_delete(action: &Action) -> bool {

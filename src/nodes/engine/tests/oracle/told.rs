@@ -122,6 +122,7 @@ impl Told {
             Input::Pause { pause, version, .. } => self.pause(*pause, *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
             Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
+            Input::Fencing(_) | Input::Ledger { .. } => {}
         }
     }
 
@@ -148,6 +149,7 @@ impl Told {
                 Fact::Lease(lease) => self.lease(lease, now),
                 Fact::AllLeases(leases, _) => leases.iter().for_each(|lease| self.lease(lease, now)),
                 Fact::NodeGone { .. } | Fact::Pod(_) | Fact::PodGone { .. } => {}
+                Fact::Endpoints(_) | Fact::Power(_) | Fact::Ledger(_) | Fact::Attachments(_) => {}
             }
         }
     }

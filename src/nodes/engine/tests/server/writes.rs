@@ -23,7 +23,7 @@ fn holds(preconditions: &Value, uid: &Uid, version: Version) -> bool {
 
 impl Server {
     /// Returns false for a conflict, or an object that is not there.
-    pub(super) fn apply(&mut self, write: &Write) -> bool {
+    pub fn apply(&mut self, write: &Write) -> bool {
         let path: Vec<&str> = write.path.split('?').next().unwrap().split('/').skip(3).collect();
         let body = &write.body;
         match (write.kind, path.as_slice()) {
@@ -36,12 +36,25 @@ impl Server {
             }
             (WriteKind::StrategicPatch, ["namespaces", _, "pods", name, "status"]) => self.change_pod(name, |pod| {
                 body["status"]["conditions"].as_array().unwrap().iter().for_each(|it| set_pod_condition(pod, it));
+                pod.finished |= body["status"]["phase"] == "Failed";
                 holds(&body["metadata"], &pod.uid, pod.version)
             }),
-            (WriteKind::Delete, ["namespaces", _, "pods", name]) => self.change_pod(name, |pod| {
-                pod.terminating = true;
-                holds(&body["preconditions"], &pod.uid, pod.version)
-            }),
+            (WriteKind::Delete, ["namespaces", _, "pods", name]) => {
+                let deleted = self.change_pod(name, |pod| {
+                    pod.terminating = true;
+                    pod.force_deleted = body["gracePeriodSeconds"] == 0;
+                    holds(&body["preconditions"], &pod.uid, pod.version)
+                });
+                if deleted && self.pods[*name].force_deleted {
+                    self.remove_pod(name);
+                }
+                deleted
+            }
+            (WriteKind::StrategicPatch, ["namespaces", _, "configmaps", "nodepulse-fencing"]) => {
+                let is_current = holds(&body["metadata"], &"".into(), self.ledger.as_ref().unwrap().version);
+                let ledger = serde_json::from_str(text(&body["data"]["ledger.json"])).unwrap();
+                is_current.then(|| self.set_ledger(ledger)).is_some()
+            }
             _ => panic!("the model does not know this request: {write:?}"),
         }
     }
@@ -106,6 +119,12 @@ fn operate(node: &mut Node, operation: &Value) -> bool {
             let key = key.replace("~1", "/");
             node.labels = node.labels.iter().filter(|(old, _)| *old != key).chain([(&*key, text(value))]).collect();
         }
+        ("add", ["metadata", "annotations"]) => (node.has_annotations, node.fence, node.release) = (true, None, None),
+        ("add", ["metadata", "annotations", "nodepulse.io~1fence"]) => {
+            node.fence = FenceRecord::parse(text(value)).map(Into::into);
+            return node.has_annotations;
+        }
+        ("remove", ["metadata", "annotations", "nodepulse.io~1fence"]) => return node.fence.take().is_some(),
         _ => panic!("the model does not know this operation: {operation}"),
     }
     true
