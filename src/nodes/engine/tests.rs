@@ -3,6 +3,7 @@
 mod bad_server;
 mod deadlines;
 mod dry_run;
+mod fencing;
 mod fresh_plan;
 mod golden;
 mod guarantees;
@@ -15,6 +16,7 @@ mod sabotage;
 mod scenarios;
 mod seeds;
 pub mod server;
+mod services_first;
 mod simulation;
 mod steering;
 mod waves;

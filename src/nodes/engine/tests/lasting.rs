@@ -230,5 +230,5 @@ impl Run {
 
 #[test]
 fn every_seed_of_lasting_faults_fails_the_dead_over_and_spares_the_living() {
-    seeds::play_all("lasting", play);
+    seeds::play_all("lasting", 1000, play);
 }

@@ -2,8 +2,8 @@
 
 use crate::nodes::safeguard::Safeguard;
 
-use super::lasting;
 use super::simulation::{Run, outcome};
+use super::{fencing, lasting};
 
 const SEEDS: u64 = 1000;
 
@@ -165,4 +165,33 @@ fn without_sparing_returning_nodes() {
 #[test]
 fn without_our_own_clock_for_bindings() {
     lasting_without(Safeguard::OwnClockForBindings, "a deadline that had passed");
+}
+
+#[test]
+fn without_each_guard_of_fencing() {
+    let guards = [
+        (Safeguard::FreshPowerProof, "no device has just read Off"),
+        (Safeguard::ReadBeforeFence, "no live read came before it"),
+        (Safeguard::ReadBack, "no device has just read Off"),
+        (Safeguard::HoldPowerOff, "mass silence: power-off"),
+        (Safeguard::Exemptions, "it is exempt"),
+        (Safeguard::SilenceBeforePowerOff, "it has not been silent for long enough"),
+        (Safeguard::IntentFirst, "no intent is stored"),
+        (Safeguard::OneAtATime, "another power-off is under way"),
+        (Safeguard::Budget, "it is over the budget"),
+        (Safeguard::Latch, "it should be latched"),
+        (Safeguard::ForceOnlyWhenOff, "it forced a pod off a machine"),
+        (Safeguard::NewBootBeforeLift, "it lifts without a new boot"),
+        (Safeguard::EmptyBeforeReturn, "the node is not empty"),
+        (Safeguard::TrustedDevices, "it fenced a machine that runs its old boot"),
+        (Safeguard::OneNodeAnOutlet, "it fenced a machine that runs its old boot"),
+        (Safeguard::Halt, "halted: "),
+    ];
+    let goes_unnoticed = |(safeguard, objection): &(Safeguard, &str)| {
+        safeguard.switch_off();
+        let first = (0..SEEDS).find(|seed| fencing::simulation::play(*seed).1.is_some_and(|it| it.contains(objection)));
+        println!("{safeguard:?}: first caught by seed {first:?}");
+        first.is_none()
+    };
+    assert_eq!(guards.into_iter().filter(goes_unnoticed).collect::<Vec<_>>(), []);
 }

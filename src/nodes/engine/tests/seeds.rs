@@ -19,7 +19,7 @@ fn number_in(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }
 
-pub fn play_all(name: &str, play: fn(u64) -> Played) {
+pub fn play_all(name: &str, usual_seeds: u64, play: fn(u64) -> Played) {
     if let Some(seed) = number_in("SEED") {
         let (mut world, failure) = play(seed);
         for (at, action) in &world.sent {
@@ -31,7 +31,8 @@ pub fn play_all(name: &str, play: fn(u64) -> Played) {
         }
         return assert_eq!(failure, None, "at {:?}", world.now.since(Mono::START));
     }
-    let (seeds, threads) = (number_in("SEEDS").unwrap_or(1000), std::thread::available_parallelism().unwrap().get());
+    let (seeds, threads) =
+        (number_in("SEEDS").unwrap_or(usual_seeds), std::thread::available_parallelism().unwrap().get());
     let failures = AtomicU64::new(0);
     let share = |first: usize| {
         (first as u64..seeds).step_by(threads).fold([0; 3], |counts, seed| {

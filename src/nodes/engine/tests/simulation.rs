@@ -297,7 +297,7 @@ pub fn outcome(run: &mut Run) -> Option<String> {
 
 #[test]
 fn every_seed_of_passing_faults_keeps_the_invariants_and_converges() {
-    seeds::play_all("passing", |seed| {
+    seeds::play_all("passing", 1000, |seed| {
         let mut run = Run::seeded(seed);
         let failure = outcome(&mut run);
         (run.world, failure)
