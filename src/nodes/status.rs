@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::base::time::{Now, Wall};
 use crate::model::{Labels, Pod};
 
-use super::report::{NodeReport, ReportedDisagreement, ReportedHold, ReportedPause, ZoneReport};
+use super::report::{NodeReport, ReportedDisagreement, ReportedFencing, ReportedHold, ReportedPause, ZoneReport};
 
 use self::forecast::forecast;
 
@@ -42,6 +42,8 @@ pub struct ClusterStatus {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<ReportedPause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fencing: Option<ReportedFencing>,
     pub pools: Vec<PoolStatus>,
     pub zones: Vec<ZoneReport>,
     /// Soonest deadline first.
@@ -93,7 +95,8 @@ pub struct NodeStatus {
 impl NodeStatus {
     /// Whether the node is worth a line in `status`.
     pub fn is_notable(&self) -> bool {
-        self.report.is_troubled() || self.report.timed_pods > 0 || !self.report.stalls.is_empty()
+        let report = &self.report;
+        report.is_troubled() || report.timed_pods > 0 || !report.stalls.is_empty() || report.fence.is_some()
     }
 }
 
@@ -183,6 +186,7 @@ impl ClusterStatus {
                     report.grace_seconds,
                     all_taints,
                     kubelet_alive,
+                    &report.fence,
                     pods
                 )
             )

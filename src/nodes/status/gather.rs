@@ -105,6 +105,18 @@ pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
     })
 }
 
+/// A live read of one node. The result is empty if there is no such node.
+pub async fn one_node(api: &Api, name: &str) -> Result<SurveyedCluster> {
+    let node = api.find::<SurveyedNode>(Call::get(paths::node(name))).await.context("cannot get the node")?;
+    let lease = api.find::<SurveyedLease>(Call::get(paths::node_lease(name))).await;
+    let lease = lease.context("cannot get the node's Lease")?;
+    Ok(SurveyedCluster {
+        nodes: node.into_iter().collect(),
+        leases: lease.into_iter().map(|lease| (lease.lease.name.clone(), lease)).collect(),
+        stored_pause: None,
+    })
+}
+
 /// The server's cache has an index of pods by node, so this list is cheap.
 pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>> {
     let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));

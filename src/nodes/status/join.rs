@@ -9,12 +9,12 @@ use chrono::{SubsecRound, TimeDelta};
 use crate::base::duration;
 use crate::base::time::{Now, Wall, brief, elapsed};
 use crate::model::names::API_VERSION;
-use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint};
+use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint, Node, OUT_OF_SERVICE};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Engine, HeardNode};
-use crate::nodes::report::{NodeReport, Report, ZoneReport};
+use crate::nodes::engine::{Engine, FencePhase, HeardNode};
+use crate::nodes::report::{NodeReport, Report, ReportedFence, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
 use super::{ClusterStatus, NodeStatus, PoolStatus, View, phrases, warnings};
@@ -38,6 +38,7 @@ impl KnownConfig {
         let settings = Settings {
             monitor_grace: grace.unwrap_or(defaults.monitor_grace),
             mass_silence_threshold: None,
+            fencing: false,
             ..defaults
         };
         Self { settings, policy: Policy::default(), policy_is_unreadable: false, pause: None }
@@ -144,8 +145,11 @@ impl ClusterStatus {
         stock_grace: Option<Duration>,
         now: Now,
     ) -> Self {
-        let (report, view_detail) = choose_view(reported, stock_grace, now.wall);
+        let (report, mut view_detail) = choose_view(reported, stock_grace, now.wall);
         let config = report.map_or_else(|| KnownConfig::stock(stock_grace), KnownConfig::of);
+        if config.settings.is_beside_stock() {
+            view_detail += "; fencing beside stock, whose verdicts and evictions know no blind time, mass silence, pause or policy";
+        }
         let Joined { mut nodes, zones, full_disruption } = match (cluster, report) {
             (Some(cluster), _) => {
                 let estimate = config.estimate(cluster, now);
@@ -191,6 +195,7 @@ impl ClusterStatus {
             pause: report
                 .and_then(|report| report.pause.clone())
                 .filter(|pause| Pause { until: pause.until }.holds_at(now.wall)),
+            fencing: report.and_then(|report| report.fencing.clone()),
             pools,
             zones,
             nodes,
@@ -250,6 +255,9 @@ fn join_nodes(
             (None, Some(report)) => amend(estimate, entry, report, &config.settings),
             (None, None) => estimate,
         };
+        if estimated && config.settings.fencing {
+            node.fence = unreported_fence(&surveyed.node, entry);
+        }
         // The half of the work that stock does follows stock's rules.
         if let Some(stock) = stock.filter(|_| !eviction) {
             node.taints.clone_from(&stock.taints);
@@ -274,6 +282,21 @@ fn join_nodes(
         })
     });
     joined.collect()
+}
+
+/// An estimate knows neither pods nor devices, so it cannot tell how a fence stands.
+fn unreported_fence(node: &Node, entry: Option<&NodeReport>) -> Option<ReportedFence> {
+    let unknown = || ReportedFence {
+        state: FencePhase::Emptying.to_string(),
+        detail: "it is out of service, and the controller has yet to report on that".to_owned(),
+    };
+    let last = || {
+        entry?
+            .fence
+            .clone()
+            .filter(|_| entry.is_some_and(|entry| entry.taints.iter().all(|taint| taint.key != OUT_OF_SERVICE)))
+    };
+    node.out_of_service().map(|_| unknown()).or_else(last)
 }
 
 /// A report is up to a monitor period old, and its entry may describe a state that has passed.

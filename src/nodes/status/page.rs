@@ -83,13 +83,14 @@ pub fn render(status: &ClusterStatus) -> String {
     format!(
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width,initial-scale=1'>\
          <meta http-equiv=refresh content={REFRESH_SECONDS}><link rel=icon href='data:,'><title>nodepulse: {headline}</title>\
-         <style>{style}</style><p class=faint>nodepulse · {source} · {time}</p><h1>{headline}</h1>{banners}{holds}{coming}{disagreements}\
+         <style>{style}</style><p class=faint>nodepulse · {source} · {time}</p><h1>{headline}</h1>{banners}{holds}{fences}{coming}{disagreements}\
          <h2>Zones, and nodes by heartbeat age</h2>{zones}<footer class=faint>{legend} &nbsp; A node's bar fills over its grace period. \
          Every node is in <a href=status>/status</a>.</footer></html>",
         style = include_str!("page.css"),
         source = escape(&status.view_detail),
         time = clock(now, now),
         holds = holds(status),
+        fences = fences(status),
         coming = coming(status),
         disagreements = disagreements(status),
         zones = zones(status),
@@ -126,6 +127,14 @@ fn holds(status: &ClusterStatus) -> String {
         vec![hold.to_string(), detail.to_owned(), listed]
     });
     table("Holds", &["Hold", "Why", "Nodes"], &rows.collect::<Vec<_>>())
+}
+
+fn fences(status: &ClusterStatus) -> String {
+    let rows = status.nodes.iter().filter_map(|NodeStatus { report, .. }| {
+        let fence = report.fence.clone()?;
+        Some(vec![report.name.clone(), fence.state, fence.detail])
+    });
+    table("Fences", &["Node", "State", "Detail"], &rows.collect::<Vec<_>>())
 }
 
 fn coming(status: &ClusterStatus) -> String {

@@ -105,9 +105,10 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
     let eviction = next_eviction(node, now);
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
+    let fence = report.fence.as_ref().map(|fence| format!("fence {} ({})", fence.state, fence.detail));
     let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
     let steps: Vec<String> =
-        stalls.chain([verdict, held(node), taint, eviction, recovery].into_iter().flatten()).collect();
+        stalls.chain([fence, verdict, held(node), taint, eviction, recovery].into_iter().flatten()).collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
             "nothing until the API server confirms the silence".to_owned()
@@ -168,7 +169,10 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
     let stall = node.report.stalls.iter().find(|stall| stall.step != <&str>::from(Stage::Mark));
     match (forecast, &pod.refusal) {
         _ if pod.terminating && node.report.quiet => {
-            "deleted, but stuck until the kubelet returns or the node is deleted".to_owned()
+            format!(
+                "deleted, but stuck until the kubelet returns or the node is deleted; if the machine is off, run `nodepulse fence confirm {}`",
+                pod.node
+            )
         }
         _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),
         (_, Some(refusal)) => format!("refused, and tried again: {refusal}"),

@@ -7,8 +7,10 @@ use crate::base::time::{Wall, rfc3339};
 use crate::model::Effect;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{NEARLY_ALL, no_schedule_causes};
-use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedHold, ReportedStall};
+use crate::nodes::engine::{FencePhase, NEARLY_ALL, no_schedule_causes};
+use crate::nodes::report::{
+    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedFencing, ReportedHold, ReportedStall,
+};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
 use super::{PoolStatus, phrases};
@@ -45,6 +47,7 @@ pub fn with_report(
 ) -> Vec<String> {
     let mut warnings = about_controller(report);
     warnings.extend(about_policy(report, policy, pools));
+    warnings.extend(about_fencing(report));
     warnings.extend(cluster.and_then(|cluster| about_stock(report, cluster)));
     warnings
 }
@@ -65,7 +68,11 @@ fn about_controller(report: &Report) -> Vec<String> {
     }
     warnings.extend(about_stalls(report));
     warnings.extend(about_wave(report));
-    if report.mass_silence {
+    if report.mass_silence && Settings::from(&report.settings).is_beside_stock() {
+        let warning =
+            "mass silence: most workers went quiet together, so none is powered off; stock does not hold back";
+        warnings.push(warning.to_owned());
+    } else if report.mass_silence {
         let warning = "mass silence: most workers went quiet together, so their pods are left alone; \
                        `nodepulse release NODE` fails over one that is really dead";
         warnings.push(warning.to_owned());
@@ -125,6 +132,43 @@ fn about_wave(report: &Report) -> Option<String> {
         percent(threshold),
         percent(threshold.max(NEARLY_ALL)),
     ))
+}
+
+fn about_fencing(report: &Report) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(ReportedFencing { stopped, file_error, ledger_error, latched, nodes, .. }) = &report.fencing {
+        warnings.extend(stopped.clone());
+        warnings.extend(
+            file_error.iter().map(|why| format!("the fencing file is rejected, and the last good one stays: {why}")),
+        );
+        warnings.extend(
+            ledger_error
+                .iter()
+                .map(|why| format!("the fencing ledger cannot be stored, so nothing is powered off: {why}")),
+        );
+        warnings.extend(latched.first().map(|node| {
+            let nodes = phrases::subject(latched.len(), "node", ["is", "are"]);
+            format!(
+                "{nodes} latched after two power-offs in a day, and will get no third: `nodepulse fence reset {node}`"
+            )
+        }));
+        if *nodes == 0 && report.caches_full {
+            warnings.push("no node is in a group of the fencing file, so none is fenced".to_owned());
+        }
+    }
+    let troubles = [
+        (FencePhase::Running, "a fence was wrong"),
+        (FencePhase::Failing, "a fence device fails"),
+        (FencePhase::Untrusted, "a fence device is not trusted"),
+    ];
+    for (phase, words) in troubles {
+        let fences = report.nodes.iter().filter_map(|node| Some((&node.name, node.fence.as_ref()?)));
+        let affected: Vec<_> = fences.filter(|(_, fence)| fence.state == <&str>::from(phase)).collect();
+        if let Some((node, fence)) = affected.iter().min_by_key(|(node, _)| *node) {
+            warnings.push(format!("{words} on {}; on {node}: {}", count(affected.len(), "node"), fence.detail));
+        }
+    }
+    warnings
 }
 
 fn about_policy(report: &Report, policy: &Policy, pools: &[PoolStatus]) -> Vec<String> {
