@@ -15,6 +15,7 @@ mod plugin;
 mod proxy;
 mod transport;
 mod watchdog;
+pub mod whoami;
 pub mod wire;
 
 #[cfg(test)]

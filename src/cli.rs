@@ -1,6 +1,7 @@
 //! The command line: parses, dispatches, and sets the exit code.
 
 mod etcd;
+mod fence;
 mod flags;
 mod inspect;
 mod policy;
@@ -19,7 +20,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::base::text::{causes, one_line};
+use crate::base::text::{causes, one_line, printable};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -67,6 +68,9 @@ enum Command {
     /// Let a node that is not Ready past mass silence and the zone brakes
     #[command(after_help = "Example:\n  nodepulse release b2")]
     Release(steer::ReleaseFlags),
+    /// Fail over the pods of machines that are off, and look after automatic fencing
+    #[command(subcommand, after_help = "Example:\n  nodepulse fence confirm db-1 --reason \"pulled its plug\"")]
+    Fence(fence::Command),
     /// Work with policy files
     #[command(subcommand, after_help = "Example:\n  nodepulse policy check policy.yaml")]
     Policy(policy::Command),
@@ -123,6 +127,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Pause(flags) => steer::pause(flags, target).await,
         Command::Resume => steer::resume(target).await,
         Command::Release(flags) => steer::release(flags, target).await,
+        Command::Fence(command) => fence::run(command, target).await,
         Command::Policy(command) => policy::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -170,6 +175,12 @@ fn fail(message: &str, code: u8) -> ExitCode {
 fn print(text: &str) -> std::io::Result<()> {
     let mut stdout = std::io::stdout().lock();
     stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+}
+
+/// Prints one line of success.
+fn done(message: &str) -> Result<ExitCode> {
+    print(&format!("{}\n", printable(message)))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.

@@ -15,7 +15,6 @@ use crate::api::client::{Api, Call, Patch, optional};
 use crate::api::kubeconfig::Target;
 use crate::api::paths::{self, PAUSE, SYSTEM_NAMESPACE};
 use crate::base::duration;
-use crate::base::text::printable;
 use crate::base::time::{Wall, rfc3339};
 use crate::model::{ConfigMap, Node, RELEASE_ANNOTATION, Version};
 use crate::nodes::config::pause::Pause;
@@ -24,7 +23,7 @@ use crate::nodes::report::Report;
 use crate::nodes::status::gather::{self, Reported};
 use crate::nodes::status::phrases::{awaiting_taint, pause_backlog, pause_end, subject};
 
-use super::{flags, print};
+use super::{done, flags};
 
 const CONFIRM_WITHIN: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -42,12 +41,8 @@ pub struct PauseFlags {
 #[derive(Args, Debug)]
 pub struct ReleaseFlags {
     /// The nodes' names
-    #[arg(required = true, num_args = 1..=100, value_name = "NODE", value_parser = node_name)]
+    #[arg(required = true, num_args = 1..=100, value_name = "NODE", value_parser = flags::node_name)]
     nodes: Vec<String>,
-}
-
-fn node_name(text: &str) -> Result<String, String> {
-    flags::object_name(text.strip_prefix("node/").unwrap_or(text))
 }
 
 /// Only a report that was stored after the request counts. Versions tell that, whatever the clocks say.
@@ -72,11 +67,6 @@ async fn confirmation(api: &Api, request: &str, stored: Version, confirms: impl 
     bail!("{request} is stored but not in force: {why_not}")
 }
 
-fn done(message: &str) -> Result<ExitCode> {
-    print(&format!("{}\n", printable(message)))?;
-    Ok(ExitCode::SUCCESS)
-}
-
 pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
     let api = Api::connect(&target).await?;
     let now = gather::now(Some(&api)).await.wall;
@@ -94,8 +84,16 @@ pub async fn pause(flags: PauseFlags, target: Target) -> Result<ExitCode> {
     let is_over = |report: &Report| until.is_some_and(|until| report.generated_at >= until);
     let report = confirmation(&api, "the pause", version, |report| shows_it(report) || is_over(report)).await?;
     let Some(pause) = &report.pause else { bail!("the pause ended before a report could confirm it") };
+    let settings = Settings::from(&report.settings);
+    if settings.is_beside_stock() {
+        let end = pause_end(pause, now);
+        return done(&format!(
+            "Fencing is paused {end}, confirmed by {}. Stock goes on tainting and evicting.",
+            report.host()
+        ));
+    }
     ensure!(
-        Settings::from(&report.settings).eviction,
+        settings.eviction,
         "the pause is stored but not in force for evictions: the stock controller does those, and ignores it"
     );
     done(&format!("Paused {}, confirmed by {}. {}", pause_end(pause, now), report.host(), pause_backlog(pause)))
