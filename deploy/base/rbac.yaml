@@ -1,4 +1,4 @@
-# What any run writes. The lock is created by PUT and the report by apply, so `create` is limited by name.
+# What any run writes. The lock is created by PUT and the ConfigMaps by apply, so `create` is limited by name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -11,7 +11,7 @@ rules:
   verbs: [get, create, update]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [nodepulse-status]
+  resourceNames: [nodepulse-status, nodepulse-fencing]
   verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,7 +43,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepuls
 subjects:
 - {kind: ServiceAccount, name: nodepulse, namespace: kube-system}
 ---
-# Needed for --controllers=node-lifecycle-controller.
+# Needed for node-lifecycle-controller, and for fencing-controller once a node is fenced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -52,6 +52,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes, nodes/status]
   verbs: [patch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -61,7 +64,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepuls
 subjects:
 - {kind: ServiceAccount, name: nodepulse, namespace: kube-system}
 ---
-# Needed for --controllers=taint-eviction-controller.
+# Needed for taint-eviction-controller, and for fencing-controller once a node is fenced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

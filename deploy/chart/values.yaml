@@ -1,5 +1,6 @@
 # dry-run: only reads, and logs where it would differ from stock. It runs on any node of any cluster.
 # controller: replaces stock's two controllers, which must be off. It runs on every control-plane node.
+# fencing: only fences, beside stock, which stays on. It runs on any two nodes of any cluster.
 # none: installs only etcd care.
 mode: dry-run
 
@@ -11,8 +12,20 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The controllers to stand in for. Leave one out to leave its work to stock.
-controllers: [node-lifecycle-controller, taint-eviction-controller]
+# Leave out one of the first two to leave its work to stock. The mode fencing runs the third alone.
+controllers: [node-lifecycle-controller, taint-eviction-controller, fencing-controller]
+
+# Power devices, in any mode. Without groups, nothing is ever powered off. See docs/fencing.md.
+fencing:
+  # The groups of the fencing file. Write the values of an agent's options as strings.
+  groups: []
+  # Secrets in the release's namespace. Each key is mounted as /etc/fence/SECRET/KEY, for paramFiles.
+  secrets: []
+  # The image that is used with groups. The default is the usual one, with -fence-agents after its tag.
+  image:
+    repository: ""
+    tag: ""
+    digest: ""
 
 # Flags of `nodepulse run`, without their dashes, such as {node-monitor-grace-period: 40s}.
 flags: {}
@@ -45,7 +58,7 @@ prometheusRule:
 resources:
   requests: {cpu: 50m, memory: 96Mi}
 
-# null takes the mode's own: control-plane nodes and every taint for the controller, any Linux node for a dry run.
+# null takes the mode's own: control-plane nodes and every taint for the controller, any Linux node otherwise.
 affinity: null
 tolerations: null
 nodeSelector: {kubernetes.io/os: linux}

@@ -12,6 +12,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes, pods]
   verbs: [get, list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [volumeattachments]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -48,7 +51,7 @@ metadata:
 rules:
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [nodepulse, nodepulse-pause, nodepulse-status]
+  resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

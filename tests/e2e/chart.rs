@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nodepulse::sim::Fault;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
 
-fn helm(arguments: &[&str]) -> Output {
+pub fn helm(arguments: &[&str]) -> Output {
     output(isolated(&tool("helm")).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
 }
 
@@ -150,4 +151,27 @@ fn replicas_start_on_nodes_without_a_cni_and_no_dead_node_keeps_one_or_stops_a_r
     c.fault("sim-0", Fault::Resume);
     c.fault("sim-1", Fault::Stall);
     until("a replica whose node died is replaced", || replicas(&c) == ["sim-0", "sim-2"]);
+}
+
+#[test]
+fn with_devices_the_pod_gets_the_second_image_its_secrets_and_a_file_that_passes_the_check() {
+    let group = "fencing.groups[0].name=racks,fencing.groups[0].selector=a=b,fencing.groups[0].maxPerHour=2000000,\
+                 fencing.groups[0].devices[0].agent=fence_dummy,fencing.groups[0].devices[0].params.plug=007,fencing.secrets={bmc}";
+    for (mode, kind) in [("fencing", "Deployment"), ("controller", "DaemonSet"), ("dry-run", "Deployment")] {
+        let objects = rendered(&[&format!("mode={mode}"), group]);
+        let pod = &of_kind(&objects, kind)["spec"]["template"]["spec"];
+        let container = &pod["containers"][0];
+        assert_eq!(container["image"], concat!("nodepulse:", env!("CARGO_PKG_VERSION"), "-fence-agents"));
+        assert_eq!(container["volumeMounts"][2]["mountPath"], "/etc/fence/bmc");
+        let secret = of_kind(&objects, "Secret");
+        assert_eq!(pod["volumes"][1]["secret"]["secretName"], secret["metadata"]["name"]);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, BASE64_STANDARD.decode(secret["data"]["fencing.yaml"].as_str().unwrap()).unwrap())
+            .unwrap();
+        has(&output(binary().args(["fence", "check"]).arg(file.path())).out, "valid, 1 group");
+    }
+    has(&template(&[group, "controllers={node-lifecycle-controller}"]).err, "needs fencing-controller");
+    let beside = rendered(&["mode=fencing,prometheusRule.enabled=true"]);
+    let alerts = of_kind(&beside, "PrometheusRule").to_string();
+    assert!(alerts.contains("so no node is fenced") && !alerts.contains("NodepulseMassSilence"), "{alerts}");
 }

@@ -122,6 +122,7 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
         assert!(
             rights.lines().skip(1).all(|line| line.starts_with("selfsubject")
                 || line.ends_with("[get]")
+                || line.ends_with("[list]")
                 || line.ends_with("[get list watch]")),
             "{rights}"
         );

@@ -1,6 +1,6 @@
 {{/* A cluster has one lock, policy and report, so names do not depend on the release's. */}}
 {{- define "nodepulse.name" -}}
-nodepulse{{ if eq .Values.mode "dry-run" }}-dry-run{{ end }}
+nodepulse{{ if has .Values.mode (list "dry-run" "fencing") }}-{{ .Values.mode }}{{ end }}
 {{- end }}
 
 {{- define "nodepulse.serviceAccount" -}}
@@ -45,6 +45,14 @@ annotations: {{ toJson $values.podAnnotations }}
 {{- $version := ternary (print "@" .Values.image.digest) (print ":" (.Values.image.tag | default .Chart.AppVersion)) (not (empty .Values.image.digest)) -}}
 image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The image that has the fence agents too. */}}
+{{- define "nodepulse.agentsImage" -}}
+{{- $own := .Values.fencing.image -}}
+{{- $tag := $own.tag | default (print (.Values.image.tag | default .Chart.AppVersion) "-fence-agents") -}}
+{{- $image := dict "repository" ($own.repository | default .Values.image.repository) "tag" $tag "digest" $own.digest "pullPolicy" .Values.image.pullPolicy -}}
+{{ include "nodepulse.image" (dict "Values" (dict "image" $image) "Chart" .Chart) }}
 {{- end }}
 
 {{/* Takes a map of flags. Numbers go through JSON, as Go would print a million as 1e+06. */}}

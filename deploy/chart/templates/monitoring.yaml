@@ -15,8 +15,18 @@ spec:
 {{- end }}
 {{- $groups := list }}
 {{- /* A dry run never leads, so it would set off NodepulseNoLeader. */}}
-{{- if not (has .Values.mode (list "dry-run" "none")) }}
-{{- $groups = concat $groups (.Files.Get "files/rules.yaml" | fromYaml).groups }}
+{{- $shipped := first (.Files.Get "files/rules.yaml" | fromYaml).groups }}
+{{- if eq .Values.mode "controller" }}
+{{- $groups = append $groups $shipped }}
+{{- else if eq .Values.mode "fencing" }}
+{{- /* Stock runs, so that cannot end NodepulseNoLeader, and our holds do not hold its evictions. */}}
+{{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced.")) }}
+{{- range $shipped.rules }}
+{{- if not (has .alert (list "NodepulseNoLeader" "NodepulseMassSilence" "NodepulseEvictionsHeld")) }}
+{{- $rules = append $rules . }}
+{{- end }}
+{{- end }}
+{{- $groups = append $groups (dict "name" $shipped.name "rules" $rules) }}
 {{- end }}
 {{- if and .Values.prometheusRule.enabled $groups }}
 ---

@@ -12,32 +12,45 @@ metadata:
 {{- $reader := include "nodepulse.name" . | replace "nodepulse" "nodepulse-reader" }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "rules" `
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-node-lease" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-system" "rules" `
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing], verbs: [get, list, watch]}
 `) $to) }}
 {{- if eq .Values.mode "controller" }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "namespace" "kube-system" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse], verbs: [get, create, update]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing], verbs: [create, patch]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "rules" `
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 `) $to) }}
-{{- if has "node-lifecycle-controller" .Values.controllers }}
+{{- $fences := has "fencing-controller" .Values.controllers }}
+{{- if or $fences (has "node-lifecycle-controller" .Values.controllers) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-lifecycle" "rules" `
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 `) $to) }}
 {{- end }}
-{{- if has "taint-eviction-controller" .Values.controllers }}
+{{- if or $fences (has "taint-eviction-controller" .Values.controllers) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-eviction" "rules" `
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 `) $to) }}
 {{- end }}
+{{- else if eq .Values.mode "fencing" }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse-fencing" "namespace" "kube-system" "rules" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-fencing], verbs: [get, create, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing], verbs: [create, patch]}
+`) $to) }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse-fencing" "rules" `
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+`) $to) }}
 {{- end }}
 {{- end }}
 {{- end }}

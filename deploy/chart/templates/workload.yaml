@@ -1,6 +1,8 @@
 {{- if ne .Values.mode "none" }}
 {{- $name := include "nodepulse.name" . }}
 {{- $isController := eq .Values.mode "controller" }}
+{{- $isBeside := eq .Values.mode "fencing" }}
+{{- $hasDevices := not (empty .Values.fencing.groups) }}
 {{- $port := include "nodepulse.port" . }}
 {{- $host := ternary "127.0.0.1" "" (and $isController (empty (include "nodepulse.listensOpenly" .))) }}
 apiVersion: apps/v1
@@ -14,7 +16,7 @@ spec:
   {{- include "nodepulse.updateStrategy" . | nindent 2 }}
   minReadySeconds: {{ .Values.minReadySeconds }}
   {{- else }}
-  replicas: 1
+  replicas: {{ ternary 2 1 $isBeside }}
   {{- end }}
   template:
     metadata:
@@ -27,8 +29,21 @@ spec:
       {{- if $isController }}
       {{- include "nodepulse.onControlPlanes" . | nindent 6 }}
       {{- else }}
-      priorityClassName: {{ .Values.priorityClassName | default "" | quote }}
+      priorityClassName: {{ .Values.priorityClassName | default (ternary "system-cluster-critical" "" $isBeside) | quote }}
+      {{- if and $isBeside (not .Values.affinity) }}
+      # The machine that dies must not have both replicas.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app.kubernetes.io/name: {{ $name }}}
+              matchLabelKeys: [pod-template-hash]
+      {{- else }}
       affinity: {{ .Values.affinity | default dict | toJson }}
+      {{- end }}
       tolerations: {{ .Values.tolerations | default list | toJson }}
       {{- end }}
       securityContext:
@@ -36,18 +51,42 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      {{- if $hasDevices }}
+      # The pod's first process then reaps what a killed agent leaves.
+      shareProcessNamespace: true
+      volumes:
+      - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+      - {name: fencing, secret: {secretName: {{ $name }}-devices}}
+      {{- range $index, $secret := .Values.fencing.secrets }}
+      - {name: secret-{{ $index }}, secret: {secretName: {{ $secret | quote }}}}
+      {{- end }}
+      {{- end }}
       containers:
       - name: nodepulse
-        {{- include "nodepulse.image" . | nindent 8 }}
+        {{- include (ternary "nodepulse.agentsImage" "nodepulse.image" $hasDevices) . | nindent 8 }}
+        {{- if $hasDevices }}
+        volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+        - {name: fencing, mountPath: /etc/nodepulse, readOnly: true}
+        {{- range $index, $secret := .Values.fencing.secrets }}
+        - {name: secret-{{ $index }}, mountPath: {{ print "/etc/fence/" $secret | quote }}, readOnly: true}
+        {{- end }}
+        {{- end }}
         args:
         - run
         - "--listen={{ $host }}:{{ $port }}"
-        - --controllers={{ join "," .Values.controllers }}
+        - --controllers={{ ternary "fencing-controller" (join "," .Values.controllers) $isBeside }}
+        {{- if $hasDevices }}
+        - --fencing=/etc/nodepulse/fencing.yaml
+        {{- end }}
         {{- if eq .Values.mode "dry-run" }}
         - --dry-run
         {{- end }}
         {{- include "nodepulse.flags" .Values.flags | trim | nindent 8 }}
         env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
         {{- if $isController }}
         {{- include "nodepulse.apiServerEnv" . | nindent 8 }}
         {{- end }}
