@@ -139,3 +139,53 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical}
       exp_annotations: {summary: "No policy can be read, so all NoExecute taints and deletions are held."}
+- name: fencing, of which only the leader's view counts
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_leader{instance="a"}', values: 1x20}
+  - {series: 'nodepulse_leader{instance="b"}', values: 0x20}
+  - {series: 'nodepulse_fence_nodes{instance="a",state="running"}', values: 0 2x20}
+  - {series: 'nodepulse_fence_nodes{instance="a",state="failing"}', values: 2x20}
+  - {series: 'nodepulse_fence_nodes{instance="b",state="untrusted"}', values: 9x20}
+  - {series: 'nodepulse_fence_nodes{instance="a",state="returning"}', values: 2x20}
+  - {series: 'nodepulse_fence_nodes{instance="a",state="off"}', values: 9x20}
+  - {series: 'nodepulse_fencing_stopped{instance="a"}', values: 1x20}
+  - {series: 'nodepulse_latched_nodes{instance="a"}', values: 0 2x20}
+  - {series: 'nodepulse_fencing_file_valid{instance="b"}', values: 0x20}
+  alert_rule_test:
+  - {alertname: NodepulseFencedNodeRunning, eval_time: 0m}
+  - alertname: NodepulseFencedNodeRunning
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "2 fenced nodes had not been off, so their workloads may have run twice."}
+  - {alertname: NodepulseFencingStopped, eval_time: 0m}
+  - alertname: NodepulseFencingStopped
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "Fencing is halted or cannot use its ledger, so no database fails over."}
+  - {alertname: NodepulseFenceDeviceFailing, eval_time: 1m}
+  - alertname: NodepulseFenceDeviceFailing
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "A fence device of 2 nodes fails or is not trusted."}
+  - {alertname: NodepulseFenceStuck, eval_time: 14m}
+  - alertname: NodepulseFenceStuck
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "The fence of 2 nodes is held, or does not finish."}
+  - {alertname: NodepulseNodeLatched, eval_time: 0m}
+  - alertname: NodepulseNodeLatched
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "2 nodes were powered off twice in a day, and will not be again."}
+  - {alertname: NodepulseFencingFileRejected, eval_time: 4m}
+  - alertname: NodepulseFencingFileRejected
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "The fencing file is rejected, and a restart would fail."}

@@ -83,3 +83,44 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $value }} pods are due and not held, but have not been deleted."
+  - alert: NodepulseFencedNodeRunning
+    expr: max without (instance, pod) (sum without (state) (nodepulse_fence_nodes{state=~"running"}) and on (instance) nodepulse_leader == 1) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} fenced nodes had not been off, so their workloads may have run twice."
+  - alert: NodepulseFencingStopped
+    expr: max without (instance, pod) (nodepulse_fencing_stopped and on (instance) nodepulse_leader == 1) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "Fencing is halted or cannot use its ledger, so no database fails over."
+  - alert: NodepulseFenceDeviceFailing
+    expr: |-
+      max without (instance, pod) (
+        sum without (state) (nodepulse_fence_nodes{state=~"failing|untrusted"}) and on (instance) nodepulse_leader == 1
+      ) > 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: "A fence device of {{ $value }} nodes fails or is not trusted."
+  - alert: NodepulseFenceStuck
+    expr: |-
+      max without (instance, pod) (
+        sum without (state) (nodepulse_fence_nodes{state=~"held|powering-off|emptying|powering-on|returning"})
+        and on (instance) nodepulse_leader == 1
+      ) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The fence of {{ $value }} nodes is held, or does not finish."
+  - alert: NodepulseNodeLatched
+    expr: max without (instance, pod) (nodepulse_latched_nodes) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes were powered off twice in a day, and will not be again."
+  - alert: NodepulseFencingFileRejected
+    expr: min without (instance, pod) (nodepulse_fencing_file_valid) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The fencing file is rejected, and a restart would fail."
