@@ -53,10 +53,13 @@ jobs:
       run: |
         version=${GITHUB_REF_NAME#v}
         docker login "${IMAGE_REPOSITORY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_PASSWORD"
-        for arch in amd64 arm64; do
-          skopeo copy "oci-archive:dist/nodepulse-$version-linux-$arch.image.tar" "docker://$IMAGE_REPOSITORY:$version-$arch"
+        for kind in "" fence-agents; do
+          image=$IMAGE_REPOSITORY:$version${kind:+-$kind}
+          for arch in amd64 arm64; do
+            skopeo copy "oci-archive:dist/nodepulse-$version-linux-$arch${kind:+.$kind}.image.tar" "docker://$image-$arch"
+          done
+          docker buildx imagetools create --tag "$image" "$image"-{amd64,arm64}
         done
-        docker buildx imagetools create --tag "$IMAGE_REPOSITORY:$version" "$IMAGE_REPOSITORY:$version"-{amd64,arm64}
         helm push "dist/nodepulse-$version.tgz" "$CHART_REPOSITORY"
     - name: Make the release
       env:

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# The files of the second image: the fence agents of this machine's distribution, with all that they depend on.
+
+# Beside the agents, the programs that fence_ipmilan, the PDUs' agents and fence_virsh run.
+readonly agent_packages=(fence-agents ipmitool snmp openssh-client ca-certificates)
+
+# unpack_agents ROOT SCRATCH: it needs no root, and runs no script of any package.
+unpack_agents() {
+  local root=$1 apt=$2 file directory
+  command -v apt-get >/dev/null || fail "the image with the fence agents is made on Debian or Ubuntu"
+  mkdir -p "$apt"/{lists,archives}/partial "$root"/{tmp,etc/ssl/certs,var/lib/dpkg}
+  : >"$apt/status"
+  local options=(-qq -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt"
+    -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+  apt-get "${options[@]}" update >&2
+  apt-get "${options[@]}" install --download-only --yes --no-install-recommends "${agent_packages[@]}" >/dev/null
+  for directory in bin sbin lib lib64; do
+    mkdir -p "$root/usr/$directory"
+    ln -s "usr/$directory" "$root/$directory"
+  done
+  for file in "$apt"/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$file" | tar -x -C "$root" --keep-directory-symlink --no-same-owner --no-same-permissions
+    # Scanners find an image's packages here.
+    printf '%s\nStatus: install ok installed\n\n' "$(dpkg-deb --field "$file")" >>"$root/var/lib/dpkg/status"
+  done
+  rm -rf "$root"/usr/share/{man,locale}
+  cat "$root"/usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
+  echo 'nonroot:x:65532:65532::/tmp:/bin/false' >"$root/etc/passwd"
+  # The root file system is read-only, so without this each agent would compile its libraries anew.
+  "$root/usr/bin/python3" -m compileall -q -f --invalidation-mode unchecked-hash -s "$root" -p / \
+    "$root"/usr/lib/python3.* "$root"/usr/share/fence \
+    "$root"/usr/lib/python3/dist-packages/{requests,urllib3,idna,charset_normalizer,chardet,pexpect,ptyprocess} >&2
+}
