@@ -91,6 +91,7 @@ fn the_demo_tells_its_story_and_ctrl_c_leaves_nothing() {
         "being deleted",
         "still Ready=Unknown",
         "is Ready=True, its taints are gone",
+        "db-0 is Ready on",
     ];
     story.iter().for_each(|part| has(&demo.log(), part));
 }
