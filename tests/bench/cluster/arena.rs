@@ -112,6 +112,7 @@ impl Arena {
         progress(&format!("starting {} kubelets", options.nodes));
         let (lost, kept) = (sim(&plane, options, "lost", &[]), sim(&plane, options, "kept", &[]));
         grant_rights(&plane);
+        add_endpoints(&plane);
         sleep(f64::from(options.nodes * options.pods) / 4000.0);
         Self {
             kept,
@@ -187,6 +188,31 @@ impl Arena {
 
     pub fn late_renewals(&self) -> usize {
         self.kept.log().matches("\"event\":\"late\"").count()
+    }
+}
+
+/// Every third pod of each node is behind a Service.
+pub fn is_endpoint(pod: &str) -> bool {
+    pod.rsplit('-').next().and_then(|index| index.parse::<u32>().ok()).is_some_and(|index| index % 3 == 0)
+}
+
+/// No controller makes EndpointSlices here, as it would take the server's time from the contenders.
+fn add_endpoints(plane: &ControlPlane) {
+    let listed = plane.kubectl(&[
+        "get",
+        "pods",
+        "-o",
+        r#"jsonpath={range .items[*]}{.metadata.name} {.metadata.uid}{"\n"}{end}"#,
+    ]);
+    let pods: Vec<(&str, &str)> =
+        listed.lines().filter_map(|line| line.split_once(' ')).filter(|(name, _)| is_endpoint(name)).collect();
+    for (number, pods) in pods.chunks(100).enumerate() {
+        let endpoints = pods.iter().enumerate().map(|(index, (name, uid))| {
+            let target = json!({"kind": "Pod", "namespace": "default", "name": name, "uid": uid});
+            json!({"addresses": [format!("10.0.0.{}", index + 1)], "conditions": {"ready": true}, "targetRef": target})
+        });
+        let slice = json!({"metadata": {"name": format!("web-{number}")}, "addressType": "IPv4", "endpoints": endpoints.collect::<Value>()});
+        plane.create("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", slice);
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use chrono::{TimeDelta, Utc};
 use serde_json::json;
 
-use crate::arena::{Arena, Since};
+use crate::arena::{Arena, Since, is_endpoint};
 use crate::support::control_plane::MERGE;
 use crate::support::process::{Process, Signal, free_port, sleep, within};
 use crate::{Contender, Options, progress};
@@ -25,6 +25,7 @@ pub struct Outage {
     /// Past each node's own deadline.
     pub verdicts_late: Vec<f64>,
     pub marks_late: Vec<f64>,
+    pub endpoints_late: Vec<f64>,
     /// Since the first deadline.
     pub verdicts_at: Vec<f64>,
     pub marks_at: Vec<f64>,
@@ -150,6 +151,9 @@ fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Opti
         (outage.verdicts_late, outage.verdicts_at) = times(&arena.unknown.lock().unwrap().ever);
         (outage.marks_late, outage.marks_at) = times(&arena.marked.lock().unwrap().ever);
     }
+    let mut endpoints = arena.marked.lock().unwrap().ever.clone();
+    endpoints.retain(|pod, _| is_endpoint(pod));
+    outage.endpoints_late = times(&endpoints).0;
     arena.assert_watching();
     Outage { requests: arena.requests_of(account) - requests, ..outage }
 }

@@ -44,6 +44,7 @@ fn row(title: &str, results: &[Figures], cell: impl Fn(&Figures) -> Cell) -> Str
 
 pub fn table(options: &Options, results: &[Figures]) -> String {
     let (nodes, pods) = (results[0].zone.nodes, results[0].zone.pods);
+    let endpoints = nodes * options.pods.div_ceil(3) as usize;
     let names: Vec<String> = results.iter().map(|it| format!("{:?}", it.contender).to_lowercase()).collect();
     let mut table = format!(
         "| {} nodes, {} pods | {} | ratio to the better |\n",
@@ -70,6 +71,9 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
             last(&it.zone.verdicts_late, nodes, options)
         }),
         row(&format!("Lost zone: latest of {pods} pods"), results, |it| last(&it.zone.marks_late, pods, options)),
+        row(&format!("Lost zone: latest of {endpoints} pods behind Services"), results, |it| {
+            last(&it.zone.endpoints_late, endpoints, options)
+        }),
         row("Lost zone: a tenth of the verdicts; all, from the first deadline", results, |it| {
             words(
                 [nodes / 10, nodes]
