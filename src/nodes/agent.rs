@@ -160,7 +160,7 @@ fn last_words(output: &str) -> String {
     let lines = output.lines().filter(|line| !line.trim().is_empty() && !line.contains("Please use '-h' for usage"));
     // The agents put the time before a message, and the same failure must read the same each time.
     let messages: Vec<&str> = lines.map(without_time).collect();
-    one_line(&messages[messages.len().saturating_sub(2)..].join(" "), 250)
+    one_line(&messages[messages.len().saturating_sub(2)..].join(" "), 400)
 }
 
 fn without_time(line: &str) -> &str {

@@ -216,7 +216,12 @@ impl Cluster {
 
     /// A pod that tolerates every NoExecute taint for that long. Its node's kubelet must be healthy, to run it.
     pub fn add_pod(&self, name: &str, node: &str, seconds: i64) {
-        let spec = json!({"nodeName": node, "tolerations": tolerations(seconds), "containers": [{"name": "app", "image": "app"}]});
+        self.add_pod_with(name, node, tolerations(seconds));
+    }
+
+    pub fn add_pod_with(&self, name: &str, node: &str, tolerations: Value) {
+        let spec =
+            json!({"nodeName": node, "tolerations": tolerations, "containers": [{"name": "app", "image": "app"}]});
         self.create("/api/v1/namespaces/default/pods", json!({"metadata": {"name": name}, "spec": spec}));
         until("the pod runs", || self.pod_ready(name));
     }

@@ -6,6 +6,7 @@ mod support;
 
 mod cluster;
 mod etcd_site;
+mod power;
 mod proxy;
 
 mod chart;
@@ -17,6 +18,8 @@ mod etcd_commands;
 mod etcd_controller;
 mod etcd_membership;
 mod eviction;
+mod fence_commands;
+mod fencing;
 mod hard_days;
 mod listener;
 mod operating;
