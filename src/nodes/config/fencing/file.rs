@@ -147,7 +147,8 @@ fn option(key: &str, scalar: &Scalar) -> Result<(String, String), FileError> {
     }
     let key = key.replace('-', "_");
     let Some(value) = scalar.value.as_ref().filter(|value| !value.trim().is_empty()) else {
-        return refuse(&format!("{key} has no value"));
+        // The key may be the rest of a password that has a comma.
+        return refuse("an option has no value; put quotes around a value that has a comma");
     };
     match key.to_ascii_lowercase().as_str() {
         _ if value.contains(char::is_control) => {

@@ -14,6 +14,10 @@ const CREDENTIAL_WORDS: [&str; 8] = ["pass", "user", "login", "secret", "token",
 /// And these how. Neither kind says which machine is meant.
 const TUNING_WORDS: [&str; 9] = ["timeout", "wait", "delay", "retry", "verbose", "debug", "ssl", "lanplus", "method"];
 
+/// Each of these talks to one machine's own controller, and so ignores `plug`.
+const BMC_AGENTS: [&str; 8] =
+    ["fence_redfish", "fence_ipmilan", "fence_idrac", "fence_ilo", "fence_imm", "fence_amt", "fence_rsa", "fence_rsb"];
+
 pub fn is_credential(key: &str) -> bool {
     CREDENTIAL_WORDS.iter().any(|word| key.contains(word))
 }
@@ -92,7 +96,9 @@ impl Outlet {
     }
 
     fn names_the_machine(&self, key: &str) -> bool {
-        let is_ignored = self.agent == "fence_redfish" && usual_name(key) == "plug";
+        let has_one_machine =
+            BMC_AGENTS.iter().any(|family| self.agent.starts_with(family)) && self.agent != "fence_ilo_moonshot";
+        let is_ignored = usual_name(key) == "plug" && has_one_machine && self.params.get("port_as_ip").is_none();
         !is_ignored && !is_credential(key) && !TUNING_WORDS.iter().any(|word| key.contains(word))
     }
 }

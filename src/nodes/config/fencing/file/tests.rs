@@ -72,6 +72,7 @@ fn each_error_gets_its_line_and_cause_and_shows_no_secret() {
         ("hunter2", "\"hunter2\\naction=off\"", "17: the value of password has a newline"),
         ("hunter2", "\"hunter2\\raction=off\"", "17: the value of password has a newline"),
         ("password: hunter2", "password=hunter2", "17: an option's name has only"),
+        ("hunter2", "abc,hunter2", "17: an option has no value"),
         ("{password: /etc", "{action: /etc", "12: action is not allowed"),
         ("{password: /etc", "{method: /etc", "12: method must be in params"),
         ("ip: bmc-2.example,", "action: reboot,", "15: action is not allowed"),
@@ -89,4 +90,11 @@ fn each_error_gets_its_line_and_cause_and_shows_no_secret() {
         let error = parse(&SAMPLE.replace(old, new)).unwrap_err().in_file("f");
         assert!(error.starts_with(&format!("f:{expected}")) && !error.contains("hunter2"), "{new}: {error}");
     }
+}
+
+#[test]
+fn a_plug_that_the_agent_ignores_does_not_tell_two_machines_apart() {
+    let shared = SAMPLE.replace("ip: bmc-2.example", "ip: bmc-1.example, plug: 2").replace("redfish\n", "ipmilan\n");
+    assert!(parse(&shared).unwrap_err().cause.contains("the same device and plug"));
+    assert!(parse(&shared.replace("plug: 2", "plug: 2, port_as_ip: 1")).is_ok());
 }
