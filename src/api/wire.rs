@@ -9,8 +9,9 @@ use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Operator, Pod,
-    RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint, Toleration, Version, VolumeAttachment,
+    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Operator,
+    POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint, Toleration, Version,
+    VolumeAttachment,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
@@ -146,6 +147,7 @@ impl Resource for Node {
             // The kubelet lists all that is wrong in one message, under one reason.
             shutting_down: condition(&conditions, "Ready")
                 .is_some_and(|ready| text(&ready.message).contains("node is shutting down")),
+            powered_off: condition(&conditions, "Ready").is_some_and(|ready| ready.reason == POWERED_OFF_REASON),
             taints: taints.collect(),
             release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
             boot_id: name(&info.unwrap_or_default().boot_id),

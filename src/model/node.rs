@@ -64,6 +64,8 @@ pub struct Node {
     pub unschedulable: bool,
     /// The Ready condition is the kubelet's word that the machine is shutting down.
     pub shutting_down: bool,
+    /// The Ready condition is our verdict on a machine that read Off.
+    pub powered_off: bool,
     /// Every taint, in the server's order: patches remove by position.
     pub taints: Vec<Taint>,
     /// The time in the release annotation.

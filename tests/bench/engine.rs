@@ -62,6 +62,7 @@ fn node(index: usize) -> Node {
         network_unavailable: None,
         unschedulable: false,
         shutting_down: false,
+        powered_off: false,
         taints: Vec::new(),
         release: None,
         boot_id: "".into(),

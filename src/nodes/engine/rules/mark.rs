@@ -89,7 +89,7 @@ pub fn gates(context: &NodeContext) -> Vec<Gate> {
 /// `None` unless the node is Unknown and has a Ready pod.
 fn gate(context: &NodeContext) -> Option<Gate> {
     // Stock marks pods only when it gives the verdict itself.
-    let is_ours = context.settings().lifecycle || fence::is_proven_off(context);
+    let is_ours = context.settings().lifecycle || context.node().powered_off || fence::is_proven_off(context);
     let wanted = is_ours && context.node().is_unknown() && context.pods().iter().any(|pod| pod.pod().ready);
     wanted.then(|| holds::gate(context, Disruption::MarkPods))
 }

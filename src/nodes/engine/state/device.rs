@@ -55,6 +55,8 @@ pub struct DeviceState {
     last: Option<PowerReading>,
     failures: u32,
     off_run: Option<OffRun>,
+    /// When it read On after Off. It is forgotten when the node is heard.
+    came_on: Option<Mono>,
     /// The node was heard after a reading of Off. It may only have booted, which the next reading will show.
     doubted: bool,
     finding: Option<Finding>,
@@ -77,6 +79,7 @@ impl DeviceState {
                 last: None,
                 failures: 0,
                 off_run: None,
+                came_on: None,
                 doubted: false,
                 finding: None,
                 switched: None,
@@ -124,6 +127,10 @@ impl DeviceState {
         self.off_run
     }
 
+    pub fn came_on(&self) -> Option<Mono> {
+        self.came_on
+    }
+
     pub fn is_doubted(&self) -> bool {
         self.doubted
     }
@@ -147,7 +154,9 @@ impl DeviceState {
         self.failures = if power.is_ok() { 0 } else { self.failures.saturating_add(1) };
         match power {
             Ok(Power::On) => {
-                self.off_run = None;
+                if self.off_run.take().is_some() && !was_heard {
+                    self.came_on = Some(read.answered);
+                }
                 self.doubted = false;
                 if was_heard {
                     self.finding.get_or_insert(Finding::Trusted);
@@ -182,6 +191,7 @@ impl DeviceState {
     }
 
     pub fn node_was_heard(&mut self, now: Mono) {
+        self.came_on = None;
         self.switched.take_if(|switched| switched.ended != Mono::NEVER);
         if self.off_run.take_if(|run| run.checked).is_some() {
             if self.doubted {

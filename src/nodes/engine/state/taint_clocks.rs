@@ -1,7 +1,7 @@
 //! When each of a node's NoExecute taints began (E3).
 
 use crate::base::time::Now;
-use crate::model::{Effect, LifecycleTaint, Node, Taint};
+use crate::model::{Effect, LifecycleTaint, Node, OUT_OF_SERVICE, Taint};
 use crate::nodes::engine::protocol::RunningTaint;
 
 /// How a version of a node reached the controller.
@@ -45,5 +45,7 @@ fn continued<'a>(taint: &Taint, before: &'a [RunningTaint], arrival: Arrival) ->
     let same = before.iter().find(|old| old.key == taint.key && old.value == taint.value);
     let swapped = || before.iter().find(|old| is_lifecycle && old.lifecycle().is_some());
     // After a gap, a different `timeAdded` can mean that the taint went and came back unseen.
-    same.or_else(swapped).filter(|old| old.added == taint.added || arrival == Arrival::InOrder)
+    // On `out-of-service` it always marks a new fence.
+    let may_be_restamped = arrival == Arrival::InOrder && *taint.key != *OUT_OF_SERVICE;
+    same.or_else(swapped).filter(|old| old.added == taint.added || may_be_restamped)
 }

@@ -11,7 +11,7 @@ use crate::nodes::config::ledger::Ledger;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::daemon::requests::patch_node;
-use crate::nodes::engine::protocol::{Action, NodePatch, Power};
+use crate::nodes::engine::protocol::{Action, FailureKind, NodePatch, PlacedTaint, Power};
 
 use super::machines::{BOOT, OWN_HOST, Quirk};
 use super::steering::pools;
@@ -73,7 +73,12 @@ impl World {
         let node = &self.server.nodes[name];
         let mut record = FenceRecord::new(FenceState::Off, node, self.stamp().unwrap(), "admin", "unplugged".into());
         record.confirmed = true;
-        let write = patch_node(&node.into(), &NodePatch::fence(node, record));
+        let earlier =
+            node.out_of_service().map(|position| PlacedTaint { position, taint: node.taints[position].clone() });
+        let write = patch_node(
+            &node.into(),
+            &NodePatch { remove: earlier.into_iter().collect(), ..NodePatch::fence(node, record) },
+        );
         assert!(self.server.apply(&write));
     }
 }
@@ -419,4 +424,83 @@ fn a_dry_run_reads_devices_and_switches_none() {
     let is_fencing =
         |action: &Action| action.is_fence_write() || matches!(action, Action::SwitchPower(..) | Action::StoreLedger(_));
     assert!(w.times(Mono::START, is_fencing).is_empty() && w.machines.all["a1"].is_on);
+}
+
+#[test]
+fn a_failed_reading_does_not_cancel_a_power_on() {
+    let mut w = started(unstarted("powerOn: true", &[BMC, PDU]));
+    w.machines.add("socket");
+    w.machines.set_quirk("pdu", "a0", Quirk::Miswired("socket".into()));
+    w.server.attachments.push(VolumeAttachment { node: "a0".into() });
+    w.kill("a0");
+    w.run(20.0);
+    w.machines.set_quirk("bmc", "a0", Quirk::Errs);
+    w.run(10.0);
+    w.machines.quirks.retain(|(agent, _), _| agent == "pdu");
+    w.server.attachments.clear();
+    w.run(40.0);
+    assert!(w.machines.all["a0"].is_on);
+}
+
+#[test]
+fn a_second_confirmation_counts_as_the_first_did() {
+    let mut w = without_a_file();
+    w.confirm("a0");
+    w.add_pod("held", "a0", &[tolerates("", Some(90))]);
+    w.power("a0", Power::On);
+    w.run(BOOT + 1.0);
+    w.kill("a0");
+    w.add_pod("late", "a0", &[]);
+    w.run(60.0);
+    w.confirm("a0");
+    w.run(0.1);
+    assert!(!w.server.pods.contains_key("late"));
+}
+
+#[test]
+fn a_machine_that_was_off_gets_time_to_boot() {
+    for restarts in [false, true] {
+        let mut w = racks("");
+        let died = w.kill("a0");
+        w.run(200.0);
+        w.machines.get("a0").is_cut = true;
+        w.power("a0", Power::On);
+        w.untaint("a0", OUT_OF_SERVICE);
+        if restarts {
+            w.start();
+        }
+        w.run(590.0);
+        w.assert_fence("a0", "watching", "booting");
+        assert!(w.when(died, "power-off").is_empty());
+        w.run(20.0);
+        assert!(w.is_fenced("a0"));
+    }
+}
+
+fn beside_a_stock_that_does_nothing() -> World {
+    let mut w = unstarted("", &[BMC]);
+    w.settings = Settings { lifecycle: false, eviction: false, ..Settings::default() };
+    started(w)
+}
+
+#[test]
+fn beside_stock_a_power_off_waits_for_stocks_taint() {
+    let mut w = beside_a_stock_that_does_nothing();
+    w.cut("a0");
+    w.run(50.0);
+    w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Unknown);
+    w.run(100.0);
+    assert!(w.machines.all["a0"].is_on);
+    w.taint("a0", UNREACHABLE);
+    w.run(1.0);
+    assert!(w.is_fenced("a0"));
+}
+
+#[test]
+fn beside_stock_our_verdict_is_followed_by_marks_though_the_taint_is_refused() {
+    let mut w = beside_a_stock_that_does_nothing();
+    w.network = Box::new(|action| (action.verb() == "fence").then_some(Mishap::Fail(FailureKind::Refusal)));
+    w.kill("a0");
+    w.run(26.0);
+    assert!(!w.is_fenced("a0") && !w.pod_ready("db"));
 }

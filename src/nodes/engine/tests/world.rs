@@ -191,6 +191,7 @@ impl World {
             network_unavailable: None,
             unschedulable: false,
             shutting_down: false,
+            powered_off: false,
             taints: Vec::new(),
             release: None,
             boot_id: "".into(),
@@ -404,6 +405,7 @@ impl World {
         if unchanged.is_none() || kubelet.chatty || has_booted {
             self.server.edit_node(name, |node| {
                 node.boot_id = boot_id;
+                node.powered_off = false;
                 node.ready = Some(Ready {
                     status,
                     heartbeat: stamp,

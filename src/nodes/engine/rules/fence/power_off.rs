@@ -12,7 +12,7 @@ use crate::nodes::config::ledger::{Ledger, PowerOff};
 use crate::nodes::engine::protocol::{Action, FencePhase, FenceWrite, FencingSetup, NodePatch, Power, Switch};
 use crate::nodes::engine::rules::holds::{self, Disruption};
 use crate::nodes::engine::rules::step::Proof;
-use crate::nodes::engine::rules::{NodeContext, Step, no_execute};
+use crate::nodes::engine::rules::{NodeContext, Step};
 use crate::nodes::engine::state::DeviceState;
 use crate::nodes::safeguard::Safeguard;
 
@@ -23,6 +23,8 @@ use super::{Outlook, patch, write};
 const SEND_WITHIN: Duration = Duration::from_secs(30);
 /// So another replica's power-off is over by then, with its agent's deadline and the time to settle.
 const ANOTHERS_TURN: Duration = Duration::from_secs(120);
+/// A large server takes minutes to get through its self-test.
+const BOOTS_WITHIN: Duration = Duration::from_secs(600);
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn outlook(context: &NodeContext, devices: &Devices) -> Outlook {
@@ -50,7 +52,12 @@ pub fn outlook(context: &NodeContext, devices: &Devices) -> Outlook {
             &format!("it is powered off after a grace period of silence, and {wait} past its verdict"),
         );
     }
-    if no_execute::missing(context).is_some() && Safeguard::HoldPowerOff.is_on() {
+    let booted_by = boot_began(context, devices) + BOOTS_WITHIN;
+    if context.now.mono < booted_by {
+        return watching(Step::Wait(booted_by), "it was off and may be booting, so it is left on for ten minutes");
+    }
+    // Beside stock this is stock's taint, so that its brakes count too.
+    if context.node().lifecycle_no_execute().is_none() && Safeguard::HoldPowerOff.is_on() {
         return watching(Step::Idle, "it is powered off once its zone's rate has let it be tainted");
     }
     let Some((device, ready_at)) = devices.next_to_switch(Power::Off, devices.missed_at) else {
@@ -104,6 +111,14 @@ fn due(context: &NodeContext, devices: &Devices) -> Mono {
     let silent = uptime.deadline(health.silent_since(), context.grace());
     let due = uptime.deadline(silent.max(health.ready_since()), devices.group.after);
     due.max(holds::reconnecting_until(context, Some(LifecycleTaint::Unreachable), due))
+}
+
+/// A fence's record without its taint shows a replica that has just started that the machine was off.
+fn boot_began(context: &NodeContext, devices: &Devices) -> Mono {
+    let was_fenced =
+        context.node().fence.as_ref().is_some_and(|it| matches!(it.state, FenceState::Off | FenceState::On));
+    let by_record = was_fenced.then(|| context.record.health.silent_since());
+    devices.all.iter().filter_map(DeviceState::came_on).chain(by_record).max().unwrap_or(Mono::LONG_AGO)
 }
 
 fn verdict_time(context: &NodeContext) -> Option<Wall> {

@@ -104,9 +104,8 @@ fn await_detachment(context: &NodeContext, phase: FencePhase) -> Option<Outlook>
 fn power_on(context: &NodeContext, devices: &Devices, record: &FenceRecord) -> Outlook {
     let powering_on = |step| Outlook::new(step, FencePhase::PoweringOn, "it is empty, and is to be powered on");
     let since = tainted_at(context);
-    let all_are_read = devices.trusted().all(|device| device.read_since(since).is_some());
-    let reads = |power| devices.trusted().any(|device| device.reads(power, since));
-    if all_are_read && reads(Power::On) && !reads(Power::Off) {
+    let all_read_on = devices.trusted().map(|device| device.reads(Power::On, since)).min() == Some(true);
+    if all_read_on {
         let change = NodePatch::with_record(context.node(), record.in_state(FenceState::On));
         return powering_on(write(
             context,

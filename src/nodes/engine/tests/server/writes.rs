@@ -80,6 +80,7 @@ fn set_node_condition(node: &mut Node, condition: &Value) {
         "Ready" => {
             let heartbeat = time(&condition["lastHeartbeatTime"]).or(node.ready.and_then(|ready| ready.heartbeat));
             node.shutting_down = false;
+            node.powered_off = condition["reason"] == POWERED_OFF_REASON;
             node.ready = Some(Ready { status, heartbeat, transition: time(&condition["lastTransitionTime"]) });
         }
         other => panic!("the model does not know the node condition {other}"),
