@@ -5,6 +5,8 @@
 #[path = "../support/process.rs"]
 mod process;
 
+mod failover;
+mod fencing;
 mod lifecycle;
 mod site;
 
@@ -13,14 +15,18 @@ use self::site::Site;
 /// Each gets a cluster of its own, with so many control planes and workers.
 type Story = (&'static str, u8, u8, fn(&Site));
 
-const STORIES: [Story; 1] = [("lifecycle", 3, 3, lifecycle::story)];
+const STORIES: [Story; 3] =
+    [("lifecycle", 3, 3, lifecycle::story), ("fencing", 1, 3, fencing::story), (BENCHMARK, 1, 3, failover::story)];
+
+/// It runs only when it is named.
+const BENCHMARK: &str = "failover";
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names = STORIES.map(|(name, ..)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the stories are {names:?}");
     for (name, control_planes, workers, story) in STORIES {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+        if (wanted.is_empty() && name != BENCHMARK) || wanted.iter().any(|it| it == name) {
             let site = Site::up(control_planes, workers);
             story(&site);
             site.step(&format!("{name} has passed"));

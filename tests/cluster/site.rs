@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::process::{repository, sleep, tool, within};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Values for every install, in the shared directory.
+pub const VALUES: &str = "values.json";
 const STOCK_OFF: &str = "tokencleaner,-node-lifecycle-controller,-taint-eviction-controller";
 
 pub struct Site {
@@ -58,11 +60,17 @@ impl Site {
         cluster(&["down"]);
         cluster(&["up", &control_planes.to_string(), &workers.to_string()]);
         let dist = given("DIST");
-        cluster(&["load", dist.join(format!("nodepulse-{VERSION}-linux-amd64.image.tar")).to_str().unwrap()]);
+        site.load("image.tar");
         for file in [dist.join("nodepulse"), dist.join(format!("nodepulse-{VERSION}.tgz")), tool("helm")] {
             site.shared = site.share(&file);
         }
+        std::fs::write(site.shared.join(VALUES), "{}").unwrap();
         site
+    }
+
+    /// Imports the release's image whose file name ends so.
+    pub fn load(&self, ending: &str) {
+        cluster(&["load", given("DIST").join(format!("nodepulse-{VERSION}-linux-amd64.{ending}")).to_str().unwrap()]);
     }
 
     pub fn share(&self, file: &Path) -> PathBuf {
@@ -99,7 +107,20 @@ impl Site {
     #[track_caller]
     pub fn install(&self, values: &str) {
         let chart = format!("nodepulse-{VERSION}.tgz");
-        cluster(&["run", "./helm", "upgrade", "--install", "nodepulse", &chart, "-n", "kube-system", "--set", values]);
+        cluster(&[
+            "run",
+            "./helm",
+            "upgrade",
+            "--install",
+            "nodepulse",
+            &chart,
+            "-n",
+            "kube-system",
+            "-f",
+            VALUES,
+            "--set",
+            values,
+        ]);
     }
 
     pub fn uninstall(&self) {
