@@ -7,6 +7,7 @@ pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const POLICY: &str = "nodepulse";
 pub const PAUSE: &str = "nodepulse-pause";
 pub const REPORT: &str = "nodepulse-status";
+pub const HISTORY: &str = "nodepulse-history";
 pub const LEDGER: &str = "nodepulse-fencing";
 
 pub const NODES: &str = "/api/v1/nodes";
@@ -42,6 +43,10 @@ pub fn lease(namespace: &str, name: &str) -> String {
 /// A collection of the core group.
 pub fn namespaced(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+pub fn endpoint_slices(namespace: &str) -> String {
+    format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", escape(namespace))
 }
 
 pub fn pod(namespace: &str, name: &str) -> String {

@@ -9,9 +9,9 @@ use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Operator,
-    POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint, Toleration, Version,
-    VolumeAttachment,
+    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Note, Operator,
+    POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint,
+    Toleration, Version, VolumeAttachment,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
@@ -150,6 +150,8 @@ impl Resource for Node {
             powered_off: condition(&conditions, "Ready").is_some_and(|ready| ready.reason == POWERED_OFF_REASON),
             taints: taints.collect(),
             release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
+            release_note: lookup(&maps.annotations, RELEASE_NOTE_ANNOTATION)
+                .and_then(|json| Some(Box::new(serde_json::from_str::<Note>(&json).ok()?.cut()))),
             boot_id: name(&info.unwrap_or_default().boot_id),
             fence: lookup(&maps.annotations, FENCE_ANNOTATION).and_then(|json| FenceRecord::parse(&json)).map(Box::new),
             has_annotations: !maps.annotations.is_empty(),
@@ -208,6 +210,7 @@ impl Resource for Pod {
             terminating: meta.deleted.is_some(),
             force_deleted: meta.deletion_grace == Some(0),
             finished: matches!(&*phase, b"Succeeded" | b"Failed"),
+            stateful: meta.owners.iter().any(|owner| owner.kind == "StatefulSet"),
         })
     }
 }
@@ -241,8 +244,7 @@ impl Resource for EndpointSlice {
 
     fn decode(raw: Bytes) -> Result<Self, String> {
         let endpoints = message::<messages::EndpointSlice>(raw)?.endpoints.into_iter();
-        // An endpoint that does not say counts as ready.
-        let ready = endpoints.filter(|endpoint| endpoint.conditions.and_then(|it| it.ready) != Some(false));
+        let ready = endpoints.filter(messages::Endpoint::is_ready);
         Ok(Self {
             ready_pods: ready.filter_map(|endpoint| Some(text(&endpoint.target?.uid).as_ref().into())).collect(),
         })

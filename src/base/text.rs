@@ -1,6 +1,21 @@
 //! Text from outside, made safe for one line of a terminal or a log.
 
+use std::cmp::Ordering;
 use std::error::Error;
+
+/// Sorts `node-2` before `node-10`.
+pub fn as_people_count(one: &str, other: &str) -> Ordering {
+    alphanumeric_sort::compare_str(one, other)
+}
+
+/// Such as `a, b and 7 more`.
+pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown: Vec<&str> = names.iter().take(most).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
 
 /// Control and direction-changing characters become visible escapes.
 pub fn printable(text: &str) -> String {

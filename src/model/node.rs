@@ -1,11 +1,14 @@
 //! A Node, with its conditions and its zone.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
+use crate::base::text::{one_line, some_of};
 use crate::base::time::Wall;
 
-use super::{Effect, FenceRecord, Labels, LifecycleTaint, Name, Taint, Uid, Version};
+use super::{Effect, FenceRecord, Labels, LifecycleTaint, Name, Note, Taint, Uid, Version};
 
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
@@ -70,6 +73,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The time in the release annotation.
     pub release: Option<Wall>,
+    pub release_note: Option<Box<Note>>,
     /// Empty if the kubelet has posted none.
     pub boot_id: Name,
     pub fence: Option<Box<FenceRecord>>,
@@ -92,11 +96,7 @@ impl Node {
 
     /// The taint that the node's Ready condition calls for.
     pub fn lifecycle_taint(&self) -> Option<LifecycleTaint> {
-        match self.status()? {
-            ConditionStatus::False => Some(LifecycleTaint::NotReady),
-            ConditionStatus::Unknown => Some(LifecycleTaint::Unreachable),
-            ConditionStatus::True | ConditionStatus::Other => None,
-        }
+        LifecycleTaint::called_for(self.status()?)
     }
 
     /// The node's `not-ready` or `unreachable` NoExecute taint.
@@ -145,6 +145,18 @@ const ZONE_SEPARATOR: &str = ":\0:";
 /// A zone key for people: `region/zone`, or the zone alone. Nodes without either label give `""`.
 pub fn zone_name(key: &str) -> String {
     key.strip_prefix(ZONE_SEPARATOR).unwrap_or(key).replace(ZONE_SEPARATOR, "/")
+}
+
+/// The one of these zone names that a person means. The region may be left out, if that leaves no doubt.
+pub fn find_zone(names: impl Iterator<Item = String>, wanted: &str) -> Result<String, String> {
+    let names: BTreeSet<String> = names.collect();
+    let exact = names.get(if wanted == "<none>" { "" } else { wanted });
+    let mut short = names.iter().filter(|name| name.rsplit('/').next() == Some(wanted));
+    let found = exact.or(short.next().filter(|_| short.next().is_none()));
+    let known: Vec<&str> = names.iter().map(|name| if name.is_empty() { "<none>" } else { name }).collect();
+    found
+        .cloned()
+        .ok_or_else(|| format!("zone {} not found; the zones are {}", one_line(wanted, 80), some_of(&known, 10)))
 }
 
 #[cfg(test)]

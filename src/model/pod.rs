@@ -70,4 +70,6 @@ pub struct Pod {
     pub force_deleted: bool,
     /// Its phase is Succeeded or Failed.
     pub finished: bool,
+    /// It is a StatefulSet's, which makes no other of its name until this one is gone.
+    pub stateful: bool,
 }

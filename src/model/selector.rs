@@ -1,5 +1,6 @@
 //! Label selectors in the syntax of `kubectl -l`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -12,13 +13,13 @@ pub struct Selector {
     terms: Vec<Term>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Term {
     key: String,
     constraint: Constraint,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Constraint {
     Present,
     Absent,
@@ -29,6 +30,15 @@ enum Constraint {
 }
 
 impl Selector {
+    pub fn is_everything(&self) -> bool {
+        self.terms.is_empty()
+    }
+
+    /// Whether the two have the same terms, however they are spaced and ordered.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        BTreeSet::from_iter(&self.terms) == BTreeSet::from_iter(&other.terms)
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.terms.iter().all(|Term { key, constraint }| {
             let value = labels.get(key);

@@ -6,7 +6,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::base::time::Wall;
 
-use super::Name;
+use super::{ConditionStatus, Name};
 
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -15,6 +15,7 @@ pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub enum Effect {
     NoSchedule,
     NoExecute,
+    PreferNoSchedule,
     Other,
 }
 
@@ -47,6 +48,14 @@ pub enum LifecycleTaint {
 }
 
 impl LifecycleTaint {
+    pub fn called_for(ready: ConditionStatus) -> Option<Self> {
+        match ready {
+            ConditionStatus::False => Some(Self::NotReady),
+            ConditionStatus::Unknown => Some(Self::Unreachable),
+            ConditionStatus::True | ConditionStatus::Other => None,
+        }
+    }
+
     pub fn of_key(key: &str) -> Option<Self> {
         match key {
             NOT_READY => Some(Self::NotReady),

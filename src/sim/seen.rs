@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 
-use crate::api::wire::messages::{MetaMaps, MetaOwners, Object, PodSpec, PodStatus, Time};
+use crate::api::wire::messages::{Meta, MetaMaps, Object, PodSpec, PodStatus, Time};
 use crate::api::wire::{Resource, lookup, message, text, time};
 use crate::base::duration;
 use crate::base::time::Wall;
@@ -150,7 +150,7 @@ fn lifetime(metadata: &Bytes, spec: &RunSpec) -> Result<Option<(Duration, i32)>,
         return Ok(None);
     }
     let annotations = message::<MetaMaps>(metadata.clone())?.annotations;
-    let is_of_job = message::<MetaOwners>(metadata.clone())?.owners.iter().any(|owner| owner.kind == "Job");
+    let is_of_job = message::<Meta>(metadata.clone())?.owners.iter().any(|owner| owner.kind == "Job");
     let span = match lookup(&annotations, RUN_FOR_ANNOTATION) {
         Some(span) => duration::parse_positive(&span).ok(),
         None => is_of_job.then_some(Duration::ZERO),

@@ -88,6 +88,8 @@ pub struct Meta {
     pub deleted: Option<Time>,
     #[prost(int64, optional, tag = "10")]
     pub deletion_grace: Option<i64>,
+    #[prost(message, repeated, tag = "13")]
+    pub owners: Vec<Owner>,
 }
 
 /// A second reading of the same metadata, for the kinds whose maps matter.
@@ -113,17 +115,12 @@ pub struct MetaFinalizers {
     pub finalizers: Vec<Bytes>,
 }
 
-/// A fifth reading, for the workload that a pod belongs to.
-#[derive(Message)]
-pub struct MetaOwners {
-    #[prost(message, repeated, tag = "13")]
-    pub owners: Vec<Owner>,
-}
-
 #[derive(Message)]
 pub struct Owner {
     #[prost(bytes = "bytes", tag = "1")]
     pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub name: Bytes,
 }
 
 #[derive(Message)]
@@ -229,6 +226,21 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
 }
 
+/// A second reading of a pod's spec, for the flags of kube-controller-manager.
+#[derive(Message)]
+pub struct PodContainers {
+    #[prost(message, repeated, tag = "2")]
+    pub containers: Vec<Container>,
+}
+
+#[derive(Message)]
+pub struct Container {
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub command: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub args: Vec<Bytes>,
+}
+
 #[derive(Message)]
 pub struct Toleration {
     #[prost(bytes = "bytes", tag = "1")]
@@ -259,6 +271,8 @@ pub struct VolumeAttachmentSpec {
 
 #[derive(Message)]
 pub struct EndpointSlice {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub metadata: Bytes,
     #[prost(message, repeated, tag = "2")]
     pub endpoints: Vec<Endpoint>,
 }
@@ -269,6 +283,15 @@ pub struct Endpoint {
     pub conditions: Option<EndpointConditions>,
     #[prost(message, optional, tag = "4")]
     pub target: Option<ObjectReference>,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub node_name: Bytes,
+}
+
+impl Endpoint {
+    /// An endpoint that does not say counts as ready.
+    pub fn is_ready(&self) -> bool {
+        self.conditions.and_then(|it| it.ready) != Some(false)
+    }
 }
 
 #[derive(Clone, Copy, Message)]
@@ -279,6 +302,8 @@ pub struct EndpointConditions {
 
 #[derive(Message)]
 pub struct ObjectReference {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub name: Bytes,
     #[prost(bytes = "bytes", tag = "4")]
     pub uid: Bytes,
 }
