@@ -18,6 +18,6 @@ mod seeds;
 pub mod server;
 mod services_first;
 mod simulation;
-mod steering;
+pub mod steering;
 mod waves;
 pub mod world;

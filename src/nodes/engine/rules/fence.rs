@@ -94,11 +94,11 @@ fn outlook(context: &NodeContext) -> Outlook {
     if let Some(record) = node.own_fence() {
         return recover::outlook(context, record);
     }
-    if !context.settings().fencing {
-        return Outlook::NOTHING;
-    }
     if node.out_of_service().is_some() {
         return recover::of_anothers_taint(context);
+    }
+    if !context.settings().fencing {
+        return Outlook::NOTHING;
     }
     match Devices::of(context) {
         None => Outlook { step: drop_record(context), view: None },

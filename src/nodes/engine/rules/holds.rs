@@ -2,7 +2,7 @@
 
 use strum::VariantArray;
 
-use crate::base::time::{Mono, brief, rfc3339, token_interval};
+use crate::base::time::{Mono, brief, token_interval};
 use crate::model::LifecycleTaint;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::{Gate, Hold, Tally};
@@ -78,7 +78,7 @@ fn row(hold: Hold) -> Row {
         Hold::Paused => Row {
             applies_to: |case| !case.marks,
             passed_by_release: false,
-            until: |context, _| context.state.controls.paused_until(context.now),
+            until: |context, _| context.state.controls.paused_until(&context.node().labels, context.now),
             detail: pause_detail,
         },
         Hold::Policy => {
@@ -242,10 +242,8 @@ fn starting_detail(context: &NodeContext) -> String {
 }
 
 fn pause_detail(context: &NodeContext) -> String {
-    match context.state.controls.pause().and_then(|pause| pause.until) {
-        Some(until) => format!("until {}", rfc3339(until)),
-        None => "until resumed".into(),
-    }
+    let scope = context.state.controls.pause().and_then(|pause| pause.scope_for(&context.node().labels));
+    scope.map(|scope| format!("{}{}", scope.end(), scope.note)).unwrap_or_default()
 }
 
 /// A policy that cannot be read may have been meant to forbid any taint or deletion (C8).

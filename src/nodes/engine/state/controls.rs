@@ -20,11 +20,11 @@ pub struct Controls {
     policy_is_unreadable: bool,
     /// `None` until the pause's ConfigMap is first seen, or found to be absent.
     pause: Option<LoadedPause>,
-    /// Whether the pause was in force at the last tick.
-    was_paused: bool,
+    /// How many scopes of the pause were in force at the last tick.
+    scopes_in_force: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct LoadedPause {
     pause: Option<Pause>,
     version: Version,
@@ -32,7 +32,7 @@ struct LoadedPause {
 
 impl Controls {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, leading: false, policy: None, policy_is_unreadable: false, pause: None, was_paused: false }
+        Self { settings, leading: false, policy: None, policy_is_unreadable: false, pause: None, scopes_in_force: 0 }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -66,16 +66,18 @@ impl Controls {
     }
 
     /// The stored pause, which may have run out.
-    pub fn pause(&self) -> Option<Pause> {
-        self.pause?.pause
+    pub fn pause(&self) -> Option<&Pause> {
+        self.pause.as_ref()?.pause.as_ref()
     }
 
-    pub fn paused_until(&self, now: Now) -> Mono {
-        match self.pause() {
-            None => Mono::LONG_AGO,
-            Some(Pause { until: None }) => Mono::NEVER,
-            Some(Pause { until: Some(until) }) => now.mono_at(until),
-        }
+    pub fn is_pause_loaded(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// Until when the pause holds a node with these labels.
+    pub fn paused_until(&self, labels: &Labels, now: Now) -> Mono {
+        let scope = self.pause().and_then(|pause| pause.scope_for(labels));
+        scope.map_or(Mono::LONG_AGO, |scope| scope.until.map_or(Mono::NEVER, |until| now.mono_at(until)))
     }
 
     pub fn set_leading(&mut self, leading: bool) -> Replan {
@@ -93,20 +95,20 @@ impl Controls {
 
     /// Live reads race with the watch, so versions decide. A list overrules them: they go back when etcd is restored.
     pub fn set_pause(&mut self, pause: Option<Pause>, version: Version, listed: bool) -> Replan {
-        let is_newer = self.pause.is_some_and(|held| version > held.version);
+        let is_newer = self.pause.as_ref().is_some_and(|held| version > held.version);
         if !listed && !is_newer {
             return Replan::Nothing;
         }
-        let changed = self.pause.is_none_or(|held| held.pause != pause);
+        let changed = self.pause.as_ref().is_none_or(|held| held.pause != pause);
         self.pause = Some(LoadedPause { pause, version });
         Replan::all_if(changed)
     }
 
     /// A step of the wall clock can end a timed pause, or bring it back, with no input and no timer.
     pub fn tick(&mut self, now: Now) -> Replan {
-        let paused = self.paused_until(now) > now.mono;
-        let changed = self.was_paused != paused;
-        self.was_paused = paused;
+        let in_force =
+            self.pause().into_iter().flat_map(Pause::scopes).filter(|scope| scope.holds_at(now.wall)).count();
+        let changed = std::mem::replace(&mut self.scopes_in_force, in_force) != in_force;
         Replan::all_if(changed)
     }
 }

@@ -202,7 +202,7 @@ fn proof_passes_a_mass_silence_and_silence_powers_nothing_off() {
 #[test]
 fn a_pause_and_a_pool_that_keeps_its_pods_hold_even_proof() {
     let holds: [(Change, &str); 2] = [
-        (|w| w.server.set_pause(Some(Pause { until: None })), "paused"),
+        (|w| w.server.set_pause(Some(Pause::of_all_nodes(None))), "paused"),
         (|w| w.server.set_policy(pools("[{name: kept, selector: '', evict: false}]")), "policy"),
     ];
     for (hold, words) in holds {
@@ -354,7 +354,7 @@ fn without_a_file() -> World {
     let mut w = started(w);
     w.kill("a0");
     w.run(60.0);
-    w.server.set_pause(Some(Pause { until: None }));
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
     w
 }
 

@@ -29,7 +29,8 @@ pub fn check(engine: &Engine, now: Now) {
             has_work |= is_queued(Access::Read) || is_queued(Access::Write);
         }
         // The wall clock can step, and the end of a timed pause with it. `Controls::tick` sees to that.
-        let pause_is_timed = state.controls.pause().is_some_and(|pause| pause.until.is_some());
+        let pause_is_timed =
+            state.controls.pause().is_some_and(|pause| pause.scopes().iter().any(|scope| scope.until.is_some()));
         assert!(
             record.timer.at() == fresh.wake || has_work || pause_is_timed,
             "{}",

@@ -44,7 +44,7 @@ fn the_brake_says_whether_quiet_nodes_tipped_it() {
 #[test]
 fn a_pause_says_when_it_ends() {
     let mut w = cluster(&[3]);
-    w.server.set_pause(Some(Pause { until: None }));
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
     w.stall(&["a0"]);
     w.run(51.0);
     assert_eq!(told(&w), ["a0: paused (until resumed)"]);

@@ -210,8 +210,8 @@ impl Oracle {
 
     fn check_steering(&self, node: &Node, taint: &str, world: &World, now: Now, action: &Action) {
         assert!(self.told.policy.is_some(), "the policy was not loaded: {action}");
-        let (pause, _) = self.told.pause.unwrap_or_else(|| panic!("the pause was not loaded: {action}"));
-        assert!(pause.is_none_or(|pause| !pause.holds_at(now.wall)), "paused: {action}");
+        let (pause, _) = self.told.pause.as_ref().unwrap_or_else(|| panic!("the pause was not loaded: {action}"));
+        assert!(!is_paused(pause.as_ref(), node, now), "paused: {action}");
         if LifecycleTaint::of_key(taint).is_some() {
             assert!(self.pool(node).is_none_or(|pool| pool.evict), "its pool forbids it: {action}");
             assert!(
@@ -276,7 +276,7 @@ impl Oracle {
             .filter(|_| LifecycleTaint::of_key(taint).is_some());
         let from = read.starts[&clock_of(taint)].max(world.server.bindings[&pod.uid]);
         let deadline = from + secs(seconds.max(0) as f64).min(cap.unwrap_or(Duration::MAX));
-        let unpaused = read.pause.is_some_and(|pause| pause.is_none_or(|pause| !pause.holds_at(now.wall)));
+        let unpaused = read.pause.as_ref().is_some_and(|pause| !is_paused(pause.as_ref(), &read.node, now));
         now.mono + world.clock_slack >= deadline && unpaused
     }
 
@@ -331,11 +331,16 @@ impl Oracle {
         let read = NodeRead {
             trip,
             node: node.clone(),
-            pause: matches!(action, Action::ConfirmTaints(_)).then(|| server.pause.map(|(pause, _)| pause)),
+            pause: matches!(action, Action::ConfirmTaints(_)).then(|| server.pause.clone().map(|(pause, _)| pause)),
             starts: own.map(|((_, clock), at)| (clock.clone(), start(*at))).collect(),
         };
         self.node_reads.entry(node.name.clone()).or_default().push(read);
     }
+}
+
+fn is_paused(pause: Option<&Pause>, node: &Node, now: Now) -> bool {
+    let mut scopes = pause.into_iter().flat_map(Pause::scopes);
+    scopes.any(|scope| scope.selector.matches(&node.labels) && scope.until.is_none_or(|until| now.wall < until))
 }
 
 /// In the version that the order rests on, or in a later one, which the replica may have seen since.

@@ -153,7 +153,7 @@ impl Server {
 
     pub fn set_pause(&mut self, pause: Option<Pause>) {
         let version = self.next_version();
-        self.pause = pause.map(|pause| (pause, version));
+        self.pause = pause.clone().map(|pause| (pause, version));
         self.publish(Kind::Pause, Input::Pause { pause, version, listed: false });
     }
 
@@ -184,7 +184,11 @@ impl Server {
             Kind::Leases => steps(self, &self.leases, Input::Lease),
             Kind::Pods => steps(self, &self.pods, Input::Pod),
             Kind::Pause => {
-                vec![Input::Pause { pause: self.pause.map(|(pause, _)| pause), version: self.version, listed: true }]
+                vec![Input::Pause {
+                    pause: self.pause.clone().map(|(pause, _)| pause),
+                    version: self.version,
+                    listed: true,
+                }]
             }
             Kind::Policy => vec![Input::Policy(self.policy.clone())],
             Kind::Ledger => {
@@ -227,7 +231,7 @@ impl Server {
                 [self.node_fact(node)]
                     .into_iter()
                     .chain(lease(node))
-                    .chain(self.pause.map(|(pause, version)| Fact::Pause(pause, version)))
+                    .chain(self.pause.clone().map(|(pause, version)| Fact::Pause(pause, version)))
                     .collect(),
             ),
             Action::MarkUnknown(Verdict { node, .. }) | Action::PatchNode { node, .. } => {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::base::time::Mono;
 use crate::model::*;
-use crate::nodes::config::pause::Pause;
+use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::FailureKind;
@@ -172,7 +172,13 @@ impl Run {
             max_toleration: rng.bool().then(|| Duration::from_secs(rng.u64(..8))),
         };
         match rng.u8(..5) {
-            0 => world.server.set_pause(Some(Pause { until })),
+            0 => {
+                // Scopes pile up, until a resume ends them all.
+                let selector = rng.choice(["", "", "pool", "topology.kubernetes.io/zone=a"]).unwrap().parse().unwrap();
+                let earlier = world.server.pause.iter().flat_map(|(pause, _)| pause.scopes().to_vec());
+                let pause: Pause = earlier.chain([Scope { selector, until, ..Scope::default() }]).collect();
+                world.server.set_pause(Some(pause));
+            }
             1 | 2 => world.server.set_pause(None),
             _ => world.server.set_policy(Policy { pools: vec![pool] }),
         }

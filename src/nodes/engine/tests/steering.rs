@@ -1,7 +1,7 @@
 //! The policy, the pause and releases.
 
 use crate::model::*;
-use crate::nodes::config::pause::Pause;
+use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::policy::{self, Policy};
 use crate::nodes::engine::protocol::{Hold, Notice};
 
@@ -79,7 +79,7 @@ fn a_pause_stops_taints_and_every_deletion_but_not_verdicts_or_marks() {
     let mut w = cluster(&[4]);
     w.add_pod("web", "a0", &for_seconds(0));
     w.add_pod("drained", "a1", &[]);
-    w.server.set_pause(Some(Pause { until: None }));
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
     w.stall(&["a0"]);
     w.taint("a1", "maintenance");
     w.run(600.0);
@@ -100,7 +100,7 @@ fn a_timed_pause_ends_by_itself_and_moves_no_deadline() {
     w.add_pod("within", "a0", &[tolerates("x", Some(30))]);
     w.add_pod("after", "a0", &[tolerates("x", Some(90))]);
     w.run(2.0);
-    w.server.set_pause(Some(Pause { until: Some(w.wall() + secs(60.0)) }));
+    w.server.set_pause(Some(Pause::of_all_nodes(Some(w.wall() + secs(60.0)))));
     w.taint("a0", "x");
     let tainted = w.now;
     w.run(1.0);
@@ -112,7 +112,7 @@ fn a_timed_pause_ends_by_itself_and_moves_no_deadline() {
 #[test]
 fn a_clock_that_steps_back_into_a_timed_pause_stops_a_taint_that_was_already_queued() {
     let mut w = cluster(&[8]);
-    w.server.set_pause(Some(Pause { until: Some(w.wall() + secs(40.0)) }));
+    w.server.set_pause(Some(Pause::of_all_nodes(Some(w.wall() + secs(40.0)))));
     w.stall_first('a', 2);
     let stalled = w.now;
     w.run(55.0);
@@ -126,7 +126,7 @@ fn a_pause_that_the_watch_missed_still_stops_a_deletion() {
     let mut w = cluster(&[4]);
     w.add_pod("web", "a0", &[]);
     w.watch(Kind::Pause).stalled_until = w.now + secs(100.0);
-    w.server.set_pause(Some(Pause { until: None }));
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
     w.taint("a0", "x");
     w.run(200.0);
     assert_eq!(w.sent.len(), 1, "one read, and no write");
@@ -156,7 +156,7 @@ fn a_release_passes_the_rate_but_not_a_pause() {
     w.stall_first('a', 3);
     w.run(51.0);
     assert_eq!(w.hold("a2"), Some(Hold::RateLimit));
-    w.server.set_pause(Some(Pause { until: None }));
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
     w.release("a2");
     w.run(1.0);
     assert_eq!((w.hold("a2"), w.no_execute_nodes()), (Some(Hold::Paused), 1));
@@ -202,4 +202,23 @@ fn c8_a_policy_that_cannot_be_read_holds_every_taint_and_deletion_but_no_verdict
     w.server.set_policy(Default::default());
     w.run(1.0);
     assert!(w.evicted("web") && w.evicted("drained"));
+}
+
+#[test]
+fn a_scoped_pause_holds_only_its_nodes_and_each_scope_ends_by_itself() {
+    let mut w = cluster(&[4, 4, 4]);
+    let scope = |zone: &str, seconds: f64| Scope {
+        selector: format!("topology.kubernetes.io/zone={zone}").parse().unwrap(),
+        until: Some(w.wall() + secs(seconds)),
+        ..Scope::default()
+    };
+    let pause = Pause::from_iter([scope("a", 100.0), scope("b", 200.0), scope("a", 70.0)]);
+    w.server.set_pause(Some(pause));
+    ["a0", "b0", "c0"].iter().for_each(|node| w.add_pod(node, node, &for_seconds(0)));
+    w.stall(&["a0", "b0", "c0"]);
+    let stalled = w.now;
+    w.run(60.0);
+    assert_eq!(w.report().pause.unwrap().nodes_awaiting_taint, 2);
+    w.run(200.0);
+    assert_eq!(w.times(stalled, is_delete), [50.0, 100.0, 200.0]);
 }

@@ -10,7 +10,9 @@ use crate::base::time::{Mono, Now, Wall, parse_rfc3339};
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::Engine;
-use crate::nodes::engine::protocol::{Action, Failure, FailureKind, FencingSetup, Hold, Input, Notice, Order, Outcome};
+use crate::nodes::engine::protocol::{
+    Action, Failure, FailureKind, FencingSetup, Hold, Input, Notice, Observation, Order, Outcome,
+};
 use crate::nodes::report::Report;
 use crate::nodes::scheduler::Scheduler;
 
@@ -118,6 +120,8 @@ pub struct World {
     pub sent: Vec<(Mono, Action)>,
     pub landed: Vec<(Mono, Action)>,
     pub notices: Vec<Notice>,
+    /// With the time of each, if a test has asked for them.
+    pub observations: Option<Vec<(Wall, Observation)>>,
     /// How far the replicas' wall clocks may have misled them.
     pub clock_slack: Duration,
     /// It plans every node at every turn, which is too slow for thousands of nodes.
@@ -150,6 +154,7 @@ impl World {
             sent: Vec::new(),
             landed: Vec::new(),
             notices: Vec::new(),
+            observations: None,
             clock_slack: Duration::ZERO,
             checks_plans: true,
             trace: None,
@@ -194,6 +199,7 @@ impl World {
             powered_off: false,
             taints: Vec::new(),
             release: None,
+            release_note: None,
             boot_id: "".into(),
             fence: None,
             has_annotations: false,
@@ -241,6 +247,7 @@ impl World {
             terminating: false,
             force_deleted: false,
             finished: false,
+            stateful: false,
         };
         self.server.put_pod(pod);
     }
@@ -494,6 +501,10 @@ impl World {
             trace.line(now.mono, &format!("wake at {:?}", replica.wake));
         }
         self.notices.extend(notices);
+        let observations = replica.engine.take_observations();
+        if let Some(all) = &mut self.observations {
+            all.extend(observations.into_iter().map(|it| (now.wall, it)));
+        }
     }
 
     fn depart(&mut self, order: Order) -> Flight {

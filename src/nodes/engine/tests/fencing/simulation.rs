@@ -157,7 +157,7 @@ impl Run {
             }
             3 => world.replicas[..2].iter_mut().for_each(|replica| replica.leading ^= true),
             4 => world.outage(rng.f64() * 30.0),
-            5 => world.server.set_pause(Some(Pause { until: None })),
+            5 => world.server.set_pause(Some(Pause::of_all_nodes(None))),
             6..8 => world.server.set_pause(None),
             8 => {
                 let share = rng.choice([0.0, 0.0, 0.3]).unwrap();

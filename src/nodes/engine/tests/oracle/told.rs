@@ -119,7 +119,7 @@ impl Told {
             Input::Lease(Change::ListFinished(..)) => self.leases_listed = true,
             Input::Policy(policy) => self.policy = Some(policy.clone()),
             Input::UnreadablePolicy => self.policy = Some(Arc::default()),
-            Input::Pause { pause, version, .. } => self.pause(*pause, *version),
+            Input::Pause { pause, version, .. } => self.pause(pause.clone(), *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
             Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
             Input::Fencing(_) | Input::Ledger { .. } => {}
@@ -144,7 +144,7 @@ impl Told {
         let (Outcome::Done(facts) | Outcome::Stale(facts)) = outcome else { return };
         for fact in facts {
             match fact {
-                Fact::Pause(pause, version) => self.pause(Some(*pause), *version),
+                Fact::Pause(pause, version) => self.pause(Some(pause.clone()), *version),
                 Fact::Node(node) => self.node(node, now),
                 Fact::Lease(lease) => self.lease(lease, now),
                 Fact::AllLeases(leases, _) => leases.iter().for_each(|lease| self.lease(lease, now)),
@@ -160,7 +160,7 @@ impl Told {
     }
 
     fn pause(&mut self, pause: Option<Pause>, version: Version) {
-        if self.pause.is_none_or(|(_, known)| version >= known) {
+        if self.pause.as_ref().is_none_or(|(_, known)| version >= *known) {
             self.pause = Some((pause, version));
         }
     }
