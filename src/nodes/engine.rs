@@ -8,9 +8,12 @@
 
 mod describe;
 mod dry_run;
+mod forecast;
 mod lanes;
+mod observe;
 mod protocol;
 mod rules;
+mod run_ahead;
 mod state;
 
 #[cfg(test)]
@@ -20,7 +23,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::base::time::{Mono, Now};
-use crate::model::{Change, Lease, Name, Node, Pod, Uid};
+use crate::model::{Change, Lease, Name, Node, Pod, Uid, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
@@ -30,9 +33,12 @@ use self::lanes::{Sendable, Supply};
 use self::rules::{NodeContext, NodePlan, evict, fence, holds, mark, taints, verdict};
 use self::state::{Access, Agenda, Canary, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
 
+pub use self::forecast::taint_times;
 pub use self::protocol::*;
+pub use self::rules::evict::is_stuck;
 pub use self::rules::holds::{brake_detail, is_passed_by_release};
 pub use self::rules::taints::no_schedule_causes;
+pub use self::run_ahead::Future;
 pub use self::state::{HeardNode, NEARLY_ALL};
 
 /// Decides what to read and write, and does neither.
@@ -46,7 +52,8 @@ pub use self::state::{HeardNode, NEARLY_ALL};
 ///    once, or not at all if its `send_by` has passed: work is pulled so that none goes stale in a queue. Every order
 ///    must get exactly one [`Input::Reply`], or its node waits for ever.
 /// 3. Call [`settle`](Self::settle), so that what follows reflects those orders.
-/// 4. Take the [notices](Self::take_notices), which pile up otherwise, and whenever they are wanted the
+/// 4. Take the [notices](Self::take_notices) and [observations](Self::take_observations), which pile up otherwise,
+///    and whenever they are wanted the
 ///    [changed views](Self::take_changed) and the [overview](Self::overview).
 /// 5. Sleep until [`next_wake`](Self::next_wake), an input, or room in a full lane, whichever comes first.
 #[derive(Debug)]
@@ -70,11 +77,13 @@ impl Engine {
         policy: Option<Policy>,
         pause: Option<Pause>,
         nodes: Vec<HeardNode>,
+        pods: impl IntoIterator<Item = Pod>,
         now: Now,
     ) -> Self {
         let mut engine = Self::with(State::estimated(settings, nodes, now));
         engine.handle(policy.map(Arc::new).map_or(Input::UnreadablePolicy, Input::Policy), now);
         engine.handle(Input::Pause { pause, version: 0, listed: true }, now);
+        pods.into_iter().for_each(|pod| engine.handle(Input::Pod(Change::Listed(pod, now.mono)), now));
         engine.handle(Input::Pod(Change::ListFinished(0, Default::default())), now);
         engine.settle(now);
         engine
@@ -94,7 +103,7 @@ impl Engine {
             Input::Pod(change) => self.on_pod(change, now),
             Input::Policy(policy) => self.state.set_policy(Some(policy)),
             Input::UnreadablePolicy => self.state.set_policy(None),
-            Input::Pause { pause, version, listed } => self.state.controls.set_pause(pause, version, listed),
+            Input::Pause { pause, version, listed } => self.set_pause(pause, version, listed, now),
             Input::Fencing(setup) => self.state.set_fencing(setup),
             Input::Ledger { stored, listed } => self.state.store_ledger(*stored, listed),
             Input::Leading(leading) => self.state.set_leading(leading, now.mono),
@@ -163,6 +172,10 @@ impl Engine {
         self.outbox.take_notices()
     }
 
+    pub fn take_observations(&mut self) -> Vec<Observation> {
+        self.outbox.take_observations()
+    }
+
     /// The nodes whose view may differ since the last call. A deleted one has none.
     pub fn take_changed(&mut self, now: Now) -> impl Iterator<Item = (Name, Option<NodeView>)> {
         let state = &self.state;
@@ -176,6 +189,11 @@ impl Engine {
     pub fn views(&self, now: Now) -> Vec<(Name, NodeView)> {
         let view = |record| describe::node(&NodeContext { state: &self.state, record, now });
         self.state.cluster.nodes().map(|record| (record.name().clone(), view(record))).collect()
+    }
+
+    /// The policy that pools' positions refer to.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.state.controls.policy().cloned().unwrap_or_default()
     }
 
     pub fn overview(&self) -> Overview {
@@ -203,8 +221,10 @@ impl Engine {
     fn on_lease(&mut self, change: Change<Lease>, now: Now) -> Replan {
         match change {
             Change::ListStarted => self.state.cluster.start_lease_list(),
-            Change::Listed(lease, sent) => return self.state.store_lease(&lease, Source::Request(sent), now),
-            Change::Updated(lease) => return self.state.store_lease(&lease, Source::Watch, now),
+            Change::Listed(lease, sent) => {
+                return self.state.store_lease(&lease, Source::Request(sent), now, &mut self.outbox);
+            }
+            Change::Updated(lease) => return self.state.store_lease(&lease, Source::Watch, now, &mut self.outbox),
             Change::Deleted(lease) => self.state.cluster.remove_lease(&lease),
             Change::ListFinished(_, unreadable) => {
                 self.state.cluster.finish_lease_list(&unreadable);
@@ -222,7 +242,10 @@ impl Engine {
             }
             Change::Listed(pod, _) => self.store_pod(pod, true, now),
             Change::Updated(pod) => self.store_pod(pod, false, now),
-            Change::Deleted(pod) => self.state.pods.remove(&pod.node, &pod.uid),
+            Change::Deleted(pod) => {
+                self.observe_pod(&pod, true, now);
+                self.state.pods.remove(&pod.node, &pod.uid)
+            }
             Change::ListFinished(_, unreadable) => self.state.pods.finish_list(&unreadable),
         }
     }
@@ -231,6 +254,12 @@ impl Engine {
         let (ending, facts) = Ending::split(outcome);
         if let (Ending::Skipped, Some(dry_run)) = (&ending, &mut self.dry_run) {
             dry_run.skipped(&order.action, &self.state, now);
+        }
+        if let Action::DeletePod(Eviction { pod, .. }) = &order.action
+            && ending.is_done()
+            && let Some(context) = NodeContext::of(&self.state, &pod.node, now)
+        {
+            self.outbox.observe(observe::evicted_pod(&context, pod));
         }
         let reading = Reading::of(&facts, now.wall);
         for fact in facts {
@@ -252,8 +281,8 @@ impl Engine {
                 Replan::Nothing
             }
             Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
-            Fact::Lease(lease) => self.state.store_lease(&lease, source, now),
-            Fact::Pause(pause, version) => self.state.controls.set_pause(Some(pause), version, false),
+            Fact::Lease(lease) => self.state.store_lease(&lease, source, now, &mut self.outbox),
+            Fact::Pause(pause, version) => self.set_pause(Some(pause), version, false, now),
             Fact::Ledger(stored) => self.state.store_ledger(*stored, false),
             Fact::Endpoints(pods) => {
                 self.state.endpoints.store(pods, sent);
@@ -267,7 +296,7 @@ impl Engine {
             Fact::Power(_) => Replan::Nothing,
             Fact::AllLeases(leases, unreadable) => {
                 for lease in &leases {
-                    self.agenda.invalidate(self.state.store_lease(lease, source, now));
+                    self.agenda.invalidate(self.state.store_lease(lease, source, now, &mut self.outbox));
                 }
                 self.state.leases_were_listed(LiveRead { sent, answered: now.mono }, &unreadable, &self.agenda)
             }
@@ -277,6 +306,9 @@ impl Engine {
     fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
         if let Some(context) = NodeContext::of(&self.state, &node.name, now) {
             let is_successor = context.node().uid != node.uid && context.record.is_superseded_by(&node, source);
+            if context.node().uid == node.uid && context.record.is_superseded_by(&node, source) {
+                self.outbox.observe(observe::changed_node(&context, &node));
+            }
             let token = self.dry_run.as_mut().and_then(|dry_run| dry_run.saw_node(&context, &node, &mut self.outbox));
             if let Some(spent) = token {
                 let zone = context.record.seat.zone().clone();
@@ -285,6 +317,8 @@ impl Engine {
             if is_successor {
                 self.state.remove_node(&node.name, &mut self.agenda, &mut self.outbox);
             }
+        } else if !self.state.cluster.nodes_are_listed() {
+            self.outbox.observe(observe::found_node(&node));
         }
         self.state.store_node(node, source, now)
     }
@@ -295,7 +329,21 @@ impl Engine {
         }
     }
 
+    fn set_pause(&mut self, pause: Option<Pause>, version: Version, listed: bool, now: Now) -> Replan {
+        let controls = &mut self.state.controls;
+        let (old, found) = (controls.pause().cloned(), !controls.is_pause_loaded());
+        let replan = controls.set_pause(pause, version, listed);
+        self.outbox.observe(observe::changed_pause(old.as_ref(), controls.pause(), found, now.wall));
+        replan
+    }
+
+    fn observe_pod(&mut self, pod: &Pod, is_gone: bool, now: Now) {
+        let context = NodeContext::of(&self.state, &pod.node, now).filter(|context| context.record.threatens_pods());
+        self.outbox.observe(context.and_then(|context| observe::changed_pod(&context, pod, is_gone)));
+    }
+
     fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
+        self.observe_pod(&pod, false, now);
         if let Some(dry_run) = &mut self.dry_run
             && let Some(context) = NodeContext::of(&self.state, &pod.node, now)
         {

@@ -17,7 +17,7 @@ pub fn overview(state: &State) -> Overview {
         tally: zone.tally(),
         state: zone.state(),
         rate: zone.rate(),
-        token_at: zone.token_at(),
+        tokens: zone.tokens(),
     });
     Overview {
         leading: state.controls.is_leading(),
@@ -29,7 +29,7 @@ pub fn overview(state: &State) -> Overview {
         mass_silence: state.mass_silence.is_confirmed(),
         wave: state.mass_silence.count().cloned(),
         full_disruption: state.zones.in_full_disruption(),
-        pause: state.controls.pause(),
+        pause: state.controls.pause().cloned(),
         policy: state.controls.policy().cloned().unwrap_or_default(),
         zones: zones.collect(),
         fencing: state.fencing.setup().map(|setup| FencingView {
@@ -82,6 +82,8 @@ fn detail(context: &NodeContext, fence: Option<FenceView>) -> NodeDetail {
         hold: hold.map(|hold| ShownHold { hold, detail: holds::detail(context, hold) }),
         in_mass_silence,
         released: record.node().is_released(),
+        paused_until: context.state.controls.paused_until(&record.node().labels, context.now),
+        stuck_pods: evict::stuck_pods(context),
         taint_from: taint_from(context),
         ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
         taints: evict::taints(context).map(gated).collect(),

@@ -41,6 +41,11 @@ pub struct DryRun {
     unmatched_taints: BTreeMap<Name, VecDeque<Mono>>,
 }
 
+const STOCK_DID_NOT: &str = "stock-did-not";
+
+/// Why the two sides differ: a disagreement's cause and its detail.
+struct Why(&'static str, String);
+
 fn last_chance(state: &State, now: Now) -> Mono {
     now.mono + state.controls.settings().monitor_period * 3
 }
@@ -85,6 +90,7 @@ impl DryRun {
             action: action.decision(),
             object: action.object(),
             only: Side::Nodepulse,
+            cause: STOCK_DID_NOT,
             detail: action.reason(),
         };
         self.open(write, Comparison { next_check: last_chance, last_chance, disagreement });
@@ -140,14 +146,18 @@ impl DryRun {
         }
         self.unmatched_taints.retain(|zone, waiting| {
             while waiting.pop_front_if(|last_chance| *last_chance <= now.mono).is_some() {
-                outbox.push(taint_disagreement(zone, Side::Nodepulse, "one NoExecute taint more than stock".into()));
+                outbox.push(taint_disagreement(
+                    zone,
+                    Side::Nodepulse,
+                    Why(STOCK_DID_NOT, "one NoExecute taint more than stock".into()),
+                ));
             }
             !waiting.is_empty()
         });
     }
 
     fn check(&mut self, context: &NodeContext, write: ComparedWrite, comparison: Comparison, outbox: &mut Outbox) {
-        let Some(detail) = still_differs(context, &write, &comparison.disagreement) else {
+        let Some(Why(cause, detail)) = still_differs(context, &write, &comparison.disagreement) else {
             if let Some(notice) = stock_was_first(context, &write, comparison.disagreement) {
                 outbox.push(notice);
             }
@@ -156,7 +166,7 @@ impl DryRun {
         if context.now.mono < comparison.last_chance {
             self.open(write, Comparison { next_check: comparison.last_chance, ..comparison });
         } else {
-            outbox.push(Notice::Disagreement(Disagreement { detail, ..comparison.disagreement }));
+            outbox.push(Notice::Disagreement(Disagreement { cause, detail, ..comparison.disagreement }));
         }
     }
 
@@ -179,8 +189,9 @@ impl DryRun {
         }
         let ours = gate.opens.max(context.zone()?.token_at());
         if ours > last_chance(context.state, context.now) {
-            let why_not = why_shut(context, gate).unwrap_or_else(|| "faster than the zone's rate".to_owned());
-            outbox.push(taint_disagreement(zone, Side::Stock, format!("node {name}; {why_not}")));
+            let Why(cause, why_not) =
+                why_shut(context, gate).unwrap_or_else(|| Why("rate-limit", "faster than the zone's rate".to_owned()));
+            outbox.push(taint_disagreement(zone, Side::Stock, Why(cause, format!("node {name}; {why_not}"))));
             return None;
         }
         let reason = PatchReason::ZoneQueue(zone.clone()).to_string();
@@ -201,11 +212,11 @@ impl DryRun {
             return;
         }
         let held = evict::gates(context).into_iter().find_map(|gate| why_shut(context, gate));
-        let detail = held.unwrap_or_else(|| match ours {
-            Mono::NEVER => "it has no deadline".to_owned(),
-            later => format!("its deadline is {} later", brief(later.since(context.now.mono))),
+        let Why(cause, detail) = held.unwrap_or_else(|| match ours {
+            Mono::NEVER => Why("deadline", "it has no deadline".to_owned()),
+            later => Why("deadline", format!("its deadline is {} later", brief(later.since(context.now.mono)))),
         });
-        outbox.push(Notice::Disagreement(Disagreement { action: "evict", object, only: Side::Stock, detail }));
+        outbox.push(Notice::Disagreement(Disagreement { action: "evict", object, only: Side::Stock, cause, detail }));
     }
 
     /// Matches stock's write with ours. If there is none yet, it is expected at `ours`.
@@ -220,7 +231,7 @@ impl DryRun {
         let matched = self.close(&write);
         if matched.is_none() {
             let last_chance = last_chance(context.state, context.now);
-            let disagreement = Disagreement { action, object, only: Side::Stock, detail: String::new() };
+            let disagreement = Disagreement { action, object, only: Side::Stock, cause: "", detail: String::new() };
             self.open(write, Comparison { next_check: ours.min(last_chance), last_chance, disagreement });
         }
     }
@@ -239,14 +250,20 @@ impl DryRun {
     }
 }
 
-fn taint_disagreement(zone: &str, only: Side, detail: String) -> Notice {
-    Notice::Disagreement(Disagreement { action: "taint", object: format!("zone/{}", zone_name(zone)), only, detail })
+fn taint_disagreement(zone: &str, only: Side, Why(cause, detail): Why) -> Notice {
+    Notice::Disagreement(Disagreement {
+        action: "taint",
+        object: format!("zone/{}", zone_name(zone)),
+        only,
+        cause,
+        detail,
+    })
 }
 
 /// Why the two sides still differ. `None` if the other side has followed, or the pod is gone.
-fn still_differs(context: &NodeContext, write: &ComparedWrite, disagreement: &Disagreement) -> Option<String> {
+fn still_differs(context: &NodeContext, write: &ComparedWrite, disagreement: &Disagreement) -> Option<Why> {
     let now = context.now.mono;
-    let as_opened = || disagreement.detail.clone();
+    let as_opened = || Why(disagreement.cause, disagreement.detail.clone());
     match (write, disagreement.only) {
         (ComparedWrite::Verdict(_), Side::Stock) => (verdict::deadline(context) > now).then(|| last_heard(context)),
         (ComparedWrite::Verdict(_), Side::Nodepulse) => Some(as_opened()),
@@ -280,17 +297,17 @@ fn marks_at(context: &NodeContext) -> Mono {
     silent_at.max(holds::gate(context, Disruption::MarkPods).opens)
 }
 
-fn why_shut(context: &NodeContext, gate: Gate) -> Option<String> {
-    gate.hold.map(|hold| format!("held: {hold} ({})", holds::detail(context, hold)))
+fn why_shut(context: &NodeContext, gate: Gate) -> Option<Why> {
+    gate.hold.map(|hold| Why(hold.into(), format!("held: {hold} ({})", holds::detail(context, hold))))
 }
 
-fn last_heard(context: &NodeContext) -> String {
+fn last_heard(context: &NodeContext) -> Why {
     let health = &context.record.health;
     let ago = brief(context.now.mono.since(health.silent_since()));
-    let Some(heard) = health.heard_at() else { return format!("first seen only {ago} ago") };
+    let Some(heard) = health.heard_at() else { return Why("starting", format!("first seen only {ago} ago")) };
     let skew = health.lease_renew_time().zip(context.now.wall_at(heard)).map(|(claimed, seen)| claimed - seen);
     match skew.filter(|skew| skew.num_seconds().abs() >= 2) {
-        Some(skew) => format!("Lease renewed {ago} ago, clock {}", signed(skew)),
-        None => format!("heard {ago} ago"),
+        Some(skew) => Why("clock", format!("Lease renewed {ago} ago, clock {}", signed(skew))),
+        None => Why("heard", format!("heard {ago} ago")),
     }
 }

@@ -5,7 +5,6 @@
 mod agenda;
 mod announced;
 mod blind_time;
-mod bucket;
 mod cluster;
 mod controls;
 mod device;
@@ -41,7 +40,10 @@ use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::safeguard::Safeguard;
 
-use super::protocol::{Action, DeviceRef, FencingSetup, NodeRef, Notice, Order, PatchReason, Stage, Switch, Verdict};
+use super::protocol::{
+    Action, DeviceRef, FencingSetup, NodeHappening, NodeRef, Notice, Observation, Order, PatchReason, Stage, Switch,
+    Verdict,
+};
 
 use self::cluster::Cluster;
 use self::controls::Controls;
@@ -95,6 +97,8 @@ pub struct State {
 pub struct HeardNode {
     pub node: Node,
     pub heard: Option<Wall>,
+    /// It is taken never to miss a heartbeat, which spares a run ahead from playing each one.
+    pub lives_on: bool,
 }
 
 impl State {
@@ -120,8 +124,8 @@ impl State {
         let mut state = Self::new(settings, now.mono);
         state.cluster = Cluster::long_filled();
         state.lease_list = LeaseList::new(now.mono);
-        for HeardNode { node, heard } in heard_nodes {
-            let health = Health::estimated(&node, heard, now);
+        for HeardNode { node, heard, lives_on } in heard_nodes {
+            let health = Health::estimated(&node, heard, lives_on, now);
             // Loading the policy has every node planned.
             let _ = state.add_node(node, health, Arrival::Estimated, now);
         }
@@ -228,6 +232,8 @@ impl State {
         if self.controls.is_leading() && self.controls.settings().lifecycle {
             outbox.push(Notice::Removed(record.node().into()));
         }
+        let (node, zone) = (record.node().into(), record.seat.zone().clone());
+        outbox.observe([Observation::Node { node, zone, what: NodeHappening::Deleted }]);
         outbox.view_changed(name);
         agenda.forget(name, record.timer);
         self.zones.unseat(name, record.seat);
@@ -239,13 +245,21 @@ impl State {
         }
     }
 
-    pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Now) -> Replan {
+    pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Now, outbox: &mut Outbox) -> Replan {
         let at_startup = !self.cluster.leases_are_listed();
         let is_newest = self.cluster.store_lease(lease, source, now.mono);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
+        let gap = record.health.gap_ended_by(lease.renew_time, &self.uptime, now.mono);
+        let missed_a_renewal = gap.is_some_and(|gap| record.health.is_unusual(gap));
         let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
         if heard {
+            outbox.observe(gap.map(|gap| Observation::Heartbeat {
+                node: record.name().clone(),
+                pool: record.pool(),
+                gap,
+                missed_a_renewal,
+            }));
             self.fencing.node_was_heard(&lease.name, now.mono);
         }
         if heard && source == Source::Watch {

@@ -1,25 +1,25 @@
 //! Makes a report from the engine's views, and cuts it to size.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::SubsecRound;
 
 use crate::base::duration;
-use crate::base::text::one_line;
-use crate::base::time::{Mono, Now, Wall, token_interval};
+use crate::base::text::{as_people_count, one_line};
+use crate::base::time::{Mono, Now, Wall};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Name, zone_name};
+use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{
     GatedTaint, Hold, NodeDetail, NodeView, Overview, RefusedEviction, ShownHold, Stall, WaveCount, ZoneState,
-    brake_detail, is_passed_by_release,
+    brake_detail, is_passed_by_release, taint_times,
 };
 
 use super::format::{
     EVICTION_CONTROLLER, FENCING_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedFailure,
-    ReportedFence, ReportedFencing, ReportedHold, ReportedPause, ReportedSettings, ReportedStall, ReportedWave,
-    ReportedZoneState, TaintReport, Totals, ZoneReport,
+    ReportedFence, ReportedFencing, ReportedHold, ReportedPause, ReportedScope, ReportedSettings, ReportedStall,
+    ReportedWave, ReportedZoneState, TaintReport, Totals, ZoneReport,
 };
 
 const MOST_NODES: usize = 500;
@@ -43,11 +43,18 @@ impl Report {
     /// `nodes` must include every node that has a `NodeDetail`. The report lists them soonest deadline first.
     pub fn build(settings: &Settings, overview: &Overview, nodes: &[(Name, NodeView)], now: Now) -> Self {
         let deadlines = || nodes.iter().filter_map(|(_, view)| view.detail.as_ref()).flat_map(|detail| &detail.pods);
-        let due_by = |end: Mono| deadlines().filter(|pod| pod.due <= end).count();
-        let pause = overview.pause.filter(|pause| pause.holds_at(now.wall)).map(|pause| ReportedPause {
-            until: pause.until,
-            nodes_awaiting_taint: nodes.iter().filter(|(_, view)| awaits_taint(view)).count(),
-            pods_due_by_end: due_by(pause.until.map_or(Mono::NEVER, |until| now.mono_at(until))),
+        let details = || nodes.iter().filter_map(|(_, view)| view.detail.as_deref());
+        let pause = overview.pause.as_ref().filter(|pause| pause.holds_at(now.wall)).map(|pause| {
+            let is_paused = |detail: &&NodeDetail| detail.paused_until > now.mono;
+            let due_by_end =
+                |detail: &NodeDetail| detail.pods.iter().filter(|pod| pod.due <= detail.paused_until).count();
+            let paused = nodes.iter().filter(|(_, view)| view.detail.as_deref().filter(is_paused).is_some());
+            ReportedPause {
+                until: pause.until(),
+                nodes_awaiting_taint: paused.filter(|(_, view)| awaits_taint(view)).count(),
+                pods_due_by_end: details().filter(is_paused).map(due_by_end).sum(),
+                scopes: pause.scopes().iter().filter(|scope| scope.holds_at(now.wall)).map(Into::into).collect(),
+            }
         });
         let zones = overview.zones.iter().map(|zone| ZoneReport {
             name: zone_name(&zone.key),
@@ -90,7 +97,8 @@ impl Report {
             }),
             totals: Totals {
                 nodes: overview.zones.iter().map(|zone| zone.tally.members as usize).sum(),
-                due_pods: due_by(now.mono),
+                due_pods: deadlines().filter(|pod| pod.due <= now.mono).count(),
+                released_nodes: details().filter(|detail| detail.released).count(),
                 overdue_pods: deadlines().filter(|pod| pod.allowed <= now.mono).count(),
             },
             zones: zones.collect(),
@@ -130,7 +138,7 @@ enum Urgency {
 impl NodeReport {
     /// Soonest deadline first, then the other troubled nodes, then the rest.
     pub fn by_urgency(&self, other: &Self) -> std::cmp::Ordering {
-        self.urgency().cmp(&other.urgency()).then_with(|| self.name.cmp(&other.name))
+        self.urgency().cmp(&other.urgency()).then_with(|| as_people_count(&self.name, &other.name))
     }
 
     fn urgency(&self) -> Urgency {
@@ -140,47 +148,6 @@ impl NodeReport {
             None => Urgency::Well,
         }
     }
-}
-
-/// A node that waits for its NoExecute taint. The order of the fields is the order of the queue.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct QueuedNode<'a> {
-    earliest: Mono,
-    ticket: Option<u64>,
-    name: &'a Name,
-    zone: &'a Name,
-    released: bool,
-}
-
-struct ZoneTokens {
-    next_at: Mono,
-    interval: Duration,
-}
-
-/// Plays each zone's queue forward at its present rate.
-fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono) -> BTreeMap<&'a Name, Mono> {
-    let queued = nodes.iter().filter_map(|(name, view)| {
-        let detail = view.detail.as_ref()?;
-        let earliest = detail.taint_from?.max(now);
-        Some(QueuedNode { earliest, ticket: detail.ticket, name, zone: &view.zone, released: detail.released })
-    });
-    let mut queue: Vec<_> = queued.collect();
-    queue.sort_unstable();
-    let mut zones = BTreeMap::new();
-    for zone in &overview.zones {
-        zones.insert(&zone.key, ZoneTokens { next_at: zone.token_at, interval: token_interval(zone.rate) });
-    }
-    let mut times = BTreeMap::new();
-    for node in queue {
-        let mut at = node.earliest;
-        // A released node needs no token.
-        if let Some(tokens) = zones.get_mut(node.zone).filter(|_| !node.released) {
-            at = at.max(tokens.next_at);
-            tokens.next_at = at + tokens.interval;
-        }
-        times.insert(node.name, at);
-    }
-    times
 }
 
 fn node_report(
@@ -205,7 +172,9 @@ fn node_report(
         unknown_at: wall(now, view.unknown_at),
         ..NodeReport::default()
     };
-    let Some(NodeDetail { hold, released, taints, pods, refusals, stalls, fence, .. }) = view.detail.as_deref() else {
+    let Some(NodeDetail { hold, released, stuck_pods, taints, pods, refusals, stalls, fence, .. }) =
+        view.detail.as_deref()
+    else {
         return calm;
     };
     let taints = taints.iter().map(|GatedTaint { taint, gate }| TaintReport {
@@ -241,6 +210,7 @@ fn node_report(
         released: *released,
         taints: taints.collect(),
         timed_pods: pods.len(),
+        stuck_pods: *stuck_pods,
         due_pods: pods.iter().filter(|pod| pod.due <= now.mono).count(),
         next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
         refusals: refusals.collect(),
@@ -249,6 +219,28 @@ fn node_report(
             .as_ref()
             .map(|it| ReportedFence { state: it.phase.to_string(), detail: one_line(&it.detail, 800) }),
         ..calm
+    }
+}
+
+impl From<&Scope> for ReportedScope {
+    fn from(scope: &Scope) -> Self {
+        Self { selector: scope.selector.to_string(), until: scope.until, note: scope.note.clone() }
+    }
+}
+
+/// Release 0.1.0 reports no scopes, as its pause holds every node.
+impl From<&ReportedPause> for Pause {
+    fn from(pause: &ReportedPause) -> Self {
+        if pause.scopes.is_empty() {
+            return Self::of_all_nodes(pause.until);
+        }
+        let scope = |ReportedScope { selector, until, note }| Scope {
+            selector: selector.parse().unwrap_or_default(),
+            until,
+            since: None,
+            note,
+        };
+        pause.scopes.iter().cloned().map(scope).collect()
     }
 }
 

@@ -2,11 +2,12 @@
 //!
 //! It has enums of its own, so that a change in the engine cannot change what is stored.
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Wall;
-use crate::model::ConditionStatus;
 use crate::model::names::API_VERSION;
+use crate::model::{ConditionStatus, Note};
 
 pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
@@ -60,6 +61,16 @@ pub struct Report {
     /// A dry run's latest disagreements, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disagreements: Vec<ReportedDisagreement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disagreement_causes: Vec<ReportedCause>,
+    /// Up to 200 nodes that have had three outages in 15 minutes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flapping: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub heartbeat_gaps: Vec<ReportedGaps>,
+    /// Why the history is not being stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_error: Option<String>,
 }
 
 impl Report {
@@ -69,6 +80,11 @@ impl Report {
             (API_VERSION, "Report") => Ok(report),
             _ => Err(format!("it is not a Report of {API_VERSION}")),
         }
+    }
+
+    /// A leader writes at least every 10 s, so a report this old is a dead one's.
+    pub fn is_stale(&self, now: Wall) -> bool {
+        now - self.generated_at > TimeDelta::seconds(30)
     }
 
     /// The host, without the suffix that makes an identity unique.
@@ -145,6 +161,23 @@ pub enum ReportedHold {
 }
 
 impl ReportedHold {
+    /// What an operator can do about the hold.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Paused => "`nodepulse resume` ends it",
+            Self::Policy => "change the pool or mend the policy, in configmap/nodepulse",
+            Self::MassSilence | Self::Unconfirmed => {
+                "mend the path to the API server; for nodes that are really dead, `nodepulse release NODE` or `--zone ZONE`"
+            }
+            Self::FullDisruption => "bring one node back, or `nodepulse release --all`",
+            Self::ZoneBrake => "bring nodes back; if the others have room, `nodepulse release --zone ZONE`",
+            Self::RateLimit => "wait, or skip the queue with `nodepulse release --zone ZONE`",
+            Self::Blind => "mend the API server, or the controller's way to it",
+            Self::Starting | Self::Returning | Self::Reconnecting => "it ends by itself",
+            Self::Other => "a later release of this command knows it",
+        }
+    }
+
     /// Release 0.1.0 cannot read a report that has any other value in a field named `hold`. Those go in `wait`.
     pub fn fits_hold_field(self) -> bool {
         self <= Self::RateLimit
@@ -183,6 +216,39 @@ pub struct ReportedPause {
     /// Nodes that are not Ready and lack their NoExecute taint, so their pods have no deadline yet.
     #[serde(skip_serializing_if = "is_default")]
     pub nodes_awaiting_taint: usize,
+    /// Those in force. `until` is the end of the last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<ReportedScope>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReportedScope {
+    /// Empty for all nodes.
+    pub selector: String,
+    pub until: Option<Wall>,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+/// The gaps between the heartbeats of one pool's nodes, since the replica started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedGaps {
+    /// Empty for the nodes in no pool.
+    pub pool: String,
+    /// Each bucket's upper bound in seconds, and how many gaps fell in it. Empty buckets are left out.
+    pub buckets: Vec<(f64, u64)>,
+}
+
+/// All of a dry run's disagreements of one kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReportedCause {
+    pub action: String,
+    pub only: String,
+    pub cause: String,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -248,6 +314,8 @@ pub struct Totals {
     pub nodes: usize,
     pub due_pods: usize,
     pub overdue_pods: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub released_nodes: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -307,6 +375,9 @@ pub struct NodeReport {
     /// The timed pods whose deadline has passed.
     #[serde(skip_serializing_if = "is_default")]
     pub due_pods: usize,
+    /// Pods of StatefulSets that are deleted, and cannot be replaced while the node is silent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stuck_pods: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_eviction_at: Option<Wall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

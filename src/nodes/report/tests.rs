@@ -76,7 +76,7 @@ fn it_fits_a_config_map_with_5000_troubled_nodes_and_says_what_it_left_out() {
             };
             w.server.edit_node(&name, |node| node.taints.extend((0..taints).map(taint)));
         }
-        w.server.set_pause(Some(crate::nodes::config::pause::Pause { until: None }));
+        w.server.set_pause(Some(crate::nodes::config::pause::Pause::of_all_nodes(None)));
         w.release_last();
         w.start();
         w.run(26.0);

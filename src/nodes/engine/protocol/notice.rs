@@ -53,6 +53,8 @@ pub struct Disagreement {
     pub object: String,
     /// The controller that acted.
     pub only: Side,
+    /// One of a few words, by which disagreements are summed up.
+    pub cause: &'static str,
     pub detail: String,
 }
 

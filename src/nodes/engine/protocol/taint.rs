@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{FenceRecord, LifecycleTaint, Name, Node, Taint};
+use crate::model::{Effect, FenceRecord, LifecycleTaint, Name, Node, Taint};
 
 /// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +47,23 @@ impl NodePatch {
     /// The `out-of-service` taint and its record, which come in one write.
     pub fn fence(node: &Node, record: FenceRecord) -> Self {
         Self { add: vec![record.taint()], first_taints: node.taints.is_empty(), ..Self::with_record(node, record) }
+    }
+
+    pub fn adds_no_execute(&self) -> bool {
+        self.add.iter().any(|taint| taint.effect == Effect::NoExecute)
+    }
+
+    /// Does what the server would.
+    pub fn apply(&self, node: &mut Node) {
+        node.taints.retain(|taint| self.remove.iter().all(|placed| placed.taint != *taint));
+        node.taints.extend(self.add.iter().cloned());
+        let kept = node.labels.iter().filter(|(key, _)| self.labels.iter().all(|label| label.key != *key));
+        node.labels = kept.chain(self.labels.iter().map(|label| (label.key, label.value.as_str()))).collect();
+        match &self.record {
+            Some(RecordChange::Set { record, .. }) => node.fence = Some(record.clone()),
+            Some(RecordChange::Remove) => node.fence = None,
+            None => {}
+        }
     }
 
     /// Whether it leaves the taints and labels as they are.

@@ -8,7 +8,7 @@ use crate::model::{ConditionStatus, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::{FenceView, FencingView, Gate, Hold, RunningTaint, Stall, Tally, ZoneState};
+use super::{FenceView, FencingView, Gate, Hold, RunningTaint, Stall, Tally, TokenBucket, ZoneState};
 
 #[derive(Clone, Debug)]
 pub struct NodeView {
@@ -34,6 +34,9 @@ pub struct NodeDetail {
     /// A mass silence holds the node, whichever hold is shown: a pause must not silence the alert.
     pub in_mass_silence: bool,
     pub released: bool,
+    pub paused_until: Mono,
+    /// Pods that are deleted, and that their workloads cannot replace.
+    pub stuck_pods: usize,
     /// From when only the zone's rate keeps back the node's NoExecute taint. A quiet node is taken to stay silent.
     pub taint_from: Option<Mono>,
     /// The node's place in the zone's queue; lower goes first.
@@ -81,7 +84,7 @@ pub struct ZoneView {
     pub tally: Tally,
     pub state: ZoneState,
     pub rate: f64,
-    pub token_at: Mono,
+    pub tokens: TokenBucket,
 }
 
 /// The numbers by which a mass silence is judged: those of the wave that is one, or else of the newest wave.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::model::{OUT_OF_SERVICE, Operator, Toleration};
+use crate::model::{OUT_OF_SERVICE, Operator, Pod, Toleration};
 use crate::nodes::engine::protocol::{Action, Eviction, Gate, RunningTaint, Tolerance};
 use crate::nodes::engine::state::PodRecord;
 use crate::nodes::safeguard::Safeguard;
@@ -72,6 +72,23 @@ fn is_vouched_for(context: &NodeContext, taint: &RunningTaint) -> bool {
 /// A pod's deadline, whatever holds it.
 pub fn deadline(context: &NodeContext, pod: &PodRecord) -> Mono {
     taints(context).map(|taint| deadline_for(context, pod, taint)).min().unwrap_or(Mono::NEVER)
+}
+
+/// The taint that gives the pod its first deadline, whichever controller acts on it.
+pub fn first_cause<'a>(context: &NodeContext<'a>, pod: &PodRecord) -> Option<(&'a RunningTaint, Tolerance)> {
+    let taint = context.record.taints().iter().min_by_key(|taint| deadline_for(context, pod, taint))?;
+    Some((taint, tolerance(context, pod, taint))).filter(|(_, tolerance)| *tolerance != Tolerance::Endless)
+}
+
+/// Whether the pod's workload cannot replace it until its kubelet returns, or its node is fenced.
+pub fn is_stuck(pod: &Pod, node_is_silent: bool, node_is_out_of_service: bool) -> bool {
+    pod.stateful && pod.terminating && !pod.force_deleted && node_is_silent && !node_is_out_of_service
+}
+
+pub fn stuck_pods(context: &NodeContext) -> usize {
+    let is_silent = context.node().is_unknown() && context.record.seat.is_quiet();
+    let is_out_of_service = context.node().out_of_service().is_some();
+    context.pods().iter().filter(|pod| is_stuck(pod.pod(), is_silent, is_out_of_service)).count()
 }
 
 /// The earliest deadline among the pods that are still to be evicted for the node's readiness.

@@ -16,6 +16,11 @@ const SHORTEST_MISS: Duration = Duration::from_secs(1);
 /// Kubelets that are all slow look like a mass silence in every gap. After this many, their gaps are learnt.
 const GAPS_DOUBTED: u8 = 3;
 
+/// The silence after which a node has missed a renewal.
+fn missed_after(usual_gap: Duration) -> Duration {
+    usual_gap.mul_f64(1.5).max(SHORTEST_MISS)
+}
+
 /// What a heartbeat is judged against.
 #[derive(Clone, Copy)]
 pub struct Listening<'a> {
@@ -51,6 +56,8 @@ pub struct Health {
     gaps_doubted: u8,
     /// The newest gaps between heartbeats, newest first.
     gaps: [Option<Duration>; GAPS_KEPT],
+    /// The same for renewals alone, by the node's own clock.
+    renewal_gaps: [Option<Duration>; 3],
 }
 
 impl Health {
@@ -75,12 +82,14 @@ impl Health {
             flapping: false,
             gaps_doubted: 0,
             gaps: [None; GAPS_KEPT],
+            renewal_gaps: [None; 3],
         }
     }
 
     /// The health that a controller would have if it had been running, and had last heard the node at `heard`.
-    pub fn estimated(node: &Node, heard: Option<Wall>, now: Now) -> Self {
-        let since = heard.or(node.created).map_or(now.mono, |since| now.restore(since));
+    pub fn estimated(node: &Node, heard: Option<Wall>, lives_on: bool, now: Now) -> Self {
+        let last = heard.or(node.created).map_or(now.mono, |since| now.restore(since));
+        let since = if lives_on { Mono::NEVER } else { last };
         let heard_since_unknown = heard > node.ready.and_then(|ready| ready.transition);
         Self {
             probe_timestamp: since,
@@ -147,10 +156,13 @@ impl Health {
         if node.is_unknown() && !self.heard_since_unknown {
             return self.silent_since;
         }
-        // Posts come between renewals, so the median can be far below the gap that is to be expected.
+        uptime.deadline(self.silent_since, missed_after(self.usual_gap(grace)))
+    }
+
+    /// Posts come between renewals, so the median can be far below the gap that is to be expected.
+    fn usual_gap(&self, grace: Duration) -> Duration {
         let longest = self.gaps.iter().flatten().copied().filter(|gap| *gap < grace / 2).max();
-        let usual = self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4));
-        uptime.deadline(self.silent_since, usual.mul_f64(1.5).max(SHORTEST_MISS))
+        self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4))
     }
 
     /// When the node was last well, unless it is well now.
@@ -161,6 +173,26 @@ impl Health {
     /// Whether its kubelet is known to have run.
     pub fn ever_ran(&self, node: &Node) -> bool {
         self.ever_heard || self.lease_renew_time.is_some() || !node.never_posted()
+    }
+
+    /// The gap that a renewal would end, if the node has been heard before. A watch that lags makes a gap look longer
+    /// than the node's own clock says, and a controller's live read would see through that.
+    pub fn gap_ended_by(&self, renew_time: Option<Wall>, uptime: &ApiUptime, now: Mono) -> Option<Duration> {
+        let claimed = self.claimed_gap(renew_time);
+        let observed = uptime.blind().served(self.heard_at()?, now);
+        Some(claimed.map_or(observed, |claimed| claimed.min(observed)))
+    }
+
+    /// Whether a gap is longer than this node's renewals usually leave.
+    pub fn is_unusual(&self, gap: Duration) -> bool {
+        let mut gaps = self.renewal_gaps;
+        gaps.sort_unstable();
+        let known = gaps.iter().flatten().count();
+        gap > missed_after(gaps.into_iter().flatten().nth(known / 2).unwrap_or(USUAL_RENEWAL))
+    }
+
+    fn claimed_gap(&self, renew_time: Option<Wall>) -> Option<Duration> {
+        (renew_time? - self.lease_renew_time?).to_std().ok()
     }
 
     /// Returns whether it was a heartbeat. Any change is, backwards too: a node's clock is not its health (V5).
@@ -176,6 +208,8 @@ impl Health {
             return false;
         }
         let is_first_lease = at_startup && self.lease_renew_time.is_none();
+        self.renewal_gaps.rotate_right(1);
+        self.renewal_gaps[0] = self.claimed_gap(renew_time);
         self.lease_renew_time = renew_time;
         if is_first_lease {
             self.probe_timestamp = now;

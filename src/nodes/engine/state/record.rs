@@ -46,6 +46,8 @@ pub struct NodeRecord {
     taints: Vec<RunningTaint>,
     /// Its kubelet's last post said so. A verdict overwrites that on the Node.
     shutting_down: bool,
+    /// The boot ID under which it was last Ready.
+    ready_boot: Name,
     /// Kept, as it is asked for at every heartbeat.
     role: Role,
     pub health: Health,
@@ -63,6 +65,7 @@ impl NodeRecord {
             received: now.mono,
             pool: None,
             shutting_down: node.shutting_down,
+            ready_boot: node.boot_id.clone(),
             role: Role::Absent,
             wave: WaveSeat::EMPTY,
             taints: running_taints(&node, &[], arrival, now),
@@ -114,6 +117,11 @@ impl NodeRecord {
         self.node.is_unknown() || !self.taints.is_empty()
     }
 
+    /// A kubelet posts its new boot ID before it is Ready, so the last version does not tell.
+    pub fn has_rebooted_since_ready(&self, new: &Node) -> bool {
+        !self.ready_boot.is_empty() && self.ready_boot != new.boot_id
+    }
+
     pub fn is_superseded_by(&self, node: &Node, source: Source) -> bool {
         source.supersedes(node.version, self.node.version, self.received)
     }
@@ -131,6 +139,9 @@ impl NodeRecord {
         // Every map and queue shares the first copy of the name.
         self.node = Node { name: self.node.name.clone(), ..node };
         self.received = now.mono;
+        if self.node.is_ready() {
+            self.ready_boot = self.node.boot_id.clone();
+        }
         if !self.node.is_unknown() {
             self.shutting_down = self.node.shutting_down;
         }

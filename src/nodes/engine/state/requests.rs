@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, Wall};
 use crate::model::Version;
+use crate::nodes::config::pause::Pause;
 use crate::nodes::engine::protocol::{Action, Fact, Order, PatchReason, Power};
 
 use super::retry::{Ending, Retry};
@@ -86,11 +87,11 @@ pub struct Reading {
 
 impl Reading {
     pub fn of(facts: &[Fact], now: Wall) -> Self {
+        let node = facts.iter().find_map(|fact| if let Fact::Node(node) = fact { Some(node) } else { None });
+        let holds = |pause: &Pause| node.map_or(pause.holds_at(now), |node| pause.holds(&node.labels, now));
         Self {
-            paused: facts.iter().any(|fact| matches!(fact, Fact::Pause(pause, _) if pause.holds_at(now))),
-            node_version: facts
-                .iter()
-                .find_map(|fact| if let Fact::Node(node) = fact { Some(node.version) } else { None }),
+            paused: facts.iter().any(|fact| matches!(fact, Fact::Pause(pause, _) if holds(pause))),
+            node_version: node.map(|node| node.version),
             power: facts.iter().find_map(|fact| if let Fact::Power(power) = fact { Some(*power) } else { None }),
         }
     }

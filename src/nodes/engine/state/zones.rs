@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use crate::base::time::Mono;
 use crate::model::{Name, Node};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Notice, Tally, ZoneState};
+use crate::nodes::engine::protocol::{Notice, Tally, TokenBucket, ZoneState};
 
-use super::bucket::TokenBucket;
 use super::outbox::Outbox;
 use super::queue::Queue;
 use super::replan::Replan;
@@ -113,6 +112,10 @@ impl Zone {
     }
 
     /// When the zone may next taint a node.
+    pub fn tokens(&self) -> TokenBucket {
+        self.bucket
+    }
+
     pub fn token_at(&self) -> Mono {
         self.bucket.token_at()
     }

@@ -2,7 +2,8 @@
 
 use crate::base::time::{Mono, token_interval};
 
-#[derive(Debug)]
+/// Views carry a copy, from which forecasts spend.
+#[derive(Clone, Copy, Debug)]
 pub struct TokenBucket {
     /// The rate that the zone's state gives, as the stock controller counts it.
     stock_rate: f64,
