@@ -4,6 +4,7 @@ pub mod agent;
 pub mod config;
 pub mod daemon;
 pub mod engine;
+pub mod history;
 pub mod report;
 mod safeguard;
 pub mod scheduler;

@@ -21,6 +21,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("nodes::engine", &[PURE]),
     ("nodes::scheduler", &[PURE, "nodes::engine"]),
     ("nodes::report", &[PURE, "nodes::engine"]),
+    ("nodes::history", &[PURE, "nodes::engine nodes::report"]),
     ("nodes::status", &[SHARED, "nodes::config nodes::engine nodes::report"]),
     ("nodes", &[SHARED]),
     ("etcd::plan", &["base model"]),

@@ -11,7 +11,7 @@ rules:
   verbs: [get, create, update]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [nodepulse-status, nodepulse-fencing]
+  resourceNames: [nodepulse-status, nodepulse-fencing, nodepulse-history]
   verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -52,9 +52,6 @@ rules:
 - apiGroups: [""]
   resources: [nodes, nodes/status]
   verbs: [patch]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

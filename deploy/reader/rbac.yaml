@@ -15,6 +15,9 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
   verbs: [list]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -51,7 +54,7 @@ metadata:
 rules:
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing]
+  resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing, nodepulse-history]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -13,17 +13,18 @@ metadata:
 {{- include "nodepulse.grant" (merge (dict "name" $reader "rules" `
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-node-lease" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-system" "rules" `
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing, nodepulse-history], verbs: [get, list, watch]}
 `) $to) }}
 {{- if eq .Values.mode "controller" }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "namespace" "kube-system" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse], verbs: [get, create, update]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing, nodepulse-history], verbs: [create, patch]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "rules" `
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
@@ -33,7 +34,6 @@ metadata:
 {{- if or $fences (has "node-lifecycle-controller" .Values.controllers) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-lifecycle" "rules" `
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
-- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 `) $to) }}
 {{- end }}
 {{- if or $fences (has "taint-eviction-controller" .Values.controllers) }}
@@ -44,7 +44,7 @@ metadata:
 {{- else if eq .Values.mode "fencing" }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-fencing" "namespace" "kube-system" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-fencing], verbs: [get, create, update]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing, nodepulse-history], verbs: [create, patch]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-fencing" "rules" `
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}

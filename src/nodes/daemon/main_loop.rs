@@ -131,6 +131,10 @@ impl MainLoop {
         for order in orders.to_send {
             self.send(Box::new(order));
         }
+        let policy = self.engine.policy();
+        for observation in self.engine.take_observations() {
+            self.recorder.observation(observation, &policy, self.leading, now);
+        }
         for notice in self.engine.take_notices() {
             self.recorder.notice(notice, now);
         }

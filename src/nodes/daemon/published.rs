@@ -1,6 +1,6 @@
 //! What the daemon's tasks publish for the listener and the report. Readers never touch the engine.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +13,13 @@ use crate::base::time::{Mono, Wall};
 use crate::model::Name;
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{NodeView, Overview};
-use crate::nodes::report::{Report, ReportedDisagreement, ReportedFailure};
+use crate::nodes::history::grace::GapHistogram;
+use crate::nodes::report::{Report, ReportedCause, ReportedDisagreement, ReportedFailure};
 use crate::runtime::clock::Clock;
 
 use super::execute::Watches;
 use super::fencing::FileStatus;
+use super::historian::Historian;
 use super::metrics::Metrics;
 use super::steering::PolicyStatus;
 
@@ -25,6 +27,7 @@ use super::steering::PolicyStatus;
 const STUCK_AFTER: Duration = Duration::from_secs(15);
 
 const DISAGREEMENTS_KEPT: usize = 500;
+const MOST_FLAPPING: usize = 200;
 
 /// The public fields are constants, or handles that guard their own state. Each private field has one writer.
 pub struct Published {
@@ -34,6 +37,7 @@ pub struct Published {
     pub watches: Arc<Watches>,
     pub policy: Arc<PolicyStatus>,
     pub fencing_file: Arc<FileStatus>,
+    pub historian: Arc<Historian>,
     pub metrics: Metrics,
     /// Written by the main loop.
     nodes: DashMap<Name, NodeView>,
@@ -41,6 +45,10 @@ pub struct Published {
     summary: Mutex<Summary>,
     /// Written by the recorder, oldest first.
     disagreements: Mutex<VecDeque<ReportedDisagreement>>,
+    /// Written by the recorder: how many there were of each action, side and cause.
+    causes: Mutex<BTreeMap<[&'static str; 3], u64>>,
+    /// Written by the recorder.
+    gaps: Mutex<GapHistogram>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,10 +73,13 @@ impl Published {
             watches: Arc::default(),
             policy: Arc::default(),
             fencing_file: Arc::default(),
+            historian: Arc::default(),
             metrics: Metrics::new(),
             nodes: DashMap::new(),
             summary: Mutex::default(),
             disagreements: Mutex::default(),
+            causes: Mutex::default(),
+            gaps: Mutex::default(),
         }
     }
 
@@ -86,6 +97,17 @@ impl Published {
     /// Each call also shows that the main loop is alive.
     pub fn set_overview(&self, overview: Overview, now: Mono) {
         let mut summary = self.summary.lock();
+        if summary.overview.policy != overview.policy {
+            let exists = |name: &str| overview.policy.pools.iter().any(|pool| pool.name == name);
+            self.gaps.lock().retain_pools(exists);
+            summary
+                .overview
+                .policy
+                .pools
+                .iter()
+                .filter(|old| !exists(&old.name))
+                .for_each(|old| self.metrics.forget_pool(&old.name));
+        }
         summary.overview = overview;
         summary.published_at = Some(now);
     }
@@ -94,7 +116,25 @@ impl Published {
         self.summary.lock().leading_since = since;
     }
 
-    pub fn note_disagreement(&self, disagreement: ReportedDisagreement) {
+    pub fn zone_of(&self, node: &str) -> Name {
+        self.nodes.get(node).map(|view| view.zone.clone()).unwrap_or_default()
+    }
+
+    pub fn note_gap(&self, pool: &str, gap: Duration) {
+        self.gaps.lock().add(pool, gap);
+        self.metrics.note_gap(pool, gap);
+    }
+
+    pub fn causes(&self) -> Vec<ReportedCause> {
+        let causes = self.causes.lock().clone().into_iter().map(|(key, count)| {
+            let [action, only, cause] = key.map(String::from);
+            ReportedCause { action, only, cause, count }
+        });
+        causes.collect()
+    }
+
+    pub fn note_disagreement(&self, kind: [&'static str; 3], disagreement: ReportedDisagreement) {
+        *self.causes.lock().entry(kind).or_default() += 1;
         let mut disagreements = self.disagreements.lock();
         if disagreements.len() == DISAGREEMENTS_KEPT {
             disagreements.pop_front();
@@ -138,6 +178,10 @@ impl Published {
             leading_since: summary.leading_since,
             policy: self.policy.reported().unwrap_or_default(),
             disagreements: disagreements.into(),
+            disagreement_causes: self.causes(),
+            flapping: self.historian.flapping(now.wall).iter().take(MOST_FLAPPING).map(ToString::to_string).collect(),
+            heartbeat_gaps: self.gaps.lock().reported(),
+            history_error: self.historian.error(),
             ..report
         }
     }
@@ -149,6 +193,11 @@ impl Published {
         let details: Vec<_> = views.iter().filter_map(|(_, view)| view.detail.as_deref()).collect();
         let policy = self.policy.reported().unwrap_or_default();
         self.metrics.fencing_file_valid.set(self.fencing_file.error().is_none().into());
+        self.metrics.flapping_nodes.set(self.historian.flapping(self.clock.now().wall).len() as i64);
+        for (position, pool) in overview.policy.pools.iter().enumerate().filter(|_| overview.caches_full) {
+            self.metrics
+                .set_pool_size(&pool.name, self.nodes.iter().filter(|view| view.pool == Some(position)).count());
+        }
         self.metrics.scrape(&self.settings, &overview, &details, &policy, &self.watches, self.clock.now())
     }
 

@@ -9,14 +9,16 @@ use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
 use crate::model::{ConditionStatus, zone_name};
+use crate::nodes::config::policy::Policy;
 use crate::nodes::engine::{
-    Action, DeviceRef, Disagreement, FencePhase, FenceView, FenceWrite, NodeRef, Notice, Order, Outcome, PatchReason,
-    Switch,
+    Action, DeviceRef, Disagreement, FencePhase, FenceView, FenceWrite, NodeHappening, NodeRef, Notice, Observation,
+    Order, Outcome, PatchReason, Switch,
 };
+use crate::nodes::history::Happening;
 use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement, ReportedZoneState};
 use crate::runtime::logging::{self, LogLimiter};
 
-use super::metrics::{ActionLabels, RequestLabels, ZoneLabels};
+use super::metrics::{ActionLabels, CauseLabels, RequestLabels, ZoneLabels};
 use super::published::Published;
 use super::steering::Rejection;
 
@@ -95,7 +97,6 @@ pub struct Recorder {
     announced_file_error: Option<String>,
     /// A dry run's totals, by action.
     skipped: BTreeMap<&'static str, u64>,
-    disagreements: BTreeMap<&'static str, u64>,
 }
 
 impl Recorder {
@@ -107,7 +108,6 @@ impl Recorder {
             announced_rejection: None,
             announced_file_error: None,
             skipped: BTreeMap::new(),
-            disagreements: BTreeMap::new(),
         }
     }
 
@@ -196,6 +196,11 @@ impl Recorder {
 
     pub fn notice(&mut self, notice: Notice, now: Now) {
         use Severity::{Normal, Warning};
+        // A dry run's history is of what the controller in charge did, which our holds do not bind.
+        let happening = Happening::of_notice(&notice, |node| self.published.zone_of(node));
+        if let Some(happening) = happening.filter(|_| !self.published.settings.dry_run) {
+            self.published.historian.record(happening, now.wall);
+        }
         match notice {
             Notice::Registered(node) => {
                 let message = format!("Node {0} event: Registered Node {0} in Controller", node.name);
@@ -265,23 +270,44 @@ impl Recorder {
         }
     }
 
+    pub fn observation(&mut self, observation: Observation, policy: &Policy, leading: bool, now: Now) {
+        let pause = || Subject::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE, "".into());
+        let event = match &observation {
+            Observation::Heartbeat { pool, gap, .. } => {
+                self.published.note_gap(pool.and_then(|at| policy.pools.get(at)).map_or("", |pool| &pool.name), *gap);
+                None
+            }
+            Observation::Paused { scope, found: false } => {
+                Some((pause(), "Paused", format!("Paused {} {}{}", scope.nodes(), scope.end(), scope.note)))
+            }
+            Observation::Resumed(scope) => Some((pause(), "Resumed", format!("Resumed {}", scope.nodes()))),
+            Observation::Node { node, what: NodeHappening::Released(note), .. } => {
+                Some((node.into(), "Released", format!("Node {} was released{note}", node.name)))
+            }
+            Observation::Paused { found: true, .. } | Observation::Node { .. } => None,
+        };
+        if let Some((subject, reason, message)) = event.filter(|_| leading) {
+            self.event(subject, Severity::Normal, reason, message, NODE_CONTROLLER, now);
+        }
+        if let Some(happening) = Happening::of_observation(observation) {
+            self.published.historian.record(happening, now.wall);
+        }
+    }
+
     fn would(&mut self, action: &'static str, object: &str, reason: &str) {
         *self.skipped.entry(action).or_default() += 1;
         logging::decision(&format!("would {action}"), object, reason);
     }
 
-    fn disagreement(&mut self, Disagreement { action, object, only, detail }: Disagreement, now: Now) {
+    fn disagreement(&mut self, Disagreement { action, object, only, cause, detail }: Disagreement, now: Now) {
         let only: &str = only.into();
         tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
-        *self.disagreements.entry(action).or_default() += 1;
+        self.published.metrics.disagreement_causes.get_or_create(&CauseLabels { cause }).inc();
         self.published.metrics.disagreements.get_or_create(&ActionLabels { action }).inc();
-        self.published.note_disagreement(ReportedDisagreement {
-            at: now.wall,
-            action: action.into(),
-            object,
-            only: only.into(),
-            detail,
-        });
+        self.published.note_disagreement(
+            [action, only, cause],
+            ReportedDisagreement { at: now.wall, action: action.into(), object, only: only.into(), detail },
+        );
     }
 
     /// Each leader creates one event for a rejected policy.
@@ -332,15 +358,18 @@ impl Recorder {
     }
 
     pub fn dry_run_totals(&self) -> String {
-        let list = |counts: &BTreeMap<&str, u64>| {
-            let each: Vec<String> = counts.iter().map(|(action, count)| format!("{count} {action}")).collect();
-            if each.is_empty() {
-                "0".to_owned()
-            } else {
-                format!("{} ({})", counts.values().sum::<u64>(), each.join(", "))
-            }
+        let list = |counts: Vec<(u64, String)>| {
+            let each: Vec<String> = counts.iter().map(|(count, what)| format!("{count} {what}")).collect();
+            let sum: u64 = counts.iter().map(|(count, _)| count).sum();
+            if each.is_empty() { "0".to_owned() } else { format!("{sum} ({})", each.join(", ")) }
         };
-        format!("dry run totals: actions {}; disagreements {}", list(&self.skipped), list(&self.disagreements))
+        let actions = self.skipped.iter().map(|(action, count)| (*count, (*action).to_owned()));
+        let causes = self
+            .published
+            .causes()
+            .into_iter()
+            .map(|it| (it.count, format!("{} only {}: {}", it.action, it.only, it.cause)));
+        format!("dry run totals: actions {}; disagreements {}", list(actions.collect()), list(causes.collect()))
     }
 
     fn event(

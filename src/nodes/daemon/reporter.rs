@@ -46,7 +46,8 @@ pub async fn keep_reporting(api: Api, published: Arc<Published>, term: watch::Re
             report.policy.text = copy;
         }
         let json = report.cut_to_size();
-        // A report that differs only in its time is unchanged.
+        // A report that differs only in its time and its count of heartbeats is unchanged.
+        written.heartbeat_gaps.clone_from(&report.heartbeat_gaps);
         written.generated_at = report.generated_at;
         if report.leading_since.is_none() || (report == written && now < written_at + AT_LEAST_EVERY) {
             continue;
