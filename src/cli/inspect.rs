@@ -1,24 +1,29 @@
-//! `nodepulse status` and `nodepulse explain`.
+//! `nodepulse status`, and the way of looking at a cluster that `explain` shares.
 
+pub mod explain;
+
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
+use futures::future::OptionFuture;
 
-use crate::api::client::{Api, Call};
+use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
-use crate::api::paths;
 use crate::base::duration;
 use crate::base::text::causes;
 use crate::base::time::Now;
-use crate::model::Pod;
+use crate::model::Name;
 use crate::model::selector::Selector;
-use crate::nodes::status::{ClusterStatus, PodStatus, gather, terminal};
+use crate::nodes::status::ClusterStatus;
+use crate::nodes::status::gather::{self, Reported, SurveyedCluster, SurveyedPod};
+use crate::nodes::status::terminal::{self, Layout};
 use crate::runtime::logging::wants_colour;
 
-use super::{BadUsage, NEEDS_ATTENTION, flags, print};
+use super::{NEEDS_ATTENTION, print};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
@@ -51,7 +56,7 @@ pub struct StatusFlags {
     /// Show only nodes with these labels; zones still count all
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<Selector>,
-    /// List healthy nodes too
+    /// List every zone and node, each on its own line
     #[arg(long)]
     all: bool,
     /// Exit 3 on any warning, pause, or node that is quiet or not Ready
@@ -61,19 +66,7 @@ pub struct StatusFlags {
     view: ViewFlags,
 }
 
-#[derive(Args, Debug)]
-pub struct ExplainFlags {
-    /// node/NAME or pod/NAME
-    #[arg(required = true, num_args = 1..=2, value_name = "OBJECT")]
-    object: Vec<String>,
-    /// The pod's namespace [default: the context's]
-    #[arg(short, long, value_parser = flags::namespace)]
-    namespace: Option<String>,
-    #[command(flatten)]
-    view: ViewFlags,
-}
-
-fn listener_url(text: &str) -> Result<http::Uri, String> {
+pub fn listener_url(text: &str) -> Result<http::Uri, String> {
     let base = text.trim_end_matches('/').trim_end_matches("/status");
     let url = if base.contains("://") { base.to_owned() } else { format!("http://{base}") };
     let url = url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
@@ -84,6 +77,50 @@ fn listener_url(text: &str) -> Result<http::Uri, String> {
 struct Look {
     status: ClusterStatus,
     text: String,
+}
+
+/// What has been read.
+struct Survey {
+    reported: Reported,
+    /// The leader's report, if `reported` is a listener's.
+    stored: Option<Reported>,
+    cluster: Result<SurveyedCluster>,
+    grace: Option<Duration>,
+    now: Now,
+}
+
+impl Survey {
+    fn status(&self) -> ClusterStatus {
+        let join = |reported| ClusterStatus::join(reported, self.cluster.as_ref().ok(), self.grace, self.now);
+        let mut status = join(&self.reported);
+        let is_dry_run = matches!(&self.reported, Reported::Listener(report) if report.dry_run);
+        match (&self.cluster, &self.stored) {
+            (Ok(_), Some(stored)) if is_dry_run => status.set_beside(join(stored)),
+            (Ok(_), _) => {}
+            (Err(error), Some(_)) => status.view_detail += &format!(" alone; {}", causes(error.as_ref())),
+            (Err(error), None) => {
+                status.omissions.push(format!("nodes that no report lists, as {}", gather::why_unread(error, "nodes")))
+            }
+        }
+        status
+    }
+
+    /// Without the nodes, `status` needs a report to go by.
+    fn with_nodes(self) -> Result<Self> {
+        match (self.cluster, &self.reported) {
+            (Err(error), Reported::Stored(..)) if !gather::is_forbidden(&error) => Err(error),
+            (Err(error), Reported::Missing | Reported::Forbidden | Reported::Unreadable(_)) => Err(error),
+            (cluster, _) => Ok(Self { cluster, ..self }),
+        }
+    }
+
+    /// The estimates then know these pods.
+    fn add_pods(&mut self, by_node: &BTreeMap<Name, Vec<SurveyedPod>>) {
+        if let Ok(cluster) = &mut self.cluster {
+            let pods = |surveyed: &Vec<SurveyedPod>| surveyed.iter().map(|it| it.pod.clone()).collect();
+            cluster.pods.extend(by_node.iter().map(|(node, surveyed)| (node.clone(), pods(surveyed))));
+        }
+    }
 }
 
 struct Source {
@@ -97,27 +134,17 @@ impl Source {
         self.api.as_ref().map_err(|error| anyhow!(causes(error.as_ref())))
     }
 
-    async fn survey(&self) -> Result<(ClusterStatus, Now)> {
-        let reported = async {
-            match &self.flags.from {
-                Some(url) => gather::listener_report(url).await,
-                None => Ok(gather::stored_report(self.api()?).await),
-            }
+    async fn survey(&self) -> Result<Survey> {
+        let stored = async { Some(gather::stored_report(self.api().ok()?).await) };
+        let listener = OptionFuture::from(self.flags.from.as_ref().map(gather::listener_report));
+        let (stored, listener, cluster) = tokio::join!(stored, listener, async { gather::cluster(self.api()?).await });
+        let stored = stored.unwrap_or(Reported::Missing);
+        let (reported, stored) = match listener.transpose()? {
+            Some(listener) => (listener, Some(stored)),
+            None => (stored, None),
         };
-        let (reported, cluster) = tokio::join!(reported, async { gather::cluster(self.api()?).await });
-        let reported = reported?;
-        let grace = self.flags.node_monitor_grace_period;
         let now = gather::now(self.api().ok().filter(|_| cluster.is_ok())).await;
-        let status = match cluster {
-            Ok(cluster) => ClusterStatus::join(&reported, Some(&cluster), grace, now),
-            Err(error) if self.flags.from.is_some() => {
-                let mut status = ClusterStatus::join(&reported, None, grace, now);
-                status.view_detail += &format!(" alone; {}", causes(error.as_ref()));
-                status
-            }
-            Err(error) => return Err(error),
-        };
-        Ok((status, now))
+        Ok(Survey { reported, stored, cluster, grace: self.flags.node_monitor_grace_period, now })
     }
 
     /// Prints one look, or with `--watch` every look that differs. `look` is told whether to use colour.
@@ -161,79 +188,37 @@ impl Source {
 struct NotFound(String);
 
 pub async fn status(flags: StatusFlags, target: Target) -> Result<ExitCode> {
-    let wide = flags.view.output == Some(Output::Wide);
+    let layout = match flags.view.output {
+        Some(Output::Wide) => Layout::Wide,
+        _ if flags.all => Layout::Full,
+        _ => Layout::Brief,
+    };
     let source = Source { api: Api::connect(&target).await, flags: flags.view };
     if flags.selector.is_some() {
         source.api().context("-l needs the cluster")?;
     }
-    let look = async |colour| {
-        let (mut status, _) = source.survey().await?;
+    let select = |mut status: ClusterStatus| {
         status.nodes.retain(|node| flags.selector.as_ref().is_none_or(|selector| selector.matches(&node.labels)));
+        status
+    };
+    let look = async |colour| {
+        let mut survey = source.survey().await?.with_nodes()?;
+        let mut status = select(survey.status());
+        let troubled = status.nodes_with_impact();
+        if let (Ok(api), Ok(_), [_, ..]) = (source.api(), &survey.cluster, &*troubled) {
+            let found = gather::surroundings(api, &troubled).await;
+            survey.add_pods(&found.pods);
+            status = select(survey.status());
+            status.add_impact(&found, survey.now);
+        }
         let selected = status.nodes.len();
         if let Some(selector) = flags.selector.as_ref().filter(|_| selected == 0) {
             status.warnings.push(format!("no node matches {selector}"));
         }
-        status.nodes.retain(|node| wide || flags.all || node.is_notable());
-        let text = terminal::status(&status, selected, wide, colour);
+        status.nodes.retain(|node| layout != Layout::Brief || node.is_notable());
+        let text = terminal::status(&status, selected, layout, colour);
         Ok(Look { status, text })
     };
     let status = source.show(look).await?;
     Ok(if flags.check && status.needs_attention() { ExitCode::from(NEEDS_ATTENTION) } else { ExitCode::SUCCESS })
-}
-
-enum Object {
-    Node(String),
-    /// The namespace is known if the name came with one, as it does in our logs.
-    Pod {
-        namespace: Option<String>,
-        name: String,
-    },
-}
-
-fn object(words: &[String]) -> Result<Object, String> {
-    if words.len() > 1 && words[0].contains('/') {
-        return Err("explain takes one node or pod at a time".to_owned());
-    }
-    let text = words.join("/");
-    match text.split('/').collect::<Vec<_>>().as_slice() {
-        ["node" | "nodes" | "no", name] => flags::object_name(name).map(Object::Node),
-        ["pod" | "pods" | "po", name] => flags::object_name(name).map(|name| Object::Pod { namespace: None, name }),
-        ["pod" | "pods" | "po", namespace, name] => {
-            Ok(Object::Pod { namespace: Some(flags::namespace(namespace)?), name: flags::object_name(name)? })
-        }
-        _ => Err("expected node/NAME or pod/NAME".to_owned()),
-    }
-    .map_err(|why| format!("cannot explain {text:?}: {why}"))
-}
-
-pub async fn explain(flags: ExplainFlags, target: Target) -> Result<ExitCode> {
-    let object = object(&flags.object).map_err(BadUsage)?;
-    let source = Source { api: Api::connect(&target).await, flags: flags.view };
-    let api = source.api()?;
-    let look = async |colour| match &object {
-        Object::Node(name) => {
-            let ((mut status, now), pods) = tokio::try_join!(source.survey(), gather::pods_on(api, name))?;
-            status.nodes.retain(|node| node.report.name == *name);
-            let node = status.nodes.first().ok_or_else(|| NotFound(format!("node {name}")))?;
-            status.pods = pods.iter().map(|pod| PodStatus::new(pod, Some(node), now)).collect();
-            status.pods.sort_by_cached_key(|pod| {
-                (pod.evict_at.is_none(), pod.evict_at, pod.namespace.clone(), pod.name.clone())
-            });
-            let text = terminal::explain_node(&status, node, colour);
-            Ok(Look { status, text })
-        }
-        Object::Pod { namespace, name } => {
-            let namespace = namespace.clone().or(flags.namespace.clone()).unwrap_or_else(|| api.default_namespace());
-            let pod =
-                async { api.find::<Pod>(Call::get(paths::pod(&namespace, name))).await.context("cannot get the pod") };
-            let ((mut status, now), pod) = tokio::try_join!(source.survey(), pod)?;
-            let pod = pod.ok_or_else(|| NotFound(format!("pod {namespace}/{name}")))?;
-            status.nodes.retain(|node| *node.report.name == *pod.node);
-            let pod = PodStatus::new(&pod, status.nodes.first(), now);
-            let text = terminal::explain_pod(&status, &pod, colour);
-            status.pods = vec![pod];
-            Ok(Look { status, text })
-        }
-    };
-    source.show(look).await.map(|_| ExitCode::SUCCESS)
 }

@@ -62,7 +62,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let (leadership, _) = Leadership::start(kubernetes.api.clone(), election, driver::identity(), clock);
     let published = Arc::new(Published::new(clock, settings.thresholds, leadership.term()));
     let routes = published.clone();
-    listener.serve(move |path| routes.route(path))?;
+    listener.serve(move |path| std::future::ready(routes.route(&path)))?;
     let (notes, backlog) = mpsc::channel(reporter::BACKLOG);
     let mut tasks = Tasks::default();
     if dry_run.is_none() {

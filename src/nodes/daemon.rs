@@ -2,6 +2,8 @@
 
 mod execute;
 mod fencing;
+mod historian;
+mod lookout;
 mod main_loop;
 mod metrics;
 mod published;
@@ -9,7 +11,7 @@ mod recorder;
 mod reporter;
 pub mod requests;
 mod routes;
-mod steering;
+pub mod steering;
 
 use std::sync::Arc;
 
@@ -35,6 +37,7 @@ use super::engine::Input;
 use super::scheduler::RateLimit;
 
 use self::execute::Executor;
+use self::lookout::Lookout;
 use self::main_loop::{MainLoop, Sources};
 use self::published::Published;
 
@@ -66,9 +69,12 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     if let Some(warning) = settings.too_short_for_mass_silence(settings.monitor_grace) {
         tracing::warn!("{warning}");
     }
-    listener.serve(routes::router(published.clone()))?;
-
     let mut tasks = Tasks::default();
+    let (lookout, reader) = Lookout::new(bulk.another());
+    tasks.spawn("the page's reader", reader);
+    let shown = published.clone();
+    listener.serve(move |path| routes::answer(path, shown.clone(), lookout.clone()))?;
+
     let (sender, inputs) = mpsc::channel(INPUT_BACKLOG);
     start_informers(&mut tasks, &urgent, &bulk, &published, sender.clone());
     if let Some(options) = fencing {
@@ -76,7 +82,11 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     }
     let (leadership, lock_writes) =
         Leadership::start(urgent.clone(), election, published.identity.clone(), published.clock);
-    if !settings.dry_run {
+    let historian = published.historian.clone();
+    if settings.dry_run {
+        tasks.spawn("the historian", historian.keep_in_memory(published.clock));
+    } else {
+        tasks.spawn("the historian", historian.keep_stored(bulk.clone(), published.clock, leadership.term()));
         tasks.spawn("the reporter", reporter::keep_reporting(bulk.clone(), published.clone(), leadership.term()));
     }
 

@@ -3,25 +3,38 @@
 
 mod forecast;
 pub mod gather;
+mod groups;
+mod heartbeats;
+mod impact;
 mod join;
+mod known;
 pub mod page;
 pub mod phrases;
 pub mod terminal;
 mod warnings;
+pub mod what_if;
 
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::base::time::{Now, Wall};
-use crate::model::{Labels, Pod};
+use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod};
 
-use super::report::{NodeReport, ReportedDisagreement, ReportedFencing, ReportedHold, ReportedPause, ZoneReport};
+use super::engine::is_stuck;
+use super::report::{
+    NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedHold, ReportedPause, ZoneReport,
+};
 
 use self::forecast::forecast;
+use self::impact::Impact;
+use self::what_if::WhatIf;
+
+pub use self::impact::HurtService;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -40,6 +53,18 @@ pub struct ClusterStatus {
     pub view: View,
     pub view_detail: String,
     pub warnings: Vec<String>,
+    /// What could not be read, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub omissions: Vec<String>,
+    #[serde(skip_serializing_if = "Impact::is_empty")]
+    pub impact: Impact,
+    /// The workload or Service that is explained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub what_if: Option<WhatIf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<TrueCondition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<ReportedPause>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +76,23 @@ pub struct ClusterStatus {
     pub pods: Vec<PodStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disagreements: Vec<ReportedDisagreement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disagreement_causes: Vec<ReportedCause>,
+}
+
+/// A node condition that is True. It changes nothing that nodepulse does, unless stock has a taint for it.
+#[derive(Clone, Debug, Serialize)]
+pub struct TrueCondition {
+    pub r#type: String,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Subject {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub summary: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -83,6 +125,22 @@ pub struct NodeStatus {
     pub clock_skew_seconds: Option<i64>,
     /// Every taint, whatever its effect.
     pub all_taints: Vec<String>,
+    /// The types of its other conditions that are True.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub flapping: bool,
+    /// What can be done about its hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<&'static str>,
+    #[serde(skip)]
+    pub pods_are_read: bool,
+    /// Its holds and times are only what nodepulse would do.
+    #[serde(skip)]
+    pub is_dry_run: bool,
+    /// For a dry run's node, the same node under the controller in charge, and that controller's name.
+    #[serde(skip)]
+    pub in_charge: Option<(Box<NodeStatus>, &'static str)>,
     #[serde(skip)]
     pub labels: Labels,
     #[serde(skip)]
@@ -96,7 +154,15 @@ impl NodeStatus {
     /// Whether the node is worth a line in `status`.
     pub fn is_notable(&self) -> bool {
         let report = &self.report;
-        report.is_troubled() || report.timed_pods > 0 || !report.stalls.is_empty() || report.fence.is_some()
+        report.is_troubled()
+            || report.timed_pods > 0
+            || !report.stalls.is_empty()
+            || report.fence.is_some()
+            || self.flapping
+    }
+
+    pub fn is_out_of_service(&self) -> bool {
+        self.all_taints.iter().any(|taint| taint.starts_with(OUT_OF_SERVICE) && taint.ends_with(":NoExecute"))
     }
 }
 
@@ -108,6 +174,9 @@ pub struct PodStatus {
     pub node: String,
     pub ready: bool,
     pub terminating: bool,
+    /// It is deleted, and its StatefulSet cannot replace it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stuck: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<String>,
     /// When the pod's toleration runs out.
@@ -145,6 +214,13 @@ impl PodStatus {
             node: pod.node.to_string(),
             ready: pod.ready,
             terminating: pod.terminating,
+            stuck: node.is_some_and(|node| {
+                is_stuck(
+                    pod,
+                    node.report.quiet && node.report.ready == Some(ConditionStatus::Unknown),
+                    node.is_out_of_service(),
+                )
+            }),
             taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
             due_at: forecast.as_ref().map(|forecast| forecast.due_at),
             evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),
@@ -157,13 +233,38 @@ impl PodStatus {
             eviction: String::new(),
         };
         status.eviction = phrases::eviction(&status, node, forecast.as_ref(), now.wall);
+        if let Some(node) = node.filter(|node| node.is_dry_run && !pod.terminating) {
+            let real = node.in_charge.as_ref().map(|(real, who)| (Self::new(pod, Some(real), now).eviction, *who));
+            status.eviction = phrases::in_a_dry_run(real, &status.eviction);
+        }
         status
+    }
+
+    /// For a reader who may not see its node.
+    pub fn alone(pod: &Pod, now: Now) -> Self {
+        Self { eviction: phrases::eviction_unseen(pod), ..Self::new(pod, None, now) }
     }
 }
 
 impl ClusterStatus {
+    /// Puts what the controller in charge does before what a dry run would do.
+    pub fn set_beside(&mut self, in_charge: Self) {
+        let who = if in_charge.view == View::Api { "stock" } else { "the leader" };
+        let mut real: BTreeMap<String, NodeStatus> =
+            in_charge.nodes.into_iter().map(|node| (node.report.name.clone(), node)).collect();
+        for node in &mut self.nodes {
+            node.in_charge = real.remove(&node.report.name).map(|real| (Box::new(real), who));
+            node.next = phrases::next_step(node, self.generated_at);
+        }
+        let news: Vec<String> =
+            in_charge.warnings.into_iter().filter(|warning| !self.warnings.contains(warning)).collect();
+        self.warnings.extend(news);
+    }
+
     pub fn needs_attention(&self) -> bool {
-        !self.warnings.is_empty() || self.pause.is_some() || self.nodes.iter().any(|node| node.report.is_troubled())
+        !self.warnings.is_empty()
+            || self.pause.is_some()
+            || self.nodes.iter().any(|node| node.report.is_troubled() || node.is_out_of_service())
     }
 
     /// Equal for two looks between which only time and heartbeats have passed.
@@ -171,6 +272,7 @@ impl ClusterStatus {
         let nodes = self.nodes.iter().map(|NodeStatus { report, all_taints, kubelet_alive, .. }| {
             let pods = (
                 report.timed_pods,
+                report.stuck_pods,
                 report.due_pods,
                 report.next_eviction_at.map(|at| at.timestamp()),
                 &report.refusals,
@@ -211,7 +313,19 @@ impl ClusterStatus {
         objects.sort_unstable();
         format!(
             "{:?}",
-            (self.view, &self.warnings, &self.pause, &self.pools, &self.zones, objects, self.disagreements.last())
+            (
+                self.view,
+                &self.warnings,
+                &self.pause,
+                &self.pools,
+                &self.zones,
+                objects,
+                self.disagreements.last(),
+                &self.impact,
+                &self.conditions,
+                &self.subject,
+                self.what_if.as_ref().map(WhatIf::fingerprint)
+            )
         )
     }
 }

@@ -85,7 +85,11 @@ impl Listener {
         Ok(Self(socket))
     }
 
-    pub fn serve(self, router: impl Fn(&str) -> Option<Page> + Send + Sync + 'static) -> Result<()> {
+    /// `router` is given the path.
+    pub fn serve<F>(self, router: impl Fn(String) -> F + Send + Sync + 'static) -> Result<()>
+    where
+        F: Future<Output = Option<Page>> + Send + 'static,
+    {
         let address = self.0.local_addr()?;
         tracing::info!("listening on http://{address}");
         if !address.ip().is_loopback() {
@@ -105,7 +109,10 @@ impl Listener {
     }
 }
 
-async fn accept(socket: tokio::net::TcpListener, router: Arc<impl Fn(&str) -> Option<Page> + Send + Sync + 'static>) {
+async fn accept<F>(socket: tokio::net::TcpListener, router: Arc<impl Fn(String) -> F + Send + Sync + 'static>)
+where
+    F: Future<Output = Option<Page>> + Send + 'static,
+{
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -119,13 +126,15 @@ async fn accept(socket: tokio::net::TcpListener, router: Arc<impl Fn(&str) -> Op
         }
         let router = router.clone();
         let service = service_fn(move |request| {
-            let page = match *request.method() {
-                Method::GET | Method::HEAD => {
-                    router(request.uri().path()).unwrap_or_else(|| Page::error(StatusCode::NOT_FOUND, "not found"))
-                }
-                _ => Page::error(StatusCode::METHOD_NOT_ALLOWED, "the listener is read-only"),
-            };
-            std::future::ready(Ok::<_, Infallible>(page.into_response()))
+            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+            let answer = is_read.then(|| router(request.uri().path().to_owned()));
+            async move {
+                let page = match answer {
+                    Some(answer) => answer.await.unwrap_or_else(|| Page::error(StatusCode::NOT_FOUND, "not found")),
+                    None => Page::error(StatusCode::METHOD_NOT_ALLOWED, "the listener is read-only"),
+                };
+                Ok::<_, Infallible>(page.into_response())
+            }
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())

@@ -262,6 +262,40 @@ impl Cluster {
         until(&format!("{node} has the taints {taints:?}"), || self.taints(node) == taints);
     }
 
+    /// Runs the command until its output has these words, and returns that output.
+    #[track_caller]
+    pub fn await_output(&self, arguments: &[&str], words: &str) -> String {
+        let mut last = None;
+        let has_them = || last.insert(self.cli(arguments)).out.contains(words);
+        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| until("it says so", has_them)));
+        assert!(waited.is_ok(), "{words:?} is not in {last:#?}");
+        last.unwrap().out
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, words: &str) -> String {
+        self.await_output(&["status"], words)
+    }
+
+    /// A user with only these rules in one namespace, or with an empty one in the whole cluster.
+    pub fn user_with(&self, name: &str, namespace: &str, rules: Value) -> PathBuf {
+        let (kind, place) = if namespace.is_empty() {
+            ("ClusterRole", String::new())
+        } else {
+            ("Role", format!("/namespaces/{namespace}"))
+        };
+        let collection = format!("/apis/rbac.authorization.k8s.io/v1{place}/{}", kind.to_lowercase());
+        self.create(&format!("{collection}s"), json!({"metadata": {"name": name}, "rules": rules}));
+        self.kubectl(&["create", "serviceaccount", name, "-n", "kube-system"]);
+        let subject = json!({"kind": "ServiceAccount", "name": name, "namespace": "kube-system"});
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name});
+        self.create(
+            &format!("{collection}bindings"),
+            json!({"metadata": {"name": name}, "subjects": [subject], "roleRef": role}),
+        );
+        self.write_kubeconfig(json!({}), json!({"token": self.token_of(name)}))
+    }
+
     pub fn pod_ready(&self, name: &str) -> bool {
         condition(&self.get(&pod_path(name)), "Ready")["status"] == "True"
     }

@@ -90,8 +90,9 @@ fn beside_stock_explain_predicts_and_a_dry_run_only_reads_and_disagrees_when_sto
     check_prediction(&c, &c.cli_json(&["explain", "pod/web"]), "web");
     c.fault("sim-0", Fault::Resume);
     c.await_taints("sim-0", &[]);
+    dry_run.await_log("would mark-unknown node/sim-0: silent for 5s");
+    // Stock has three periods to follow, after which a disagreement would be told.
     sleep(4.0);
-    has(&dry_run.log(), "would mark-unknown node/sim-0: silent for 5s");
     assert!(!dry_run.log().contains("disagree"));
 
     c.fault("sim-1", Fault::ClockBehind(Duration::from_secs(3600)));

@@ -113,15 +113,4 @@ impl Cluster {
         )
         .unwrap()
     }
-
-    #[track_caller]
-    pub fn await_status(&self, words: &str) {
-        let mut last = String::new();
-        let has_them = || {
-            last = self.cli(&["status"]).out;
-            last.contains(words)
-        };
-        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| until("status says so", has_them)));
-        assert!(waited.is_ok(), "{words:?} is not in:\n{last}");
-    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::SubsecRound;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{ConditionStatus, NOT_READY, Pod, UNREACHABLE};
+use crate::model::{LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Tolerance};
 use crate::nodes::report::{NodeReport, ReportedHold, TaintReport};
 
@@ -32,7 +32,7 @@ pub struct EvictionForecast {
 /// `None` if no taint, present or expected, gives the pod a deadline.
 pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -> Option<EvictionForecast> {
     let expected = node.taint_at.map(|start| {
-        let key = if node.ready == Some(ConditionStatus::False) { NOT_READY } else { UNREACHABLE };
+        let key = node.ready.and_then(LifecycleTaint::called_for).unwrap_or(LifecycleTaint::Unreachable).key();
         TaintReport { key: key.to_owned(), start, ..TaintReport::default() }
     });
     let bound = pod.bound.map_or(now.mono, |bound| now.restore(bound));

@@ -1,20 +1,26 @@
 //! Reads what `status` and `explain` need. It sends nothing but GETs.
 
+mod pods;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use chrono::{TimeDelta, Utc};
+use serde_json::Value;
 
 use crate::api::client::{Api, Call};
 use crate::api::error::ApiError;
-use crate::api::wire::messages::{ManagedFields, MetaManagers, Object};
+use crate::api::wire::messages::{ManagedFields, MetaManagers, NodeStatus, Object};
 use crate::api::wire::{self, Resource, message};
 use crate::api::{informer, paths};
+use crate::base::text::one_line;
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConfigMap, Lease, Name, Node, Pod, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::report::{self, Report};
+
+pub use self::pods::*;
 
 const STOCK_MANAGER: &str = "kube-controller-manager";
 
@@ -35,6 +41,10 @@ pub struct SurveyedNode {
     pub taints_written: Option<Wall>,
     pub stock_wrote_ready: Option<Wall>,
     pub stock_wrote_taints: Option<Wall>,
+    /// Who turned Ready to Unknown, and when, while it is so.
+    pub verdict_by: Option<(String, Wall)>,
+    /// The types of its conditions that are True, but for Ready.
+    pub true_conditions: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +52,7 @@ pub struct SurveyedLease {
     pub lease: Lease,
     /// By the API server's clock, which a wrong clock on the node does not affect.
     pub written: Option<Wall>,
+    pub created: Option<Wall>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +60,11 @@ pub struct SurveyedCluster {
     pub nodes: Vec<SurveyedNode>,
     pub leases: BTreeMap<Name, SurveyedLease>,
     pub stored_pause: Option<Pause>,
+    /// Empty where those pods cannot be seen.
+    pub stock: Vec<StockFlags>,
+    /// Of the nodes whose pods have been read.
+    pub pods: BTreeMap<Name, Vec<Pod>>,
+    pub leases_are_forbidden: bool,
 }
 
 fn managers(raw: Bytes) -> Result<Vec<ManagedFields>, String> {
@@ -62,16 +78,28 @@ fn last_write(managers: &[ManagedFields], by: Option<&str>, field: &str) -> Opti
     entries.filter(owns).filter_map(|entry| wire::time(entry.time)).max()
 }
 
+fn owns_ready_status(entry: &ManagedFields) -> bool {
+    let fields = entry.fields.as_ref().and_then(|fields| serde_json::from_slice::<Value>(&fields.raw).ok());
+    fields.is_some_and(|fields| fields["f:status"]["f:conditions"][r#"k:{"type":"Ready"}"#]["f:status"].is_object())
+}
+
 impl Resource for SurveyedNode {
     const PLURAL: &'static str = Node::PLURAL;
 
     fn decode(raw: Bytes) -> Result<Self, String> {
         let managers = managers(raw.clone())?;
+        let conditions = message::<NodeStatus>(message::<Object>(raw.clone())?.status)?.conditions;
+        let others = conditions.iter().filter(|condition| condition.status == "True" && condition.kind != "Ready");
+        let node = Node::decode(raw)?;
+        let verdict = managers.iter().find(|entry| node.is_unknown() && owns_ready_status(entry));
         Ok(Self {
-            node: Node::decode(raw)?,
             taints_written: last_write(&managers, None, "\"f:taints\""),
             stock_wrote_ready: last_write(&managers, Some(STOCK_MANAGER), r#"\"type\":\"Ready\""#),
             stock_wrote_taints: last_write(&managers, Some(STOCK_MANAGER), "\"f:taints\""),
+            verdict_by: verdict
+                .and_then(|entry| Some((one_line(&wire::text(&entry.manager), 80), wire::time(entry.time)?))),
+            true_conditions: others.map(|condition| one_line(&wire::text(&condition.kind), 80)).collect(),
+            node,
         })
     }
 }
@@ -80,19 +108,30 @@ impl Resource for SurveyedLease {
     const PLURAL: &'static str = Lease::PLURAL;
 
     fn decode(raw: Bytes) -> Result<Self, String> {
-        Ok(Self { written: last_write(&managers(raw.clone())?, None, "\"f:renewTime\""), lease: Lease::decode(raw)? })
+        Ok(Self {
+            written: last_write(&managers(raw.clone())?, None, "\"f:renewTime\""),
+            created: wire::time(wire::parts(raw.clone())?.1.created),
+            lease: Lease::decode(raw)?,
+        })
     }
+}
+
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.code() == Some(403))
 }
 
 /// Nodes come from the server's cache, which answers from memory.
 pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
     let nodes = paths::from_cache(paths::NODES);
     let pause = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE));
-    let (nodes, leases, pause) = tokio::join!(
+    let (nodes, leases, pause, stock) = tokio::join!(
         informer::list(api, &nodes),
         informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
-        api.find::<ConfigMap>(pause)
+        api.find::<ConfigMap>(pause),
+        stock_flags(api),
     );
+    let leases_are_forbidden = leases.as_ref().is_err_and(|error| error.code() == Some(403));
+    let leases = if leases_are_forbidden { Ok(Vec::new()) } else { leases };
     Ok(SurveyedCluster {
         nodes: nodes.context("cannot list nodes")?,
         leases: leases
@@ -102,6 +141,9 @@ pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
             .collect(),
         // The stored pause only adds a warning, so a reader without the right to read it loses little.
         stored_pause: pause.ok().flatten().map(|map| Pause::from(&map)),
+        stock,
+        pods: BTreeMap::new(),
+        leases_are_forbidden,
     })
 }
 
@@ -113,14 +155,8 @@ pub async fn one_node(api: &Api, name: &str) -> Result<SurveyedCluster> {
     Ok(SurveyedCluster {
         nodes: node.into_iter().collect(),
         leases: lease.into_iter().map(|lease| (lease.lease.name.clone(), lease)).collect(),
-        stored_pause: None,
+        ..SurveyedCluster::default()
     })
-}
-
-/// The server's cache has an index of pods by node, so this list is cheap.
-pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>> {
-    let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
-    informer::list(api, &path).await.context("cannot list pods")
 }
 
 pub async fn stored_report(api: &Api) -> Reported {
@@ -136,12 +172,16 @@ pub async fn stored_report(api: &Api) -> Reported {
 }
 
 /// The listener has no login, so the cluster's credentials are not sent to it.
-pub async fn listener_report(url: &http::Uri) -> Result<Reported> {
+pub async fn from_listener<T>(url: &http::Uri, path: &str, parse: fn(&[u8]) -> Result<T, String>) -> Result<T> {
     let read = async {
-        let json = Api::anonymous(url.clone())?.json(Call::get("/status")).await?;
-        Report::parse(json.to_string().as_bytes()).map_err(|why| anyhow!(why))
+        let json = Api::anonymous(url.clone())?.json(Call::get(path)).await?;
+        parse(json.to_string().as_bytes()).map_err(|why| anyhow!(why))
     };
-    Ok(Reported::Listener(Box::new(read.await.with_context(|| format!("cannot read the listener at {url}"))?)))
+    read.await.with_context(|| format!("cannot read the listener at {url}"))
+}
+
+pub async fn listener_report(url: &http::Uri) -> Result<Reported> {
+    Ok(Reported::Listener(Box::new(from_listener(url, "/status", Report::parse).await?)))
 }
 
 /// Ages are measured against the server's times, so a laptop whose clock is off goes by the server's too.

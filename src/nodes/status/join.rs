@@ -1,111 +1,31 @@
 //! Joins a report with Nodes and Leases. Where the report is absent or behind, an engine rebuilt
 //! from the cluster gives estimates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use chrono::{SubsecRound, TimeDelta};
+use chrono::SubsecRound;
 
 use crate::base::duration;
+use crate::base::text::as_people_count;
 use crate::base::time::{Now, Wall, brief, elapsed};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint, Node, OUT_OF_SERVICE};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::{self, Policy, Pool};
+use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Engine, FencePhase, HeardNode};
+use crate::nodes::engine::FencePhase;
 use crate::nodes::report::{NodeReport, Report, ReportedFence, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
-use super::{ClusterStatus, NodeStatus, PoolStatus, View, phrases, warnings};
-
-const STALE_AFTER: Duration = Duration::from_secs(30);
-
-/// Stored times have whole seconds, and the controller hears a renewal a moment after the server.
-const SAME_MOMENT: TimeDelta = TimeDelta::seconds(2);
-
-/// The controller's configuration, as far as it is known.
-struct KnownConfig {
-    settings: Settings,
-    policy: Policy,
-    policy_is_unreadable: bool,
-    pause: Option<Pause>,
-}
-
-impl KnownConfig {
-    fn stock(grace: Option<Duration>) -> Self {
-        let defaults = Settings::default();
-        let settings = Settings {
-            monitor_grace: grace.unwrap_or(defaults.monitor_grace),
-            mass_silence_threshold: None,
-            fencing: false,
-            ..defaults
-        };
-        Self { settings, policy: Policy::default(), policy_is_unreadable: false, pause: None }
-    }
-
-    fn of(report: &Report) -> Self {
-        Self {
-            settings: (&report.settings).into(),
-            policy: report.policy.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default(),
-            policy_is_unreadable: report.policy.unreadable,
-            pause: report.pause.as_ref().map(|pause| Pause { until: pause.until }),
-        }
-    }
-
-    fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
-        let heard_nodes = cluster.nodes.iter().map(|surveyed| {
-            let mut node = surveyed.node.clone();
-            // `kubectl taint` stores no time of its own.
-            for taint in &mut node.taints {
-                taint.added = taint.added.or(surveyed.taints_written);
-            }
-            HeardNode { node, heard: Heartbeats::of(surveyed, cluster).latest(now.wall) }
-        });
-        let policy = (!self.policy_is_unreadable).then(|| self.policy.clone());
-        let engine = Engine::estimate(self.settings.clone(), policy, self.pause, heard_nodes.collect(), now);
-        let views = engine.views(now);
-        Report::build(&self.settings, &engine.overview(), &views, now)
-    }
-
-    fn pool(&self, node: &NodeReport) -> Option<&Pool> {
-        self.policy.pools.iter().find(|pool| node.pool.as_ref() == Some(&pool.name))
-    }
-}
-
-/// A kubelet's last signs of life, on the API server's clock.
-#[derive(Default)]
-struct Heartbeats {
-    renewal: Option<Wall>,
-    status_post: Option<Wall>,
-    skew: Option<TimeDelta>,
-}
-
-impl Heartbeats {
-    fn of(SurveyedNode { node, .. }: &SurveyedNode, cluster: &SurveyedCluster) -> Self {
-        let lease = cluster.leases.get(&node.name);
-        let claimed = lease.and_then(|lease| lease.lease.renew_time);
-        let renewal = lease.and_then(|lease| lease.written).or(claimed);
-        let skew = claimed.zip(renewal).map(|(claimed, seen)| claimed.trunc_subsecs(0) - seen.trunc_subsecs(0));
-        let skew = skew.map(|skew| if skew.abs() < SAME_MOMENT { TimeDelta::zero() } else { skew });
-        let never_posted = |posted: &Wall| node.is_unknown() && node.created == Some(*posted) && renewal.is_none();
-        let posted = node.ready.and_then(|ready| ready.heartbeat).filter(|posted| !never_posted(posted));
-        // The post may be from before the clock stepped. Of the two readings, the earlier cannot invent a heartbeat.
-        let status_post = posted.map(|posted| {
-            posted.checked_sub_signed(skew.unwrap_or_default()).map_or(posted, |corrected| corrected.min(posted))
-        });
-        Self { renewal, status_post, skew }
-    }
-
-    fn latest(&self, now: Wall) -> Option<Wall> {
-        self.renewal.max(self.status_post).map(|latest| latest.min(now))
-    }
-}
+use super::heartbeats::{Heartbeats, SAME_MOMENT};
+use super::known::KnownConfig;
+use super::{ClusterStatus, NodeStatus, PoolStatus, TrueCondition, View, phrases, warnings};
 
 /// The report to go by, if any, and the words for the first line.
-fn choose_view(reported: &Reported, stock_grace: Option<Duration>, now: Wall) -> (Option<&Report>, String) {
+pub(super) fn choose_view(reported: &Reported, stock_grace: Option<Duration>, now: Wall) -> (Option<&Report>, String) {
     let why_not = match reported {
-        Reported::Stored(report, _) if elapsed(report.generated_at, now) > STALE_AFTER => {
+        Reported::Stored(report, _) if report.is_stale(now) => {
             format!("the nodepulse report is {} old", brief(elapsed(report.generated_at, now)))
         }
         Reported::Stored(report, _) => {
@@ -164,10 +84,16 @@ impl ClusterStatus {
             },
             (None, None) => Joined::default(),
         };
+        let flapping: BTreeSet<&String> = report.iter().flat_map(|report| &report.flapping).collect();
         for node in &mut nodes {
             let pool = config.pool(&node.report);
             node.toleration_cap = pool.and_then(|pool| pool.max_toleration).filter(|_| config.settings.eviction);
-            node.kubelet_alive = !node.report.quiet && node.report.heard_at.is_some();
+            // A controller that is or was blind does not call a node quiet, however old its Lease is.
+            let is_recent = |heard| elapsed(heard, now.wall) <= config.settings.quiet_after() + Duration::from_secs(2);
+            node.kubelet_alive = !node.report.quiet && node.report.heard_at.is_some_and(is_recent);
+            node.flapping = flapping.contains(&node.report.name);
+            node.is_dry_run = report.is_some_and(|report| report.dry_run);
+            node.remedy = node.report.held_by().map(|(hold, _)| hold.remedy());
             node.grace_source = match pool.filter(|pool| pool.grace_period.is_some() && config.settings.lifecycle) {
                 _ if node.report.ready.is_none() => "--node-startup-grace-period".to_owned(),
                 Some(pool) => format!("pool {}", pool.name),
@@ -180,7 +106,7 @@ impl ClusterStatus {
         let pools: Vec<PoolStatus> = config.policy.pools.iter().map(|pool| pool_status(pool, &nodes)).collect();
         let mut warnings = match report {
             Some(report) => warnings::with_report(report, cluster, &config.policy, &pools),
-            None => warnings::without_report(reported, cluster, now.wall),
+            None => warnings::without_report(reported, cluster, &nodes, now.wall),
         };
         if full_disruption {
             warnings.insert(0, warnings::full_disruption());
@@ -192,17 +118,42 @@ impl ClusterStatus {
             view: if report.is_some() { View::Controller } else { View::Api },
             view_detail,
             warnings,
-            pause: report
-                .and_then(|report| report.pause.clone())
-                .filter(|pause| Pause { until: pause.until }.holds_at(now.wall)),
+            pause: report.and_then(|report| report.pause.clone()).filter(|pause| Pause::from(pause).holds_at(now.wall)),
             fencing: report.and_then(|report| report.fencing.clone()),
             pools,
             zones,
             nodes,
             pods: Vec::new(),
+            subject: None,
+            what_if: None,
+            impact: Default::default(),
+            conditions: true_conditions(cluster),
+            omissions: cluster
+                .filter(|it| it.leases_are_forbidden)
+                .map(|_| "heartbeats, as listing Leases is forbidden".into())
+                .into_iter()
+                .collect(),
+            disagreement_causes: report.map(|report| report.disagreement_causes.clone()).unwrap_or_default(),
             disagreements: report.map(|report| report.disagreements.clone()).unwrap_or_default(),
         }
     }
+}
+
+fn true_conditions(cluster: Option<&SurveyedCluster>) -> Vec<TrueCondition> {
+    let mut by_type = BTreeMap::<&String, Vec<String>>::new();
+    for surveyed in cluster.iter().flat_map(|cluster| &cluster.nodes) {
+        for kind in &surveyed.true_conditions {
+            by_type.entry(kind).or_default().push(surveyed.node.name.to_string());
+        }
+    }
+    let conditions = by_type.into_iter().map(|(kind, mut nodes)| {
+        nodes.sort_by(|one, other| as_people_count(one, other));
+        TrueCondition { r#type: kind.clone(), nodes }
+    });
+    // One that is True everywhere, such as k3s's EtcdIsVoter, is the least likely to be news.
+    let mut conditions: Vec<_> = conditions.collect();
+    conditions.sort_by_key(|condition| condition.nodes.len());
+    conditions
 }
 
 /// The report corrects the estimate of which nodes are quiet, so the zones' counts must follow the joined nodes.
@@ -220,7 +171,11 @@ fn recount_quiet(mut zones: Vec<ZoneReport>, nodes: &[NodeStatus]) -> Vec<ZoneRe
 fn as_reported(report: &NodeReport) -> NodeStatus {
     let skew = report.lease_renew_time.zip(report.heard_at).map(|(claimed, seen)| (claimed - seen).num_seconds());
     let all_taints = report.taints.iter().map(|taint| format!("{}:NoExecute", taint.key)).collect();
-    NodeStatus { report: report.clone(), clock_skew_seconds: skew, all_taints, ..NodeStatus::default() }
+    // A replica that started after a node's death has only the Lease's own word for when that was.
+    let last_renewal =
+        report.lease_renew_time.min(report.probe_timestamp).filter(|_| report.ready == Some(ConditionStatus::Unknown));
+    let report = NodeReport { heard_at: report.heard_at.or(last_renewal), ..report.clone() };
+    NodeStatus { report, clock_skew_seconds: skew, all_taints, ..NodeStatus::default() }
 }
 
 fn join_nodes(
@@ -250,17 +205,28 @@ fn join_nodes(
         let entry = reported.get(estimate.name.as_str()).copied();
         let current = entry.filter(|entry| is_current(entry, &estimate));
         let estimated = current.is_none();
+        let pods_are_read = cluster.pods.contains_key(&surveyed.node.name);
+        let (heard_at, quiet, stuck_pods) = (estimate.heard_at, estimate.quiet, estimate.stuck_pods);
         let mut node = match (current, report) {
-            (Some(entry), _) => NodeReport { heard_at: entry.heard_at.or(estimate.heard_at), ..entry.clone() },
+            (Some(entry), _) => NodeReport { heard_at: entry.heard_at.or(heard_at), ..entry.clone() },
             (None, Some(report)) => amend(estimate, entry, report, &config.settings),
             (None, None) => estimate,
         };
-        if estimated && config.settings.fencing {
+        if pods_are_read {
+            node.stuck_pods = stuck_pods;
+        }
+        if estimated && (surveyed.node.out_of_service().is_none() || !pods_are_read) {
             node.fence = unreported_fence(&surveyed.node, entry);
+        }
+        // A blind controller has not seen the Leases as they are, and gives no verdict.
+        if report.is_some_and(|report| report.blind_since.is_some()) && !cluster.leases_are_forbidden {
+            node = NodeReport { heard_at, quiet, unknown_at: None, taint_at: None, ..node };
         }
         // The half of the work that stock does follows stock's rules.
         if let Some(stock) = stock.filter(|_| !eviction) {
             node.taints.clone_from(&stock.taints);
+            (node.timed_pods, node.due_pods, node.next_eviction_at) =
+                (stock.timed_pods, stock.due_pods, stock.next_eviction_at);
         }
         if let Some(stock) = stock.filter(|_| !lifecycle) {
             node.unknown_at = stock.unknown_at;
@@ -278,17 +244,22 @@ fn join_nodes(
             clock_skew_seconds: heartbeats.skew.map(|skew| skew.num_seconds()),
             all_taints: surveyed.node.taints.iter().map(ToString::to_string).collect(),
             labels: surveyed.node.labels.clone(),
+            pods_are_read,
+            conditions: surveyed.true_conditions.clone(),
             ..NodeStatus::default()
         })
     });
     joined.collect()
 }
 
-/// An estimate knows neither pods nor devices, so it cannot tell how a fence stands.
+/// An estimate knows no devices, and not always the pods, so it cannot always tell how a fence stands.
 fn unreported_fence(node: &Node, entry: Option<&NodeReport>) -> Option<ReportedFence> {
     let unknown = || ReportedFence {
-        state: FencePhase::Emptying.to_string(),
-        detail: "it is out of service, and the controller has yet to report on that".to_owned(),
+        state: if node.is_ready() { FencePhase::Returning } else { FencePhase::Emptying }.to_string(),
+        detail: match node.own_fence() {
+            Some(_) => "it is out of service, until a fencing-controller sees it Ready after a new boot".to_owned(),
+            None => "somebody else set its out-of-service taint, and must remove it".to_owned(),
+        },
     };
     let last = || {
         entry?

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
-use crate::base::text::{count, printable};
+use crate::base::screen::Tone;
+use crate::base::text::{as_people_count, count, printable, some_of};
 use crate::base::time::{Wall, elapsed};
 use crate::model::ConditionStatus;
 use crate::nodes::report::ZoneReport;
 
+use super::groups;
+use super::impact::Harm;
 use super::phrases::{self, age, clock};
 use super::{ClusterStatus, NodeStatus};
 
@@ -73,8 +76,16 @@ pub fn render(status: &ClusterStatus) -> String {
     let pause = status
         .pause
         .iter()
-        .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", phrases::pause(pause, now)));
-    let banners: String = warnings.chain(pause).collect();
+        .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", escape(&phrases::pause(pause, now))));
+    let harms =
+        status.impact.harms().into_iter().filter(|harm| !harm.lines.is_empty()).map(|Harm { tone, word, lines }| {
+            let class = if tone == Tone::Alarm { "banner" } else { "banner pause" };
+            let lines: Vec<String> = lines.iter().map(|line| escape(line)).collect();
+            format!("<p class='harm {class}'><b>{word}:</b><span>{}</span></p>", lines.join("<br>"))
+        });
+    let omissions =
+        status.omissions.iter().map(|omission| format!("<p class=faint>Not shown: {}</p>", escape(omission)));
+    let banners: String = harms.chain(warnings).chain(pause).chain(omissions).collect();
     let legend = NodeState::VARIANTS.iter().map(|state| {
         let Looks { class, sign, word } = state.looks();
         format!("<b class={class}>{sign}</b> {word}")
@@ -119,14 +130,13 @@ fn holds(status: &ClusterStatus) -> String {
             held.entry((hold, detail.unwrap_or_default())).or_default().push(&report.name);
         }
     }
-    let rows = held.into_iter().map(|((hold, detail), names)| {
-        let listed = match names.split_at_checked(3) {
-            Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-            _ => names.join(", "),
-        };
-        vec![hold.to_string(), detail.to_owned(), listed]
+    let rows = held.into_iter().map(|((hold, detail), mut names)| {
+        names.sort_by(|one, other| as_people_count(one, other));
+        vec![hold.to_string(), detail.to_owned(), some_of(&names, 3), hold.remedy().to_owned()]
     });
-    table("Holds", &["Hold", "Why", "Nodes"], &rows.collect::<Vec<_>>())
+    let is_dry_run = status.nodes.iter().any(|node| node.is_dry_run);
+    let title = if is_dry_run { "Holds that nodepulse would apply" } else { "Holds" };
+    table(title, &["Hold", "Why", "Nodes", "Remedy"], &rows.collect::<Vec<_>>())
 }
 
 fn fences(status: &ClusterStatus) -> String {
@@ -138,10 +148,13 @@ fn fences(status: &ClusterStatus) -> String {
 }
 
 fn coming(status: &ClusterStatus) -> String {
-    let due = status.nodes.iter().filter(|node| node.is_notable() && node.report.next_deadline().is_some());
-    let rows = due.map(|node| {
+    let is_coming =
+        |node: &&NodeStatus| node.report.next_deadline().is_some() || node.report.stuck_pods > 0 || node.flapping;
+    let groups = groups::group(status.nodes.iter().filter(|node| node.is_notable()).filter(is_coming));
+    let rows = groups.iter().map(|group| {
+        let node = group.first;
         vec![
-            node.report.name.clone(),
+            group.name(),
             phrases::zone(&node.report.zone).into(),
             NodeState::of(node).looks().word.into(),
             node.next.clone(),
@@ -160,7 +173,12 @@ fn disagreements(status: &ClusterStatus) -> String {
             it.detail.clone(),
         ]
     });
-    table("Disagreements", &["When", "Action", "Only", "Detail"], &rows.collect::<Vec<_>>())
+    let causes = status
+        .disagreement_causes
+        .iter()
+        .map(|it| vec![it.count.to_string(), it.action.clone(), it.only.clone(), it.cause.clone()]);
+    table("Disagreements by cause", &["Times", "Action", "Only", "Cause"], &causes.collect::<Vec<_>>())
+        + &table("Disagreements", &["When", "Action", "Only", "Detail"], &rows.collect::<Vec<_>>())
 }
 
 fn zones(status: &ClusterStatus) -> String {
@@ -169,6 +187,7 @@ fn zones(status: &ClusterStatus) -> String {
         members.entry(&node.report.zone).or_default().push(node);
     }
     let mut zones: Vec<&ZoneReport> = status.zones.iter().collect();
+    zones.sort_by(|one, other| as_people_count(&one.name, &other.name));
     if zones.len() > MOST_ROWS {
         zones.sort_by_key(|zone| (zone.ready == zone.nodes, zone.quiet == 0));
     }

@@ -6,13 +6,18 @@ use crate::base::text::count;
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
 use crate::model::{ConditionStatus, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Stage, Tolerance};
-use crate::nodes::report::{ReportedPause, ReportedStall, TaintReport};
+use crate::nodes::report::{ReportedPause, ReportedScope, ReportedStall, TaintReport};
 
 use super::forecast::{EvictionForecast, TolerationStart};
 use super::{NodeStatus, PodStatus};
 
 /// What the API server gives a pod that sets no toleration of its own.
 const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
+
+/// Stock looks every 5 s, and may need a few rounds on a busy server.
+const OVERDUE_AFTER: Duration = Duration::from_secs(20);
+
+const NOTHING: &str = "nothing";
 
 /// The time of day, if that is unambiguous.
 pub fn clock(at: Wall, now: Wall) -> String {
@@ -53,8 +58,8 @@ pub fn subject(number: usize, noun: &str, [one, many]: [&str; 2]) -> String {
     format!("{} {}", count(number, noun), if number == 1 { one } else { many })
 }
 
-pub fn pause_end(pause: &ReportedPause, now: Wall) -> String {
-    pause.until.map_or("until resumed".to_owned(), |until| format!("until {}", clock(until, now)))
+pub fn end(until: Option<Wall>, now: Wall) -> String {
+    until.map_or("until resumed".to_owned(), |until| format!("until {}", clock(until, now)))
 }
 
 /// A further sentence, if the pause keeps nodes from being tainted: their pods are in no count yet.
@@ -77,8 +82,31 @@ pub fn pause_backlog(pause: &ReportedPause) -> String {
     pods + &awaiting_taint(pause)
 }
 
+/// It follows the word "Paused".
+pub fn scope(scope: &ReportedScope, now: Wall) -> String {
+    let nodes = if scope.selector.is_empty() { String::new() } else { format!("nodes with {} ", scope.selector) };
+    format!("{nodes}{}{}", end(scope.until, now), scope.note)
+}
+
+/// It follows the word "Paused".
 pub fn pause(pause: &ReportedPause, now: Wall) -> String {
-    format!("{}. {}", pause_end(pause, now), pause_backlog(pause))
+    let scopes: Vec<String> = pause.scopes.iter().map(|it| scope(it, now)).collect();
+    let ends = if scopes.is_empty() { end(pause.until, now) } else { scopes.join("; and ") };
+    format!("{ends}. {}", pause_backlog(pause))
+}
+
+/// `real` is what the controller in charge does, and its name.
+pub fn in_a_dry_run(real: Option<(String, &str)>, ours: &str) -> String {
+    match real {
+        Some((real, _)) if real.replace('~', "") == ours.replace('~', "") => real,
+        Some((real, who)) => format!("{who}: {real}; nodepulse would: {ours}"),
+        None if ours == NOTHING => ours.to_owned(),
+        None => format!("nodepulse would: {ours}"),
+    }
+}
+
+pub fn way_out(node: &str) -> String {
+    format!("if the machine is off, run `nodepulse fence confirm {node}`")
 }
 
 fn held(node: &NodeStatus) -> Option<String> {
@@ -94,11 +122,28 @@ fn stalled(stall: &ReportedStall, now: Wall) -> String {
     format!("{} stalled for {} ({})", stall.step, age(stall.since, now), stall.cause)
 }
 
+/// How long an estimated verdict is overdue, if that is longer than any running controller takes.
+pub fn overdue_verdict(node: &NodeStatus, now: Wall) -> Option<Duration> {
+    let late = elapsed(node.report.unknown_at.filter(|_| node.estimated)?, now);
+    (late > OVERDUE_AFTER).then(|| Duration::from_secs(late.as_secs()))
+}
+
 pub fn next_step(node: &NodeStatus, now: Wall) -> String {
+    let ours = steps(node, now);
+    if !node.is_dry_run {
+        return ours;
+    }
+    in_a_dry_run(node.in_charge.as_ref().map(|(real, who)| (real.next.clone(), *who)), &ours)
+}
+
+fn steps(node: &NodeStatus, now: Wall) -> String {
     let NodeStatus { report, estimated, .. } = node;
     let unknown = report.ready == Some(ConditionStatus::Unknown);
     let verdict = (!unknown && (report.quiet || report.ready.is_none())).then(|| match report.unknown_at {
-        Some(at) => format!("Unknown {}", when(at, *estimated, now)),
+        Some(at) => match overdue_verdict(node, now) {
+            Some(late) => format!("nobody has turned it Unknown, ~{} past its deadline", brief(late)),
+            None => format!("Unknown {}", when(at, *estimated, now)),
+        },
         None => "no verdict while the controller is blind".to_owned(),
     });
     let failed = matches!(report.ready, Some(ConditionStatus::False | ConditionStatus::Unknown));
@@ -106,15 +151,24 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
     let eviction = next_eviction(node, now);
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
     let fence = report.fence.as_ref().map(|fence| format!("fence {} ({})", fence.state, fence.detail));
+    let stuck = (report.stuck_pods > 0).then(|| {
+        format!(
+            "{} stuck Terminating; {}",
+            subject(report.stuck_pods, "StatefulSet pod", ["is", "are"]),
+            way_out(&report.name)
+        )
+    });
+    let flapping = node.flapping.then(|| "flapping: three outages in 15 minutes".to_owned());
     let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
-    let steps: Vec<String> =
-        stalls.chain([fence, verdict, held(node), taint, eviction, recovery].into_iter().flatten()).collect();
+    let steps: Vec<String> = stalls
+        .chain([stuck, fence, verdict, held(node), taint, eviction, recovery, flapping].into_iter().flatten())
+        .collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
             "nothing until the API server confirms the silence".to_owned()
         }
         true if failed && !report.taints.is_empty() => "no pod to evict".to_owned(),
-        true => "nothing".to_owned(),
+        true => NOTHING.to_owned(),
         false => steps.join("; "),
     }
 }
@@ -125,7 +179,7 @@ fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
         return Some(format!("eviction of {} refused", count(report.refusals.len(), "pod")));
     }
     if let Some(at) = report.next_eviction_at {
-        let first = when(at, false, now);
+        let first = when(at, node.evictions_estimated, now);
         return Some(match report.timed_pods {
             1 => format!("evict 1 pod {first}"),
             pods => format!("evict {pods} pods, the first {first}"),
@@ -134,9 +188,9 @@ fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
     if report.due_pods > 0 {
         return Some(format!("{} due", count(report.due_pods, "pod")));
     }
-    // An estimate knows no pods, so it speaks of those that have the default toleration.
+    // An estimate that knows no pods speaks of those that have the default toleration.
     let taint = report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some())?;
-    if !node.evictions_estimated || taint.held_by().is_some() {
+    if !node.evictions_estimated || node.pods_are_read || taint.held_by().is_some() {
         return None;
     }
     let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
@@ -149,13 +203,31 @@ fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
 
 /// Whether the taint that the node's state calls for would give the pod a deadline.
 pub fn would_evict(node: &NodeStatus, pod: &Pod) -> bool {
-    let called_for = if node.report.ready == Some(ConditionStatus::False) {
-        LifecycleTaint::NotReady
-    } else {
-        LifecycleTaint::Unreachable
-    };
+    node.report.is_troubled() && tolerance(pod, node.report.ready) != Tolerance::Endless
+}
+
+/// Of the taint that this status calls for. A node that is still Ready is taken to turn Unknown.
+pub fn tolerance(pod: &Pod, ready: Option<ConditionStatus>) -> Tolerance {
+    let called_for = ready.and_then(LifecycleTaint::called_for).unwrap_or(LifecycleTaint::Unreachable);
     let taint = RunningTaint { key: called_for.key().into(), value: "".into(), added: None, start: Mono::START };
-    node.report.is_troubled() && Tolerance::of(&pod.tolerations, &taint, None) != Tolerance::Endless
+    Tolerance::of(&pod.tolerations, &taint, None)
+}
+
+/// All that the pod itself tells.
+pub fn eviction_unseen(pod: &Pod) -> String {
+    let rule = match tolerance(pod, None) {
+        _ if pod.node.is_empty() => return "none: it is not bound to a node".to_owned(),
+        _ if pod.terminating && pod.disrupted_by_taint => {
+            return "evicted for a taint of its node; it stays until its kubelet or a fence finishes that".to_owned();
+        }
+        _ if pod.terminating => return "deleted; the kubelet has yet to finish".to_owned(),
+        Tolerance::Endless => "it tolerates an unreachable node for ever".to_owned(),
+        Tolerance::None => "it goes as soon as its node is tainted unreachable".to_owned(),
+        Tolerance::Timed(span) | Tolerance::Capped(span) => {
+            format!("it goes {} after its node is tainted unreachable", brief(span))
+        }
+    };
+    format!("unknown, as its node cannot be read; {rule}")
 }
 
 pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&EvictionForecast>, now: Wall) -> String {
@@ -168,10 +240,14 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
     let hold = pod.hold.or(pod.wait).map(named);
     let stall = node.report.stalls.iter().find(|stall| stall.step != <&str>::from(Stage::Mark));
     match (forecast, &pod.refusal) {
+        _ if pod.terminating && node.is_out_of_service() && node.report.ready != Some(ConditionStatus::True) => {
+            "deleted, and will be removed shortly, as its node is out of service".to_owned()
+        }
         _ if pod.terminating && node.report.quiet => {
+            let workload = if pod.stuck { ", so its StatefulSet cannot replace it" } else { "" };
             format!(
-                "deleted, but stuck until the kubelet returns or the node is deleted; if the machine is off, run `nodepulse fence confirm {}`",
-                pod.node
+                "deleted, but stuck until the kubelet returns or the node is deleted{workload}; {}",
+                way_out(&pod.node)
             )
         }
         _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),

@@ -1,5 +1,7 @@
 //! Predictions against what the engine then does, on virtual time.
 
+mod on_call;
+
 use chrono::SubsecRound;
 
 use crate::nodes::config::pause::Pause;
@@ -16,15 +18,18 @@ fn survey(w: &World) -> SurveyedCluster {
         taints_written: None,
         stock_wrote_ready: None,
         stock_wrote_taints: None,
+        verdict_by: None,
+        true_conditions: Vec::new(),
     });
     let leases = w.server.leases.iter().map(|(name, lease)| {
         let written = lease.renew_time.map(|claimed| (claimed - w.kubelets[name].skew).trunc_subsecs(0));
-        (name.clone(), SurveyedLease { lease: lease.clone(), written })
+        (name.clone(), SurveyedLease { lease: lease.clone(), written, created: None })
     });
     SurveyedCluster {
         nodes: nodes.collect(),
         leases: leases.collect(),
-        stored_pause: w.server.pause.map(|(pause, _)| pause),
+        stored_pause: w.server.pause.clone().map(|(pause, _)| pause),
+        ..SurveyedCluster::default()
     }
 }
 
@@ -47,7 +52,7 @@ fn pod_in(status: &ClusterStatus, w: &World, name: &str) -> PodStatus {
 fn text(mut status: ClusterStatus) -> String {
     let all = status.nodes.len();
     status.nodes.retain(NodeStatus::is_notable);
-    terminal::status(&status, all, false, false)
+    terminal::status(&status, all, terminal::Layout::Brief, false)
 }
 
 #[test]
@@ -86,7 +91,7 @@ fn a_prediction_knows_the_pools_cap_and_a_pause() {
     w.add_pod("daemon", "a0", &[tolerates("", None)]);
     w.stall(&["a0"]);
     w.run(55.0);
-    w.server.set_pause(Some(Pause { until: w.stamp().map(|now| now + secs(600.0)) }));
+    w.server.set_pause(Some(Pause::of_all_nodes(w.stamp().map(|now| now + secs(600.0)))));
     w.run(1.0);
     let reported = stored(&mut w, Some(policy));
     let status = look(&w, &reported);
@@ -114,6 +119,7 @@ a2    True     32s    Unknown in 18s
 b0    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
 b1    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
 b2    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
+For zone-brake: bring nodes back; if the others have room, `nodepulse release --zone ZONE`.
 ";
     let reported = stored(&mut w, None);
     assert_eq!(text(look(&w, &reported)), expected);
@@ -194,7 +200,7 @@ fn text_from_the_cluster_stays_text() {
     let status = ClusterStatus::join(&Reported::Listener(Box::new(report)), None, None, now);
     let page = page::render(&status);
     assert!(page.contains("&lt;script&gt;&quot;") && !page.contains("<script"));
-    let text = terminal::status(&status, 2, true, false);
+    let text = terminal::status(&status, 2, terminal::Layout::Wide, false);
     assert!(text.contains("\\u{1b}[2J\\n") && !text.contains('\x1b'));
 }
 
@@ -207,7 +213,7 @@ fn the_page_sums_up_a_large_cluster() {
     let page = page::render(&ClusterStatus::join(&Reported::Listener(Box::new(w.report())), None, None, w.moment()));
     assert!(
         page.contains("<h1>2500 of 5000 nodes quiet or not Ready")
-            && page.contains("and 2492 more")
+            && page.contains("and 2499 more in a")
             && page.len() < 20_000
     );
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::text::count;
-use crate::base::time::{Wall, rfc3339};
+use crate::base::text::{count, some_of};
+use crate::base::time::{Wall, brief, rfc3339};
 use crate::model::Effect;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
@@ -13,7 +13,7 @@ use crate::nodes::report::{
 };
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
-use super::{PoolStatus, phrases};
+use super::{NodeStatus, PoolStatus, phrases};
 
 /// The warning that comes first, in either view.
 pub fn full_disruption() -> String {
@@ -21,8 +21,13 @@ pub fn full_disruption() -> String {
 }
 
 /// The warnings of a view that has no report to go by.
-pub fn without_report(reported: &Reported, cluster: Option<&SurveyedCluster>, now: Wall) -> Vec<String> {
-    let mut warnings = Vec::new();
+pub fn without_report(
+    reported: &Reported,
+    cluster: Option<&SurveyedCluster>,
+    nodes: &[NodeStatus],
+    now: Wall,
+) -> Vec<String> {
+    let mut warnings = Vec::from_iter(nobody_acts(reported, cluster, nodes, now));
     if let Reported::Stored(stale, _) = reported {
         let since = rfc3339(stale.generated_at);
         warnings.push(format!(
@@ -30,12 +35,34 @@ pub fn without_report(reported: &Reported, cluster: Option<&SurveyedCluster>, no
              or delete configmap/nodepulse-status if it was removed"
         ));
     }
-    let stored_pause = cluster.and_then(|cluster| cluster.stored_pause);
+    let stored_pause = cluster.and_then(|cluster| cluster.stored_pause.as_ref());
     if stored_pause.is_some_and(|pause| pause.holds_at(now)) {
         let warning = "a pause is stored, but no running nodepulse confirms it, and the stock controller ignores it";
         warnings.push(warning.to_owned());
     }
     warnings
+}
+
+fn nobody_acts(
+    reported: &Reported,
+    cluster: Option<&SurveyedCluster>,
+    nodes: &[NodeStatus],
+    now: Wall,
+) -> Option<String> {
+    let stock = cluster.map_or(&[][..], |cluster| &cluster.stock);
+    let is_absent = matches!(reported, Reported::Missing | Reported::Stored(..));
+    if is_absent && !stock.is_empty() && stock.iter().all(|flags| !flags.lifecycle) {
+        return Some(format!(
+            "nobody acts on dead nodes: {LIFECYCLE_CONTROLLER} is off in kube-controller-manager, and no nodepulse reports"
+        ));
+    }
+    let overdue = nodes.iter().filter_map(|node| Some((phrases::overdue_verdict(node, now)?, &node.report.name)));
+    let (late, node) = overdue.max()?;
+    Some(format!(
+        "nobody acts on dead nodes: {node} is {} past its deadline, and not Unknown; \
+         if a controller runs with a longer grace period, give --node-monitor-grace-period",
+        brief(late)
+    ))
 }
 
 /// The warnings of a view that goes by this report.
@@ -48,7 +75,7 @@ pub fn with_report(
     let mut warnings = about_controller(report);
     warnings.extend(about_policy(report, policy, pools));
     warnings.extend(about_fencing(report));
-    warnings.extend(cluster.and_then(|cluster| about_stock(report, cluster)));
+    warnings.extend(cluster.filter(|_| !report.dry_run).and_then(|cluster| about_stock(report, cluster)));
     warnings
 }
 
@@ -68,13 +95,15 @@ fn about_controller(report: &Report) -> Vec<String> {
     }
     warnings.extend(about_stalls(report));
     warnings.extend(about_wave(report));
-    if report.mass_silence && Settings::from(&report.settings).is_beside_stock() {
-        let warning =
-            "mass silence: most workers went quiet together, so none is powered off; stock does not hold back";
+    if report.mass_silence && report.dry_run {
+        let warning = "mass silence: most workers went quiet together; stock takes each node's pods out of their Services \
+                       as it turns Unknown, where nodepulse would leave them alone";
+        warnings.push(warning.to_owned());
+    } else if report.mass_silence && !Settings::from(&report.settings).lifecycle {
+        let warning = "mass silence: most workers went quiet together, and stock takes their pods out of their Services; nodepulse evicts and powers off nothing";
         warnings.push(warning.to_owned());
     } else if report.mass_silence {
-        let warning = "mass silence: most workers went quiet together, so their pods are left alone; \
-                       `nodepulse release NODE` fails over one that is really dead";
+        let warning = "mass silence: most workers went quiet together, so their pods are left alone";
         warnings.push(warning.to_owned());
     }
     let refused: usize = report.nodes.iter().map(|node| node.refusals.len()).sum();
@@ -85,6 +114,9 @@ fn about_controller(report: &Report) -> Vec<String> {
     if report.nodes_omitted > 0 {
         let omitted = count(report.nodes_omitted, "troubled node");
         warnings.push(format!("the report is cut short: the times of {omitted} are estimates"));
+    }
+    if !report.flapping.is_empty() {
+        warnings.push(format!("flapping, with three outages in 15 minutes: {}", some_of(&report.flapping, 3)));
     }
     if !report.disagreements.is_empty() {
         warnings.push("the dry run disagrees with the controller in charge".to_owned());
@@ -210,12 +242,37 @@ fn about_idle_settings(pool: &Pool, settings: &Settings) -> Vec<String> {
 }
 
 fn about_stock(report: &Report, cluster: &SurveyedCluster) -> Option<String> {
-    let since = report.leading_since.filter(|_| !report.dry_run && Settings::from(&report.settings).lifecycle)?;
-    let written = cluster.nodes.iter().filter(|node| stock_wrote(node, since));
-    let example = written.map(|surveyed| &surveyed.node.name).min()?;
+    let Settings { lifecycle, eviction, .. } = Settings::from(&report.settings);
+    let by_its_flags = cluster.stock.iter().find_map(|stock| {
+        let doubled =
+            [(lifecycle && stock.lifecycle, LIFECYCLE_CONTROLLER), (eviction && stock.eviction, EVICTION_CONTROLLER)];
+        let names: Vec<&str> =
+            doubled.into_iter().filter(|(is_doubled, _)| *is_doubled).map(|(_, name)| name).collect();
+        let advice = format!("turn off its {}, or it will act where nodepulse holds back", names.join(" and "));
+        (!names.is_empty())
+            .then(|| format!("kube-controller-manager is still on, by the flags of pod {}: {advice}", stock.pod))
+    });
+    let undone = [
+        (!lifecycle, LIFECYCLE_CONTROLLER, cluster.stock.iter().any(|it| it.lifecycle)),
+        (!eviction, EVICTION_CONTROLLER, cluster.stock.iter().any(|it| it.eviction)),
+    ];
+    let by_nobody = undone.into_iter().find(|(is_stocks, _, runs)| *is_stocks && !runs && !cluster.stock.is_empty());
+    by_its_flags
+        .or(by_nobody.map(|(_, name, _)| {
+            format!("nobody acts as {name}: it is off in kube-controller-manager and in nodepulse")
+        }))
+        .or_else(|| other_writer(cluster, report.leading_since.filter(|_| lifecycle)?))
+}
+
+fn other_writer(cluster: &SurveyedCluster, since: Wall) -> Option<String> {
+    let writers = cluster.nodes.iter().filter_map(|surveyed| {
+        let is_other = |(by, at): &&(String, Wall)| *at >= since && !by.starts_with("nodepulse");
+        let of_verdict = surveyed.verdict_by.as_ref().filter(is_other).map(|(by, _)| by.as_str());
+        Some((&surveyed.node.name, of_verdict.or(stock_wrote(surveyed, since).then_some("kube-controller-manager"))?))
+    });
+    let (example, writer) = writers.min()?;
     Some(format!(
-        "kube-controller-manager also writes Ready or our taints, as on node {example}: \
-         turn its node-lifecycle-controller off"
+        "{writer} also writes Ready or our taints, as on node {example}: turn its node-lifecycle-controller off"
     ))
 }
 
@@ -224,7 +281,9 @@ fn about_stock(report: &Report, cluster: &SurveyedCluster) -> Option<String> {
 fn stock_wrote(surveyed: &SurveyedNode, since: Wall) -> bool {
     let ours = no_schedule_causes(&surveyed.node).map(|(key, _)| key);
     let mut taints =
-        surveyed.node.taints.iter().filter(|taint| taint.effect != Effect::Other && ours.contains(&&*taint.key));
+        surveyed.node.taints.iter().filter(|taint| {
+            matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute) && ours.contains(&&*taint.key)
+        });
     surveyed.stock_wrote_ready >= Some(since)
         || (surveyed.stock_wrote_taints >= Some(since)
             && taints.any(|taint| taint.added.is_none_or(|added| added >= since)))

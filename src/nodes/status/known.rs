@@ -1,0 +1,74 @@
+//! The controller's configuration as far as it is known, and the engine that is rebuilt from it.
+
+use std::time::Duration;
+
+use crate::base::time::Now;
+use crate::model::Node;
+use crate::nodes::config::pause::Pause;
+use crate::nodes::config::policy::{self, Policy, Pool};
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::{Engine, HeardNode};
+use crate::nodes::report::{NodeReport, Report};
+
+use super::gather::SurveyedCluster;
+use super::heartbeats::Heartbeats;
+
+#[derive(Clone)]
+pub struct KnownConfig {
+    pub settings: Settings,
+    pub policy: Policy,
+    policy_is_unreadable: bool,
+    pause: Option<Pause>,
+}
+
+impl KnownConfig {
+    pub fn stock(grace: Option<Duration>) -> Self {
+        let defaults = Settings::default();
+        let settings = Settings {
+            monitor_grace: grace.unwrap_or(defaults.monitor_grace),
+            mass_silence_threshold: None,
+            fencing: false,
+            ..defaults
+        };
+        Self { settings, policy: Policy::default(), policy_is_unreadable: false, pause: None }
+    }
+
+    pub fn of(report: &Report) -> Self {
+        Self {
+            settings: (&report.settings).into(),
+            policy: report.policy.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default(),
+            policy_is_unreadable: report.policy.unreadable,
+            pause: report.pause.as_ref().map(Pause::from),
+        }
+    }
+
+    /// `lives_on` names the nodes that are taken never to miss a heartbeat.
+    pub fn engine(&self, cluster: &SurveyedCluster, lives_on: impl Fn(&Node) -> bool, now: Now) -> Engine {
+        let heard_nodes = cluster.nodes.iter().map(|surveyed| {
+            let mut node = surveyed.node.clone();
+            // `kubectl taint` stores no time of its own.
+            for taint in &mut node.taints {
+                taint.added = taint.added.or(surveyed.taints_written);
+            }
+            // Without Leases, only a verdict shows silence.
+            let is_assumed_alive = cluster.leases_are_forbidden && !node.is_unknown();
+            let heard =
+                if is_assumed_alive { Some(now.wall) } else { Heartbeats::of(surveyed, cluster).latest(now.wall) };
+            HeardNode { lives_on: lives_on(&node), node, heard }
+        });
+        let policy = (!self.policy_is_unreadable).then(|| self.policy.clone());
+        let pods = cluster.pods.values().flatten().cloned();
+        Engine::estimate(self.settings.clone(), policy, self.pause.clone(), heard_nodes.collect(), pods, now)
+    }
+
+    pub fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
+        let engine = self.engine(cluster, |_| false, now);
+        let mut report = Report::build(&self.settings, &engine.overview(), &engine.views(now), now);
+        report.nodes.iter_mut().filter(|_| cluster.leases_are_forbidden).for_each(|node| node.heard_at = None);
+        report
+    }
+
+    pub fn pool(&self, node: &NodeReport) -> Option<&Pool> {
+        self.policy.pools.iter().find(|pool| node.pool.as_ref() == Some(&pool.name))
+    }
+}

@@ -1,0 +1,140 @@
+//! What would happen if a zone died now. The real engine plays it on virtual time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use chrono::SubsecRound;
+use serde::Serialize;
+
+use crate::base::text::as_people_count;
+use crate::base::time::{Mono, Now, Wall};
+use crate::model::{Name, Node, Pod, zone_name};
+use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::{Future, Tolerance, is_stuck};
+use crate::nodes::report::ReportedHold;
+
+use super::gather::{Reported, Services, SurveyedCluster};
+use super::join::choose_view;
+use super::known::KnownConfig;
+use super::{ClusterStatus, phrases};
+
+/// Nothing else depends on the monitor period, and a probe every few seconds for a week would take long to play.
+const PROBE_EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WhatIf {
+    pub zone: String,
+    pub nodes: usize,
+    pub pods: usize,
+    pub brakes: Vec<Brake>,
+    pub verdicts: Span,
+    pub no_execute_taints: Span,
+    pub marks: Span,
+    pub evictions: Span,
+    /// Pods that a hold would keep on their dead nodes until somebody steps in.
+    pub held_pods: usize,
+    /// The Services whose ready endpoints are all in the zone. `null` if they cannot be read.
+    pub lost_services: Option<Vec<String>>,
+    pub stuck_pods: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Brake {
+    pub hold: ReportedHold,
+    pub nodes: usize,
+    /// It would not end by itself.
+    pub lasts: bool,
+}
+
+/// How many would come, and when.
+#[derive(Clone, Debug, Serialize)]
+pub struct Span {
+    pub count: usize,
+    pub first: Option<Wall>,
+    pub last: Option<Wall>,
+}
+
+impl Span {
+    fn of<'a>(times: impl Iterator<Item = &'a Mono>, now: Now) -> Self {
+        let times: Vec<Wall> = times.filter_map(|at| Some(now.wall_at(*at)?.round_subsecs(0))).collect();
+        Self { count: times.len(), first: times.iter().min().copied(), last: times.iter().max().copied() }
+    }
+}
+
+impl WhatIf {
+    /// Equal for two looks between which only time has passed.
+    pub fn fingerprint(&self) -> String {
+        format!("{:?}", (self.nodes, self.pods, &self.brakes, self.held_pods, &self.lost_services, &self.stuck_pods))
+    }
+}
+
+impl ClusterStatus {
+    /// `cluster` must hold the pods of the zone's nodes.
+    pub fn play_loss_of(
+        &self,
+        zone: &str,
+        reported: &Reported,
+        cluster: &SurveyedCluster,
+        services: Option<&Services>,
+        stock_grace: Option<Duration>,
+        now: Now,
+    ) -> WhatIf {
+        let report = choose_view(reported, stock_grace, now.wall).0.map(KnownConfig::of);
+        let mut config = match report {
+            Some(config) if config.settings.lifecycle => config,
+            Some(config) => KnownConfig::stock(stock_grace.or(Some(config.settings.monitor_grace))),
+            None => KnownConfig::stock(stock_grace),
+        };
+        config.settings = Settings { eviction: true, monitor_period: PROBE_EVERY, ..config.settings };
+        let is_lost = |node: &Node| zone_name(&node.zone_key()) == zone;
+        let quiet: BTreeSet<&str> =
+            self.nodes.iter().filter(|node| node.report.quiet).map(|node| &*node.report.name).collect();
+        let future = config.engine(cluster, |node| !is_lost(node) && !quiet.contains(&*node.name), now).run_ahead(now);
+
+        let lost: BTreeSet<&Name> =
+            cluster.nodes.iter().map(|it| &it.node).filter(|node| is_lost(node)).map(|node| &node.name).collect();
+        let pods: Vec<&Pod> =
+            lost.iter().filter_map(|node| cluster.pods.get(*node)).flatten().filter(|pod| !pod.finished).collect();
+        let is_evicted = |pod: &Pod| pod.terminating || future.evictions.contains_key(&pod.uid);
+        let stuck =
+            pods.iter().filter(|pod| is_stuck(&Pod { terminating: is_evicted(pod), ..(**pod).clone() }, true, false));
+        let mut stuck_pods: Vec<String> = stuck.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+        stuck_pods.sort_by(|one, other| as_people_count(one, other));
+        WhatIf {
+            zone: zone.to_owned(),
+            nodes: lost.len(),
+            pods: pods.len(),
+            brakes: brakes(&future, &lost),
+            verdicts: Span::of(lost.iter().filter_map(|node| future.verdicts.get(*node)), now),
+            no_execute_taints: Span::of(lost.iter().filter_map(|node| future.no_execute_taints.get(*node)), now),
+            marks: Span::of(pods.iter().filter_map(|pod| future.marks.get(&pod.uid)), now),
+            evictions: Span::of(pods.iter().filter_map(|pod| future.evictions.get(&pod.uid)), now),
+            held_pods: pods
+                .iter()
+                .filter(|pod| !is_evicted(pod) && phrases::tolerance(pod, None) != Tolerance::Endless)
+                .count(),
+            lost_services: services.map(|services| lost_services(services, &lost, &quiet)),
+            stuck_pods,
+        }
+    }
+}
+
+fn brakes(future: &Future, lost: &BTreeSet<&Name>) -> Vec<Brake> {
+    let mut nodes = BTreeMap::new();
+    for (_, hold) in future.holds.iter().filter(|(node, _)| lost.contains(node)) {
+        *nodes.entry(*hold).or_default() += 1;
+    }
+    let at_the_end = future.nodes.iter().filter(|(node, _)| lost.contains(node));
+    let lasting: BTreeSet<_> =
+        at_the_end.filter_map(|(_, view)| Some(view.detail.as_ref()?.hold.as_ref()?.hold)).collect();
+    nodes.into_iter().map(|(hold, nodes)| Brake { hold: hold.into(), nodes, lasts: lasting.contains(&hold) }).collect()
+}
+
+fn lost_services(services: &Services, lost: &BTreeSet<&Name>, quiet: &BTreeSet<&str>) -> Vec<String> {
+    let doomed = services.iter().filter(|(_, endpoints)| {
+        let nodes = || endpoints.values().filter(|endpoint| endpoint.ready).map(|endpoint| &endpoint.node);
+        nodes().any(|node| lost.contains(node)) && nodes().all(|node| lost.contains(node) || quiet.contains(&**node))
+    });
+    doomed.map(|((namespace, name), _)| format!("{namespace}/{name}")).collect()
+}
