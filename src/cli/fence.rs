@@ -15,10 +15,7 @@ use crate::model::ConfigMap;
 use crate::nodes::config::ledger::{Ledger, StoredLedger};
 use crate::nodes::daemon::requests::store_ledger;
 
-use super::{done, flags};
-
-/// How often a write is tried while others keep changing its object.
-const TRIES: usize = 10;
+use super::{TRIES, done, flags};
 
 #[derive(Subcommand, Debug)]
 pub enum Command {

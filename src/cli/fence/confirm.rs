@@ -105,7 +105,9 @@ impl Confirmation {
         for name in &self.flags.nodes {
             let pods = gather::pods_on(&self.api, name).await?;
             screen.line(Tone::Plain, &format!("{name} has {}:", count(pods.len(), "pod")));
-            pods.iter().for_each(|pod| screen.line(Tone::Plain, &format!("  {}/{}", pod.namespace, pod.name)));
+            pods.iter()
+                .map(|it| &it.pod)
+                .for_each(|pod| screen.line(Tone::Plain, &format!("  {}/{}", pod.namespace, pod.name)));
         }
         screen.line(
             Tone::Plain,
