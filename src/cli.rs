@@ -3,7 +3,9 @@
 mod etcd;
 mod fence;
 mod flags;
+mod history;
 mod inspect;
+mod object;
 mod policy;
 mod run;
 mod sim;
@@ -25,6 +27,9 @@ use crate::base::text::{causes, one_line, printable};
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const NEEDS_ATTENTION: u8 = 3;
+
+/// How often a write is tried while others keep changing its object.
+const TRIES: usize = 10;
 
 /// Flags that are each valid, but not together.
 #[derive(Debug, thiserror::Error)]
@@ -56,18 +61,27 @@ enum Command {
     /// Show zones, troubled nodes and what happens to them next
     #[command(after_help = "Examples:\n  nodepulse status\n  nodepulse status -l pool=edge -o wide --watch")]
     Status(inspect::StatusFlags),
-    /// Say why a node is in its state, or when a pod will be evicted
-    #[command(after_help = "Examples:\n  nodepulse explain node/b2\n  nodepulse explain pod/web-0 -n shop")]
-    Explain(inspect::ExplainFlags),
-    /// Stop new NoExecute taints and all evictions
-    #[command(after_help = "Example:\n  nodepulse pause --for 1h")]
-    Pause(steer::PauseFlags),
+    /// Say why a node or a workload is in its state, or what would happen if a zone died
+    #[command(
+        after_help = "Examples:\n  nodepulse explain node/b2\n  nodepulse explain statefulset/pg -n shop\n  nodepulse explain zone/b"
+    )]
+    Explain(inspect::explain::Flags),
+    /// Tell past outages, holds, evictions, fences and steering
+    #[command(after_help = "Examples:\n  nodepulse history node/db-1 --since 12h\n  nodepulse history --grace 20s")]
+    History(history::Flags),
+    /// Stop new NoExecute taints and all evictions, on some nodes or on all
+    #[command(
+        after_help = "Examples:\n  nodepulse pause --for 1h\n  nodepulse pause -l rack=a --for 2h --reason \"new switch\""
+    )]
+    Pause(steer::pause::PauseFlags),
     /// End a pause; pods that fell due meanwhile go at once
-    #[command(alias = "unpause", after_help = "Example:\n  nodepulse resume")]
-    Resume,
-    /// Let a node that is not Ready past mass silence and the zone brakes
-    #[command(after_help = "Example:\n  nodepulse release b2")]
-    Release(steer::ReleaseFlags),
+    #[command(alias = "unpause", after_help = "Examples:\n  nodepulse resume\n  nodepulse resume -l rack=a")]
+    Resume(steer::pause::ResumeFlags),
+    /// Let nodes that are not Ready past mass silence and the zone brakes
+    #[command(
+        after_help = "Examples:\n  nodepulse release b2\n  nodepulse release --zone b --reason \"the hall is flooded\""
+    )]
+    Release(steer::release::Flags),
     /// Fail over the pods of machines that are off, and look after automatic fencing
     #[command(subcommand, after_help = "Example:\n  nodepulse fence confirm db-1 --reason \"pulled its plug\"")]
     Fence(fence::Command),
@@ -123,12 +137,13 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
     let target = cli.cluster.into();
     match cli.command {
         Command::Status(flags) => inspect::status(flags, target).await,
-        Command::Explain(flags) => inspect::explain(flags, target).await,
-        Command::Pause(flags) => steer::pause(flags, target).await,
-        Command::Resume => steer::resume(target).await,
-        Command::Release(flags) => steer::release(flags, target).await,
+        Command::Explain(flags) => inspect::explain::run(flags, target).await,
+        Command::History(flags) => history::run(flags, target).await,
+        Command::Pause(flags) => steer::pause::pause(flags, target).await,
+        Command::Resume(flags) => steer::pause::resume(flags, target).await,
+        Command::Release(flags) => steer::release::run(flags, target).await,
         Command::Fence(command) => fence::run(command, target).await,
-        Command::Policy(command) => policy::run(command),
+        Command::Policy(command) => policy::run(command, target).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodepulse", &mut script);

@@ -53,6 +53,13 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where your copy of the directory docs is served, for each alert's link to the runbook.
+  docsUrl: docs
+
+# A ConfigMap with the Grafana dashboard, under the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 # No limits: a controller that is throttled or killed in a large outage is missing when it is needed.
 resources:

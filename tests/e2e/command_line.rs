@@ -103,6 +103,7 @@ fn policy_check_takes_a_policy_or_its_config_map() {
     has(&check(&policy.replace("45s", "34s")).1, "warning: pool cache has a grace of 34s; under 35s");
     assert_eq!(check(&policy.replace("45s", "35s")), check(policy));
     has(&check(&policy.replace("site in (shop, kiosk),!gpu", "''")).1, "so pool cache after it gets none");
-    fails(&["policy", "check", "/dev/zero"], 1, "over the limit of 64 KiB");
+    has(&check(&format!("{policy}#{}", " ".repeat(64 << 10))).1, "over the limit of 64 KiB");
+    fails(&["policy", "check", "/dev/zero"], 1, "over the limit of 16384 KiB");
     fails(&["policy", "check", "absent.yaml"], 1, "cannot read absent.yaml");
 }

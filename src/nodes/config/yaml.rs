@@ -92,6 +92,14 @@ pub fn document<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
     }
 }
 
+/// Other people's manifests, which are far larger and deeper than our own files.
+pub fn stream<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, FileError> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: 128, max_nodes: 4_000_000, max_events: 8_000_000, max_documents: 20_000 },
+    };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))
+}
+
 fn explain(error: &serde_saphyr::Error, text: &str) -> FileError {
     use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
     let mut line = error.location().map(|location| location.line()).filter(|line| *line > 0);

@@ -9,8 +9,7 @@ use tokio::sync::mpsc;
 use crate::api::client::{Api, Call};
 use crate::api::error::ApiError;
 use crate::api::paths;
-use crate::base::text::count;
-use crate::base::time::rfc3339;
+use crate::base::text::{count, printable};
 use crate::model::{Change, ConfigMap, Uid, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy};
@@ -90,17 +89,19 @@ pub async fn follow_pause(mut changes: mpsc::Receiver<Change<ConfigMap>>, inputs
     while let Some(ConfigMapState { map, version, listed }) = next_state(&mut changes).await {
         let pause = map.as_ref().map(Pause::from);
         if pause != last {
-            log_pause(pause);
-            last = pause;
+            log_pause(pause.as_ref());
+            last.clone_from(&pause);
         }
         let Ok(()) = inputs.send(Input::Pause { pause, version, listed }).await else { return };
     }
 }
 
-fn log_pause(pause: Option<Pause>) {
-    match pause {
-        Some(pause) => tracing::warn!("paused until {}", pause.until.map_or("resumed".to_owned(), rfc3339)),
-        None => tracing::info!("resumed"),
+fn log_pause(pause: Option<&Pause>) {
+    for scope in pause.into_iter().flat_map(Pause::scopes) {
+        tracing::warn!("paused {}, for {}{}", scope.end(), printable(&scope.nodes()), scope.note);
+    }
+    if pause.is_none() {
+        tracing::info!("resumed");
     }
 }
 
@@ -149,7 +150,7 @@ fn log_policy(state: &ReportedPolicy, policy: &Policy, settings: &Settings) {
     }
 }
 
-fn checked_text(map: &ConfigMap) -> Result<String, FileError> {
+pub fn checked_text(map: &ConfigMap) -> Result<String, FileError> {
     let bytes = map.data.get(policy::file::KEY).ok_or_else(|| {
         let keys: Vec<&String> = map.data.keys().take(5).collect();
         FileError::whole(format!("the ConfigMap has no key of this name; it has {keys:?}"))
