@@ -14,7 +14,9 @@ tests:
     eval_time: 7m
     exp_alerts: &no-leader
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: "No nodepulse replica leads, so dead nodes go unnoticed."}
+      exp_annotations:
+        summary: "No nodepulse replica leads, so dead nodes go unnoticed."
+        runbook_url: docs/runbook.md#nodepulsenoleader
 - name: no replica at all
   interval: 1m
   alert_rule_test:
@@ -41,7 +43,9 @@ tests:
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: critical, hold: mass-silence}
-      exp_annotations: {summary: Most workers went quiet together. The pods of 9 nodes are left in their Services.}
+      exp_annotations:
+        summary: Most workers went quiet together. The pods of 9 nodes are left in their Services.
+        runbook_url: docs/runbook.md#nodepulsemasssilence
 - name: a brake that turns into full disruption counts as one hold, and the rate limit as none
   interval: 1m
   input_series:
@@ -54,7 +58,9 @@ tests:
     eval_time: 10m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: A zone brake or full disruption holds the eviction of 4 nodes.}
+      exp_annotations:
+        summary: A zone brake or full disruption holds the eviction of 4 nodes.
+        runbook_url: docs/runbook.md#nodepulseevictionsheld
 - name: a long pause, a rejected policy and overdue pods
   interval: 1m
   input_series:
@@ -67,19 +73,25 @@ tests:
     eval_time: 2h
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: Evictions have been paused for over two hours.}
+      exp_annotations:
+        summary: Evictions have been paused for over two hours.
+        runbook_url: docs/runbook.md#nodepulsepaused
   - {alertname: NodepulsePolicyRejected, eval_time: 5m}
   - alertname: NodepulsePolicyRejected
     eval_time: 6m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "The stored policy is rejected, and is not in force."}
+      exp_annotations:
+        summary: "The stored policy is rejected, and is not in force."
+        runbook_url: docs/runbook.md#nodepulsepolicyrejected
   - {alertname: NodepulseEvictionOverdue, eval_time: 6m}
   - alertname: NodepulseEvictionOverdue
     eval_time: 7m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "2 pods are due and not held, but have not been deleted."}
+      exp_annotations:
+        summary: "2 pods are due and not held, but have not been deleted."
+        runbook_url: docs/runbook.md#nodepulseevictionoverdue
 - name: a leader that is blind on and off, but neither a standby nor a short outage
   interval: 1m
   input_series:
@@ -94,13 +106,17 @@ tests:
     eval_time: 22m
     exp_alerts:
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: "The API server is not serving kubelets, so nodepulse cannot tell which nodes are dead."}
+      exp_annotations:
+        summary: "The API server is not serving kubelets, so nodepulse cannot tell which nodes are dead."
+        runbook_url: docs/runbook.md#nodepulseblind
   - {alertname: NodepulseSlowed, eval_time: 22m}
   - alertname: NodepulseSlowed
     eval_time: 30m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "Requests of nodepulse keep failing or timing out, so failovers are late."}
+      exp_annotations:
+        summary: "Requests of nodepulse keep failing or timing out, so failovers are late."
+        runbook_url: docs/runbook.md#nodepulseslowed
 - name: caches that never fill, and a watch that fails later
   interval: 1m
   input_series:
@@ -112,7 +128,9 @@ tests:
     eval_time: 5m
     exp_alerts: &cache-failing
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: The leader cannot list or watch something that it needs.}
+      exp_annotations:
+        summary: The leader cannot list or watch something that it needs.
+        runbook_url: docs/runbook.md#nodepulsecachefailing
   - {alertname: NodepulseCacheFailing, eval_time: 9m}
   - {alertname: NodepulseCacheFailing, eval_time: 15m, exp_alerts: *cache-failing}
 - name: a stalled step, an unconfirmed mass silence and an unreadable policy
@@ -127,18 +145,24 @@ tests:
     eval_time: 3m
     exp_alerts:
     - exp_labels: {severity: critical, step: verdict}
-      exp_annotations: {summary: The verdict of 2 nodes is due and does not go through.}
+      exp_annotations:
+        summary: The verdict of 2 nodes is due and does not go through.
+        runbook_url: docs/runbook.md#nodepulsestalled
   - {alertname: NodepulseUnconfirmed, eval_time: 1m}
   - alertname: NodepulseUnconfirmed
     eval_time: 2m
     exp_alerts:
     - exp_labels: {severity: critical, hold: unconfirmed}
-      exp_annotations: {summary: "9 nodes look like a mass silence, and the list of Leases that would confirm it fails."}
+      exp_annotations:
+        summary: "9 nodes look like a mass silence, and the list of Leases that would confirm it fails."
+        runbook_url: docs/runbook.md#nodepulseunconfirmed
   - alertname: NodepulsePolicyUnreadable
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: "No policy can be read, so all NoExecute taints and deletions are held."}
+      exp_annotations:
+        summary: "No policy can be read, so all NoExecute taints and deletions are held."
+        runbook_url: docs/runbook.md#nodepulsepolicyunreadable
 - name: fencing, of which only the leader's view counts
   interval: 1m
   input_series:
@@ -158,34 +182,90 @@ tests:
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: "2 fenced nodes had not been off, so their workloads may have run twice."}
+      exp_annotations:
+        summary: "2 fenced nodes had not been off, so their workloads may have run twice."
+        runbook_url: docs/runbook.md#nodepulsefencednoderunning
   - {alertname: NodepulseFencingStopped, eval_time: 0m}
   - alertname: NodepulseFencingStopped
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: critical}
-      exp_annotations: {summary: "Fencing is halted or cannot use its ledger, so no database fails over."}
+      exp_annotations:
+        summary: "Fencing is halted or cannot use its ledger, so no database fails over."
+        runbook_url: docs/runbook.md#nodepulsefencingstopped
   - {alertname: NodepulseFenceDeviceFailing, eval_time: 1m}
   - alertname: NodepulseFenceDeviceFailing
     eval_time: 2m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "A fence device of 2 nodes fails or is not trusted."}
+      exp_annotations:
+        summary: "A fence device of 2 nodes fails or is not trusted."
+        runbook_url: docs/runbook.md#nodepulsefencedevicefailing
   - {alertname: NodepulseFenceStuck, eval_time: 14m}
   - alertname: NodepulseFenceStuck
     eval_time: 15m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "The fence of 2 nodes is held, or does not finish."}
+      exp_annotations:
+        summary: "The fence of 2 nodes is held, or does not finish."
+        runbook_url: docs/runbook.md#nodepulsefencestuck
   - {alertname: NodepulseNodeLatched, eval_time: 0m}
   - alertname: NodepulseNodeLatched
     eval_time: 1m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "2 nodes were powered off twice in a day, and will not be again."}
+      exp_annotations:
+        summary: "2 nodes were powered off twice in a day, and will not be again."
+        runbook_url: docs/runbook.md#nodepulsenodelatched
   - {alertname: NodepulseFencingFileRejected, eval_time: 4m}
   - alertname: NodepulseFencingFileRejected
     eval_time: 5m
     exp_alerts:
     - exp_labels: {severity: warning}
-      exp_annotations: {summary: "The fencing file is rejected, and a restart would fail."}
+      exp_annotations:
+        summary: "The fencing file is rejected, and a restart would fail."
+        runbook_url: docs/runbook.md#nodepulsefencingfilerejected
+- name: stuck pods, a dead zone that is more than one node, flapping and an empty pool
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_stuck_pods{instance="a"}', values: 2x30}
+  - {series: 'nodepulse_zone_nodes{instance="a",zone="b"}', values: 2x30}
+  - {series: 'nodepulse_zone_ready_nodes{instance="a",zone="b"}', values: 0x30}
+  - {series: 'nodepulse_zone_nodes{instance="a",zone="shop"}', values: 1x30}
+  - {series: 'nodepulse_zone_ready_nodes{instance="a",zone="shop"}', values: 0x30}
+  - {series: 'nodepulse_flapping_nodes{instance="a"}', values: 0 2x30}
+  - {series: 'nodepulse_pool_nodes{instance="a",pool="edge"}', values: 0x30}
+  - {series: 'nodepulse_pool_nodes{instance="a",pool="db"}', values: 3x30}
+  alert_rule_test:
+  - {alertname: NodepulseStuckPods, eval_time: 1m}
+  - alertname: NodepulseStuckPods
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: "2 pods of StatefulSets are stuck on dead nodes, and cannot be replaced."
+        runbook_url: docs/runbook.md#nodepulsestuckpods
+  - {alertname: NodepulseZoneDown, eval_time: 0m}
+  - alertname: NodepulseZoneDown
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical, zone: b}
+      exp_annotations:
+        summary: "None of the 2 nodes of zone b is Ready."
+        runbook_url: docs/runbook.md#nodepulsezonedown
+  - {alertname: NodepulseNodesFlapping, eval_time: 0m}
+  - alertname: NodepulseNodesFlapping
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "2 nodes have had three outages in 15 minutes."
+        runbook_url: docs/runbook.md#nodepulsenodesflapping
+  - {alertname: NodepulseEmptyPool, eval_time: 29m}
+  - alertname: NodepulseEmptyPool
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {severity: warning, pool: edge}
+      exp_annotations:
+        summary: "Pool edge has no nodes, so its rules protect nothing."
+        runbook_url: docs/runbook.md#nodepulseemptypool

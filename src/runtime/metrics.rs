@@ -1,11 +1,20 @@
 //! What both daemons need to register and encode metrics.
 
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
 /// Registers the metric, and returns a handle to it.
 pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
     registry.register(name, help, metric.clone());
     metric
+}
+
+/// A gauge, because Prometheus' older text format has no type for information.
+pub fn add_build_info(registry: &mut Registry, prefix: &str) {
+    let family = Family::<[(&str, &str); 1], Gauge>::default();
+    family.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+    registry.register(format!("{prefix}_info"), "Always 1, with the release in a label", family);
 }
 
 pub fn encode(registry: &Registry) -> String {
@@ -18,8 +27,6 @@ pub fn encode(registry: &Registry) -> String {
 #[cfg(test)]
 mod tests {
     use prometheus_client::encoding::EncodeLabelSet;
-    use prometheus_client::metrics::family::Family;
-    use prometheus_client::metrics::gauge::Gauge;
 
     use super::*;
 

@@ -13,7 +13,7 @@ pub fn helm(arguments: &[&str]) -> Output {
     output(isolated(&tool("helm")).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
 }
 
-fn template(values: &[&str]) -> Output {
+pub fn template(values: &[&str]) -> Output {
     let set = values.iter().flat_map(|value| ["--set", value]);
     let fixed = ["template", "nodepulse", "deploy/chart", "--namespace=kube-system", "--kube-version=1.34.0"];
     helm(&fixed.into_iter().chain(set).collect::<Vec<_>>())
@@ -174,4 +174,15 @@ fn with_devices_the_pod_gets_the_second_image_its_secrets_and_a_file_that_passes
     let beside = rendered(&["mode=fencing,prometheusRule.enabled=true"]);
     let alerts = of_kind(&beside, "PrometheusRule").to_string();
     assert!(alerts.contains("so no node is fenced") && !alerts.contains("NodepulseMassSilence"), "{alerts}");
+}
+
+#[test]
+fn a_dry_run_has_its_own_alerts_whose_links_go_to_the_users_copy_of_the_docs() {
+    let objects = rendered(&[
+        "prometheusRule.enabled=true,prometheusRule.docsUrl=https://docs.example/np/,dashboard.enabled=true",
+    ]);
+    let first = &of_kind(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"][0];
+    assert_eq!(first["annotations"]["runbook_url"], "https://docs.example/np/runbook.md#nodepulsedryrunnotworking");
+    let dashboard = std::fs::read_to_string(repository().join("deploy/dashboard.json")).unwrap();
+    assert_eq!(of_kind(&objects, "ConfigMap")["data"]["nodepulse.json"], dashboard);
 }

@@ -135,15 +135,15 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
 
 #[test]
 fn the_alert_rules_pass_their_tests_and_each_has_a_runbook_entry() {
-    let result = output(
-        std::process::Command::new("promtool")
-            .args(["test", "rules"])
-            .arg(repository().join("deploy/alerts/rules-test.yaml")),
-    );
-    assert_eq!(result.code, 0, "{result:?}");
-    let [rules, runbook] = ["deploy/alerts/rules.yaml", "docs/runbook.md"]
-        .map(|file| std::fs::read_to_string(repository().join(file)).unwrap());
-    for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
-        has(&runbook, &format!("## {alert}\n"));
+    let read = |file: &str| std::fs::read_to_string(repository().join(file)).unwrap();
+    for name in ["rules", "dry-run"] {
+        let tests = repository().join(format!("deploy/alerts/{name}-test.yaml"));
+        let result = output(std::process::Command::new("promtool").args(["test", "rules"]).arg(tests));
+        assert_eq!(result.code, 0, "{result:?}");
+        let rules = read(&format!("deploy/alerts/{name}.yaml"));
+        for alert in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+            has(&read("docs/runbook.md"), &format!("## {alert}\n"));
+            has(&rules, &format!("runbook_url: docs/runbook.md#{}\n", alert.to_lowercase()));
+        }
     }
 }

@@ -81,8 +81,13 @@ fn slow_and_oversized_requests_delay_neither_a_verdict_nor_a_probe() {
 }
 
 #[test]
-fn prometheus_scrapes_every_metric_that_the_alerts_use() {
+fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of_the_dashboard() {
     let c = Cluster::of(3);
+    c.set_config_map(
+        "nodepulse",
+        "policy.yaml",
+        "apiVersion: nodepulse.io/v1\nkind: Policy\npools: [{name: edge, selector: edge}]",
+    );
     let controller = c.controller(&[]);
     let scrape = json!({"job_name": "nodepulse", "scrape_interval": "1s", "static_configs": [{"targets": [format!("127.0.0.1:{}", controller.port)]}]});
     std::fs::write(
@@ -111,4 +116,31 @@ fn prometheus_scrapes_every_metric_that_the_alerts_use() {
         "events_dropped_total",
     ];
     assert_eq!(metrics.map(|metric| value(&format!("nodepulse_{metric}"))), ["1", "1", "0", "0", "0", "0", "0", "0"]);
+
+    let answers = |query: &str| {
+        let query = query.replace("$job", "nodepulse").replace("$__rate_interval", "1m");
+        let encoded = percent_encoding::utf8_percent_encode(&query, percent_encoding::NON_ALPHANUMERIC);
+        let reply: Value = serde_json::from_str(&http(port, &format!("GET /api/v1/query?query={encoded}")).1).unwrap();
+        assert_eq!(reply["status"], "success", "{query}");
+        items(&reply["data"]["result"]).iter().any(|series| series["value"][1] != "NaN")
+    };
+    c.fault("sim-0", Fault::Stall);
+    let read = |file: &str| std::fs::read_to_string(repository().join(file)).unwrap();
+    let dashboard: Value = serde_json::from_str(&read("deploy/dashboard.json")).unwrap();
+    let queries: Vec<&Value> = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])).collect();
+    assert!(queries.len() > 15);
+    queries.iter().map(|it| it["expr"].as_str().unwrap()).for_each(|query| until(query, || answers(query)));
+    let rules = read("deploy/alerts/rules.yaml");
+    let used = rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("nodepulse_"));
+    used.for_each(|metric| assert!(answers(metric), "{metric}"));
+    assert!(
+        answers("nodepulse_pool_nodes{pool=\"edge\"} == 0") && answers("nodepulse_zone_nodes{zone=\"sim-a\"} == 3")
+    );
+
+    let moved = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "elsewhere"}}});
+    (0..3).for_each(|index| drop(c.patch(&node_path(&format!("sim-{index}")), MERGE, moved.clone())));
+    c.delete(&format!("{CONFIG_MAPS}/nodepulse"));
+    until("the series of the zone and the pool are dropped", || {
+        ["sim-a", "\"edge\""].iter().all(|gone| !controller.get("/metrics").1.contains(gone))
+    });
 }

@@ -18,9 +18,11 @@ spec:
 {{- $shipped := first (.Files.Get "files/rules.yaml" | fromYaml).groups }}
 {{- if eq .Values.mode "controller" }}
 {{- $groups = append $groups $shipped }}
+{{- else if eq .Values.mode "dry-run" }}
+{{- $groups = (.Files.Get "files/dry-run.yaml" | fromYaml).groups }}
 {{- else if eq .Values.mode "fencing" }}
 {{- /* Stock runs, so that cannot end NodepulseNoLeader, and our holds do not hold its evictions. */}}
-{{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced.")) }}
+{{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced." "runbook_url" "docs/runbook.md#nodepulsenoleader")) }}
 {{- range $shipped.rules }}
 {{- if not (has .alert (list "NodepulseNoLeader" "NodepulseMassSilence" "NodepulseEvictionsHeld")) }}
 {{- $rules = append $rules . }}
@@ -39,5 +41,16 @@ metadata:
     {{- end }}
 spec:
   groups:
-  {{- toYaml $groups | nindent 2 }}
+  {{- $docs := .Values.prometheusRule.docsUrl | trimSuffix "/" }}
+  {{- toYaml $groups | replace "runbook_url: docs/" (printf "runbook_url: %s/" $docs) | nindent 2 }}
+{{- end }}
+{{- if .Values.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "nodepulse.metadata" (list . (print (include "nodepulse.name" .) "-dashboard")) | nindent 2 }}
+    {{- toYaml .Values.dashboard.labels | nindent 4 }}
+data:
+  nodepulse.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

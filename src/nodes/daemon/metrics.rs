@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::encoding::EncodeLabelSet;
@@ -14,11 +15,12 @@ use strum::VariantArray;
 
 use crate::api::informer::WatchProgress;
 use crate::base::time::Now;
-use crate::model::Name;
+use crate::model::{Name, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{FencePhase, Hold, NodeDetail, Overview, Stage};
+use crate::nodes::engine::{FencePhase, Hold, NodeDetail, Overview, Stage, Tally};
+use crate::nodes::history::grace::GAP_BOUNDS;
 use crate::nodes::report::ReportedPolicy;
-use crate::runtime::metrics::{add, encode};
+use crate::runtime::metrics::{add, add_build_info, encode};
 
 use super::execute::Watches;
 
@@ -60,6 +62,16 @@ struct StateLabels {
     state: &'static str,
 }
 
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+pub struct CauseLabels {
+    pub cause: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct PoolLabels {
+    pool: String,
+}
+
 pub struct Metrics {
     registry: Registry,
     pub evictions: Family<ZoneLabels, Counter>,
@@ -71,8 +83,12 @@ pub struct Metrics {
     pub events_dropped: Counter,
     pub requests: Family<RequestLabels, Counter>,
     pub fencing_file_valid: Gauge,
+    pub disagreement_causes: Family<CauseLabels, Counter>,
+    pub flapping_nodes: Gauge,
+    pool_nodes: Family<PoolLabels, Gauge>,
+    gaps: Family<PoolLabels, Histogram, fn() -> Histogram>,
     gauges: Gauges,
-    /// A zone that has gone keeps its series, as an empty one.
+    /// The zones at the last scrape, so that the series of one that has gone can be dropped.
     zones_seen: Mutex<BTreeSet<Name>>,
 }
 
@@ -100,12 +116,19 @@ struct Gauges {
     fence_nodes: Family<StateLabels, Gauge>,
     fencing_stopped: Gauge,
     latched_nodes: Gauge,
+    stuck_pods: Gauge,
+    dry_run: Gauge,
+    /// These have the zone's plain name.
+    named_zone_nodes: Family<ZoneLabels, Gauge>,
+    named_zone_ready: Family<ZoneLabels, Gauge>,
+    named_zone_quiet: Family<ZoneLabels, Gauge>,
 }
 
 impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::default();
         let r = &mut registry;
+        add_build_info(r, "nodepulse_build");
         let gauges = Gauges {
             zone_size: add(r, "node_collector_zone_size", "Counted nodes in the zone", Family::default()),
             zone_unhealthy: add(
@@ -147,6 +170,16 @@ impl Metrics {
                 Gauge::default(),
             ),
             latched_nodes: add(r, "nodepulse_latched_nodes", "Nodes that are not powered off again", Gauge::default()),
+            stuck_pods: add(
+                r,
+                "nodepulse_stuck_pods",
+                "Deleted pods that their StatefulSets cannot replace",
+                Gauge::default(),
+            ),
+            dry_run: add(r, "nodepulse_dry_run", "1 in a dry run", Gauge::default()),
+            named_zone_nodes: add(r, "nodepulse_zone_nodes", "Counted nodes in the zone", Family::default()),
+            named_zone_ready: add(r, "nodepulse_zone_ready_nodes", "Counted nodes that are Ready", Family::default()),
+            named_zone_quiet: add(r, "nodepulse_zone_quiet_nodes", "Counted nodes that are quiet", Family::default()),
             lists: add(r, "nodepulse_lists", "Lists that were read to their end", Family::default()),
             watch_restarts: add(
                 r,
@@ -206,6 +239,25 @@ impl Metrics {
                 "0 while the fencing file is rejected",
                 Gauge::default(),
             ),
+            disagreement_causes: add(
+                r,
+                "nodepulse_disagreement_causes",
+                "A dry run's disagreements, by cause",
+                Family::default(),
+            ),
+            flapping_nodes: add(
+                r,
+                "nodepulse_flapping_nodes",
+                "Nodes with three outages in 15 minutes",
+                Gauge::default(),
+            ),
+            pool_nodes: add(r, "nodepulse_pool_nodes", "Nodes in the pool", Family::default()),
+            gaps: add(
+                r,
+                "nodepulse_heartbeat_gap_seconds",
+                "Time between a node's renewals, less blind time",
+                Family::new_with_constructor(|| Histogram::new(GAP_BOUNDS)),
+            ),
             gauges,
             zones_seen: Mutex::default(),
             registry,
@@ -214,6 +266,20 @@ impl Metrics {
             metrics.disagreements.get_or_create(&ActionLabels { action }).inc_by(0);
         }
         metrics
+    }
+
+    pub fn note_gap(&self, pool: &str, gap: Duration) {
+        self.gaps.get_or_create(&PoolLabels { pool: pool.to_owned() }).observe(gap.as_secs_f64());
+    }
+
+    pub fn set_pool_size(&self, pool: &str, nodes: usize) {
+        self.pool_nodes.get_or_create(&PoolLabels { pool: pool.to_owned() }).set(nodes as i64);
+    }
+
+    pub fn forget_pool(&self, pool: &str) {
+        let labels = PoolLabels { pool: pool.to_owned() };
+        self.gaps.remove(&labels);
+        self.pool_nodes.remove(&labels);
     }
 
     /// Sets the gauges to the given state, and encodes every metric.
@@ -228,10 +294,10 @@ impl Metrics {
     ) -> String {
         // The lock is held to the end, so that two scrapes cannot mix their values.
         let mut zones_seen = self.zones_seen.lock();
-        zones_seen.extend(overview.zones.iter().map(|zone| zone.key.clone()));
-        for key in zones_seen.iter() {
-            self.set_zone(key, overview);
-        }
+        let zones: BTreeSet<Name> = overview.zones.iter().map(|zone| zone.key.clone()).collect();
+        zones_seen.difference(&zones).for_each(|key| self.forget_zone(key));
+        *zones_seen = zones;
+        overview.zones.iter().for_each(|zone| self.set_zone(&zone.key, zone.tally));
         let gauges = &self.gauges;
         for &hold in Hold::VARIANTS {
             let held = details.iter().filter(|detail| is_held_by(detail, hold)).count();
@@ -241,7 +307,9 @@ impl Metrics {
         // A dry run deletes nothing, so nothing is overdue with it.
         gauges.overdue_pods.set(if settings.dry_run { 0 } else { overdue.count() as i64 });
         gauges.leader.set((overview.leading && !settings.dry_run).into());
-        gauges.paused.set(overview.pause.is_some_and(|pause| pause.holds_at(now.wall)).into());
+        gauges.paused.set(overview.pause.as_ref().is_some_and(|pause| pause.holds_at(now.wall)).into());
+        gauges.dry_run.set(settings.dry_run.into());
+        gauges.stuck_pods.set(details.iter().map(|detail| detail.stuck_pods as i64).sum());
         gauges.policy_valid.set(policy.error.is_none().into());
         gauges.policy_unreadable.set(policy.unreadable.into());
         self.set_troubles(overview, details, watches, now);
@@ -280,9 +348,19 @@ impl Metrics {
         gauges.latched_nodes.set(fencing.map_or(0, |it| it.latched.len()) as i64);
     }
 
-    fn set_zone(&self, key: &Name, overview: &Overview) {
-        let position = overview.zones.binary_search_by(|zone| zone.key.cmp(key));
-        let tally = position.map(|at| overview.zones[at].tally).unwrap_or_default();
+    fn forget_zone(&self, key: &Name) {
+        let (gauges, labels, named) = (&self.gauges, ZoneLabels { zone: key.clone() }, plain(key));
+        for family in [&gauges.zone_size, &gauges.zone_unhealthy, &gauges.zone_quiet] {
+            family.remove(&labels);
+        }
+        for family in [&gauges.named_zone_nodes, &gauges.named_zone_ready, &gauges.named_zone_quiet] {
+            family.remove(&named);
+        }
+        gauges.zone_health.remove(&labels);
+        self.evictions.remove(&labels);
+    }
+
+    fn set_zone(&self, key: &Name, tally: Tally) {
         let ready = tally.counted - tally.unhealthy;
         let health = if tally.counted == 0 { 1.0 } else { f64::from(ready) / f64::from(tally.counted) };
         let labels = ZoneLabels { zone: key.clone() };
@@ -290,6 +368,10 @@ impl Metrics {
         self.gauges.zone_unhealthy.get_or_create(&labels).set(tally.unhealthy.into());
         self.gauges.zone_health.get_or_create(&labels).set(100.0 * health);
         self.gauges.zone_quiet.get_or_create(&labels).set(tally.quiet.into());
+        let named = plain(key);
+        self.gauges.named_zone_nodes.get_or_create(&named).set(tally.counted.into());
+        self.gauges.named_zone_ready.get_or_create(&named).set(ready.into());
+        self.gauges.named_zone_quiet.get_or_create(&named).set(tally.quiet.into());
         // A series that starts at 1 shows no increase, so each starts at 0.
         self.evictions.get_or_create(&labels).inc_by(0);
     }
@@ -304,6 +386,10 @@ impl Metrics {
         mirror(&self.gauges.watch_restarts, &progress.restarts);
         mirror(&self.gauges.lists, &progress.lists);
     }
+}
+
+fn plain(zone_key: &str) -> ZoneLabels {
+    ZoneLabels { zone: zone_name(zone_key).into() }
 }
 
 /// Mass silence counts even behind another hold, so that a pause does not silence its alert.

@@ -1,0 +1,30 @@
+# promtool test rules deploy/alerts/dry-run-test.yaml
+rule_files: [dry-run.yaml]
+evaluation_interval: 1m
+tests:
+- name: a dry run that is blind, and its first disagreement
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_dry_run{instance="a"}', values: 1x80}
+  - {series: 'nodepulse_caches_full{instance="a"}', values: 1x80}
+  - {series: 'nodepulse_blind{instance="a"}', values: 1x20 0x60}
+  - {series: 'nodepulse_disagreement_causes_total{instance="a",cause="clock"}', values: _ 1x80}
+  alert_rule_test:
+  - {alertname: NodepulseDryRunNotWorking, eval_time: 9m}
+  - alertname: NodepulseDryRunNotWorking
+    eval_time: 10m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "No dry run sees the cluster, so a lack of disagreements means nothing."
+        runbook_url: docs/runbook.md#nodepulsedryrunnotworking
+  - {alertname: NodepulseDryRunDisagrees, eval_time: 0m}
+  - alertname: NodepulseDryRunDisagrees
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: info, cause: clock}
+      exp_annotations:
+        summary: "The dry run and stock disagreed in the last hour: clock."
+        runbook_url: docs/runbook.md#nodepulsedryrundisagrees
+  - {alertname: NodepulseDryRunNotWorking, eval_time: 70m}
+  - {alertname: NodepulseDryRunDisagrees, eval_time: 70m}
