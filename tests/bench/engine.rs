@@ -65,6 +65,7 @@ fn node(index: usize) -> Node {
         powered_off: false,
         taints: Vec::new(),
         release: None,
+        release_note: None,
         boot_id: "".into(),
         fence: None,
         has_annotations: false,
@@ -89,6 +90,7 @@ fn pod(node: &Node) -> Pod {
         terminating: false,
         force_deleted: false,
         finished: false,
+        stateful: false,
     }
 }
 
@@ -157,7 +159,11 @@ impl Bench {
                 let facts = self.answer(&order).into_iter().collect();
                 self.engine.handle(Input::Reply(Box::new(order), Outcome::Done(facts)), self.now);
             }
-            std::hint::black_box((self.engine.take_notices(), self.engine.next_wake(self.now.mono)));
+            std::hint::black_box((
+                self.engine.take_notices(),
+                self.engine.take_observations(),
+                self.engine.next_wake(self.now.mono),
+            ));
             std::hint::black_box(self.engine.take_changed(self.now).count());
         }
         began.elapsed().as_secs_f64()

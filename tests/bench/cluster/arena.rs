@@ -110,7 +110,8 @@ impl Arena {
             plane.call("DELETE", "/api/v1/nodes?limit=500", "", &Value::Null);
         }
         progress(&format!("starting {} kubelets", options.nodes));
-        let (lost, kept) = (sim(&plane, options, "lost", &[]), sim(&plane, options, "kept", &[]));
+        let renewal = [format!("--renew-interval={}", options.renew_interval)];
+        let (lost, kept) = (sim(&plane, options, "lost", &renewal), sim(&plane, options, "kept", &renewal));
         grant_rights(&plane);
         add_endpoints(&plane);
         sleep(f64::from(options.nodes * options.pods) / 4000.0);

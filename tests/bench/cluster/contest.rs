@@ -49,8 +49,10 @@ pub struct Figures {
     pub lost_lock: bool,
     /// During start-up, and after it.
     pub late_renewals: [usize; 2],
-    /// Seconds for `status`, `explain` and the page, with the zone lost.
-    pub readers: Option<[f64; 3]>,
+    /// Seconds for `status`, `explain` and the page with the zone lost, and for the what-if before that.
+    pub readers: Option<[f64; 4]>,
+    /// In KiB, with the zone lost.
+    pub history: usize,
 }
 
 /// In seconds. The scheduler's own count has nanoseconds, where `stat` has hundredths.
@@ -158,29 +160,29 @@ fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Opti
     Outage { requests: arena.requests_of(account) - requests, ..outage }
 }
 
-fn time_readers(arena: &Arena, port: u16, options: &Options) -> [f64; 3] {
-    let command = |arguments: &[&str]| {
-        let output = Command::new(&options.binary)
-            .args(arguments)
-            .arg("--kubeconfig")
-            .arg(arena.plane.kubeconfig())
-            .output()
-            .unwrap();
+fn median_seconds(work: impl Fn()) -> f64 {
+    let mut seconds = [(); 3].map(|()| {
+        let began = Instant::now();
+        work();
+        began.elapsed().as_secs_f64()
+    });
+    seconds.sort_by(f64::total_cmp);
+    seconds[1]
+}
+
+fn time_command(arena: &Arena, arguments: &[&str], options: &Options) -> f64 {
+    median_seconds(|| {
+        let mut command = Command::new(&options.binary);
+        let output = command.args(arguments).arg("--kubeconfig").arg(arena.plane.kubeconfig()).output().unwrap();
         assert!(output.status.success(), "{output:?}");
-    };
-    let page = || {
-        std::fs::write(options.output.join("page.html"), fetch(port, "/").split_once("\r\n\r\n").unwrap().1).unwrap()
-    };
-    let readers: [&dyn Fn(); 3] = [&|| command(&["status"]), &|| command(&["explain", "node/lost-0"]), &page];
-    readers.map(|read| {
-        let mut seconds = [(); 3].map(|()| {
-            let began = Instant::now();
-            read();
-            began.elapsed().as_secs_f64()
-        });
-        seconds.sort_by(f64::total_cmp);
-        seconds[1]
+        std::fs::write(options.output.join(format!("{}.txt", arguments.join("-").replace('/', "-"))), output.stdout)
+            .unwrap();
     })
+}
+
+fn time_page(port: u16, options: &Options) -> f64 {
+    let page = || fetch(port, "/").split_once("\r\n\r\n").unwrap().1.to_owned();
+    median_seconds(|| std::fs::write(options.output.join("page.html"), page()).unwrap())
 }
 
 /// A restarted API server makes every informer list again. Stock exits when it loses its lock, so it is spared this.
@@ -194,6 +196,14 @@ fn force_relist(arena: &mut Arena, port: u16) {
         sleep(2.0);
         pod_lists(port) > before
     });
+}
+
+/// Millicores and MiB.
+pub fn steady_only(arena: &Arena, contender: Contender, options: &Options) -> (f64, f64) {
+    let (port, ours) = (free_port(), contender == Contender::Nodepulse);
+    let process = start(arena, contender, port, options);
+    await_start_up(arena, &process, ours.then_some(port), if ours { "nodepulse" } else { "stock" });
+    (millicores(&process, || sleep(STEADY_SECONDS)), memory(&process, "VmRSS:"))
 }
 
 pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Options) -> Figures {
@@ -225,6 +235,9 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     let churn_rate = CHURN_SECONDS * CHURN_RATE / churn_began.elapsed().as_secs_f64();
     let lone_outage = watch_outage(arena, &lone, account, options);
 
+    let what_if = ours.then(|| time_command(arena, &["explain", "zone/lost-a"], options));
+    // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
+    sleep(20.0);
     progress(&format!("{contender:?}: losing a zone"));
     arena.lost.signal(Signal::STOP);
     sleep(10.0);
@@ -244,7 +257,12 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         .count();
     let (lost_lock, late_renewals) =
         (!process.is_running() || process.log().contains("no longer leading"), arena.late_renewals() - late_before);
-    let readers = ours.then(|| time_readers(arena, port, options));
+    let readers = what_if.map(|what_if| {
+        let [status, explain] =
+            [&["status"][..], &["explain", "node/lost-0"]].map(|it| time_command(arena, it, options));
+        [status, explain, time_page(port, options), what_if]
+    });
+    let history = arena.plane.find("/api/v1/namespaces/kube-system/configmaps/nodepulse-history").unwrap_or_default();
     if ours && is_last {
         progress(&format!("{contender:?}: restarting the API server, for a relist"));
         force_relist(arena, port);
@@ -266,5 +284,6 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         lost_lock,
         late_renewals: [late_at_start, late_renewals - late_at_start],
         readers,
+        history: history["data"]["history.json"].as_str().unwrap_or_default().len() >> 10,
     }
 }

@@ -34,6 +34,12 @@ struct Options {
     /// Seconds past the last deadline for which a lost zone is watched
     #[arg(long, default_value = "120")]
     patience: f64,
+    /// How often the kubelets renew
+    #[arg(long, default_value = "10s")]
+    renew_interval: String,
+    /// Only measure a healthy cluster
+    #[arg(long)]
+    steady_only: bool,
     #[arg(long, env = "NODEPULSE")]
     binary: PathBuf,
     /// The directory for the table and the plot
@@ -52,9 +58,16 @@ fn main() {
     let (mut arena, mut results) = (arena::Arena::populate(&options), Vec::new());
     for (turn, contender) in options.contenders.iter().enumerate() {
         arena.recover();
+        if options.steady_only {
+            let (millicores, memory) = contest::steady_only(&arena, *contender, &options);
+            println!("{contender:?}: {millicores:.1} millicores, {memory:.0} MiB");
+            continue;
+        }
         results.push(contest::run(&mut arena, *contender, turn + 1 == options.contenders.len(), &options));
         std::fs::write(file("md"), output::table(&options, &results)).unwrap();
         std::fs::write(file("svg"), output::plot(&options, &results)).unwrap();
     }
-    println!("{}\nThe plot is {}", output::table(&options, &results), file("svg").display());
+    if !options.steady_only {
+        println!("{}\nThe plot is {}", output::table(&options, &results), file("svg").display());
+    }
 }

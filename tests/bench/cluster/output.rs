@@ -94,9 +94,12 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         }),
     ];
     table.extend(rows);
-    if let Some([status, explain, page]) = results.iter().find_map(|it| it.readers) {
+    if let Some(([status, explain, page, what_if], history)) =
+        results.iter().find_map(|it| Some((it.readers?, it.history)))
+    {
         table += &format!(
-            "\nWith the zone lost, `status` takes {status:.2} s, `explain` {explain:.2} s and the page {page:.3} s.\n"
+            "\nThe what-if for the zone takes {what_if:.2} s. With the zone lost, `status` takes {status:.2} s, \
+             `explain` {explain:.2} s and the page {page:.3} s, and the history holds {history} KiB.\n"
         );
     }
     for it in results.iter().filter(|it| it.late_renewals != [0, 0]) {
