@@ -40,7 +40,7 @@ fn without_micromamba_releases_are_downloaded_and_a_wrong_checksum_installs_noth
         for program in kube-apiserver kube-controller-manager kube-scheduler kubectl; do
           echo $program >$program; sha256sum $program | cut -c -64 | tr -d '\n' >$program.sha256
         done
-        for name in etcd-v3.4.16-linux-{amd64,arm64}; do
+        for name in etcd-v3.5.16-linux-{amd64,arm64}; do
           mkdir $name; install /dev/null $name/etcd; install /dev/null $name/etcdctl; tar -czf $name.tar.gz $name
         done
         sha256sum ./*.tar.gz | sed 's,\./,,' >SHA256SUMS
