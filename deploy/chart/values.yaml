@@ -95,6 +95,7 @@ etcd:
   # Flags of `nodepulse etcd run`, without their dashes.
   flags:
     endpoints: https://127.0.0.1:2379
+    move-leader: false
   # Files on the host.
   certificates:
     ca: /etc/kubernetes/pki/etcd/ca.crt

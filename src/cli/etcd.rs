@@ -91,6 +91,10 @@ struct Acting {
     #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
           action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
     dry_run: bool,
+    /// Move leadership off the leader before its turn; with only Kubernetes on this etcd, say false
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, require_equals = true,
+          action = ArgAction::Set, value_parser = flags::boolean)]
+    move_leader: bool,
     /// How long one member's defragmentation may take
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse_positive)]
     defrag_timeout: Duration,
@@ -181,8 +185,8 @@ impl Common {
 
 impl Acting {
     fn settings(&self, pace: DefragPace) -> Settings {
-        let Self { refresh_interval, settle, member_grace, .. } = *self;
-        Settings { refresh_interval, settle, member_grace, pace, thresholds: self.common.thresholds() }
+        let Self { refresh_interval, settle, member_grace, move_leader, .. } = *self;
+        Settings { refresh_interval, settle, member_grace, pace, move_leader, thresholds: self.common.thresholds() }
     }
 }
 

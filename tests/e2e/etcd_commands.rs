@@ -53,6 +53,17 @@ fn a_round_over_mutual_tls_frees_the_space_with_the_leader_last_and_loses_no_wri
 }
 
 #[test]
+fn without_move_leader_a_round_keeps_its_leader_and_loses_no_write() {
+    let etcd = Etcd::of(3);
+    etcd.fragment(8);
+    let writers = etcd.writers();
+    let result = defrag(&etcd, &["--move-leader=false", "-o", "json"]);
+    assert_eq!(steps(&result), ["defragment follower", "defragment follower", "defragment etcd-1"]);
+    assert!(result.code == 0 && etcd.leads(1) && (1..=3).all(|number| etcd.size(number) < 4 << 20));
+    etcd.assert_nothing_lost(&writers, &[1, 2, 3]);
+}
+
+#[test]
 fn status_agrees_with_etcdctl_and_shows_learners_the_dead_and_a_lost_quorum() {
     let mut etcd = Etcd::of(3);
     etcd.fragment(4);

@@ -48,6 +48,7 @@ spec:
         - --cacert=/etcd/ca.crt
         - --cert=/etcd/client.crt
         - --key=/etcd/client.key
+        - --move-leader=false
         env:
         - name: KUBERNETES_SERVICE_HOST
           valueFrom:

@@ -233,7 +233,7 @@ impl Rounds {
         self.next_turn(round, snapshot, leader, transferee_rank).map(Proposal::from).unwrap_or_default()
     }
 
-    /// The most fragmented voter goes first. The leader goes last, and first hands its leadership on.
+    /// The most fragmented voter goes first. The leader goes last, after its transfer if one is wanted.
     fn next_turn(
         &self,
         round: &Round,
@@ -249,7 +249,7 @@ impl Rounds {
         let reason = self.reason(status, snapshot, urgent);
         let others = snapshot.voters().filter(|voter| voter.id != member.id);
         let best_other = others.min_by_key(|voter| (transferee_rank(voter), !round.done.contains(&voter.id)));
-        Some(match best_other.filter(|_| member.id == leader) {
+        Some(match best_other.filter(|_| member.id == leader && self.settings.move_leader) {
             Some(transferee) if !round.transfer_tried => {
                 let action = Action::MoveLeader { from: member.id, to: transferee.id, purpose: TransferFor::Turn };
                 Step::new(action, member, format!("to {transferee}, before its turn"))

@@ -35,6 +35,8 @@ pub struct Settings {
     pub settle: Duration,
     pub member_grace: Duration,
     pub pace: DefragPace,
+    /// The leader hands its leadership on before its turn.
+    pub move_leader: bool,
     pub thresholds: Thresholds,
 }
 
@@ -45,6 +47,7 @@ impl Default for Settings {
             settle: Duration::from_secs(10),
             member_grace: Duration::from_secs(5 * 60),
             pace: DefragPace::Every(Duration::from_secs(11 * 60)),
+            move_leader: true,
             thresholds: Thresholds { percent: 45, min_size: 100 * MIB, quota: 2 * GIB },
         }
     }

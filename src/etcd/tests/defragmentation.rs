@@ -47,6 +47,17 @@ fn the_most_fragmented_follower_is_first_and_leadership_goes_to_one_that_is_done
 }
 
 #[test]
+fn without_move_leader_the_leader_goes_last_as_it_is_and_still_hands_on_before_its_removal() {
+    let mut w = World::with(4, Hosts::Nodes, Settings { move_leader: false, ..Settings::default() });
+    w.fill_all(200, 50);
+    w.fill(1, 200, 90);
+    w.expect(HOUR, &["defragment 2", "defragment 3", "defragment 4", "defragment 1"]);
+    w.steer().desired_voters = Some(3);
+    w.delete_host(1);
+    w.expect(HOUR, &["move 1>2", "remove 1", "release cp-1"]);
+}
+
+#[test]
 fn a_voter_that_dies_before_a_turn_stops_it_and_a_dead_learner_does_not() {
     let mut w = fragmented(3);
     w.join(4, true);

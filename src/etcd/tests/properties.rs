@@ -77,7 +77,7 @@ fn check(w: &World, step: &Step) {
             assert!(is_serving_voter(member) && serving == voters, "another voter is down or being defragmented");
             let blocks_quorum = serving - 1 < quorum(voters);
             assert!(!blocks_quorum || voters < 3 && (urgent || matches!(w.settings.pace, DefragPace::Manual { .. })));
-            assert!(member.0 != w.leader || urgent || voters == 1, "it leads");
+            assert!(member.0 != w.leader || urgent || voters == 1 || !w.settings.move_leader, "it leads");
         }
         Action::MoveLeader { from, to, .. } => assert!(from.0 == w.leader && from != to && is_serving_voter(to)),
         Action::Release(ref host) => assert!(w.servers.keys().all(|id| host_of(*id) != Some(host)), "it has a member"),
@@ -91,7 +91,7 @@ fn simulate(seed: u64) -> Vec<String> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let pace = if rng.u8(..8) == 0 { DefragPace::Manual { compact: rng.bool() } } else { Settings::default().pace };
     let kind = if rng.bool() { Hosts::Nodes } else { Hosts::Machines };
-    let mut w = World::with(rng.u64(1..=6), kind, Settings { pace, ..Settings::default() });
+    let mut w = World::with(rng.u64(1..=6), kind, Settings { pace, move_leader: rng.bool(), ..Settings::default() });
     w.refills = rng.u8(..4) == 0;
     for fresh in 10..40 {
         disturb(&mut w, &mut rng, fresh);
