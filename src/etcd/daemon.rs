@@ -60,7 +60,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let clock = Clock::start();
     let has_lock = election.is_some();
     let (leadership, _) = Leadership::start(kubernetes.api.clone(), election, driver::identity(), clock);
-    let published = Arc::new(Published::new(clock, settings.thresholds, leadership.term()));
+    let published = Arc::new(Published::new(clock, settings, leadership.term()));
     let routes = published.clone();
     listener.serve(move |path| std::future::ready(routes.route(&path)))?;
     let (notes, backlog) = mpsc::channel(reporter::BACKLOG);

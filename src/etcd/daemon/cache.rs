@@ -6,22 +6,28 @@ use std::time::Duration;
 use crate::base::time::{Mono, brief};
 use crate::etcd::plan::members::Snapshot;
 
-const OLDEST_USABLE: Duration = Duration::from_secs(60);
+/// A snapshot may be shown for two refresh intervals, and for this long at least.
+const USABLE_AT_LEAST: Duration = Duration::from_secs(60);
 const FAILURES_TO_DEGRADE: u32 = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct MemberCache {
+    refresh_interval: Duration,
     snapshot: Option<Arc<Snapshot>>,
     failures_in_a_row: u32,
     last_error: Option<String>,
 }
 
 impl MemberCache {
+    pub fn new(refresh_interval: Duration) -> Self {
+        Self { refresh_interval, ..Self::default() }
+    }
+
     /// Returns a line for the log if the list of members has changed.
     pub fn refreshed(&mut self, snapshot: Arc<Snapshot>) -> Option<String> {
         let old = self.snapshot.as_deref().map(Snapshot::roster);
         let new = snapshot.roster();
-        *self = Self { snapshot: Some(snapshot), ..Self::default() };
+        *self = Self { snapshot: Some(snapshot), ..Self::new(self.refresh_interval) };
         match old {
             None => Some(format!("the members are [{new}]")),
             Some(old) => (old != new).then(|| format!("the members changed from [{old}] to [{new}]")),
@@ -45,9 +51,10 @@ impl MemberCache {
 
     pub fn read(&self, now: Mono) -> Result<&Arc<Snapshot>, String> {
         let cause = self.last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let usable_for = self.refresh_interval.saturating_mul(2).max(USABLE_AT_LEAST);
         match &self.snapshot {
-            Some(snapshot) if now.since(snapshot.taken) <= OLDEST_USABLE => Ok(snapshot),
-            Some(_) => Err(format!("the members were last read over {} ago{cause}", brief(OLDEST_USABLE))),
+            Some(snapshot) if now.since(snapshot.taken) <= usable_for => Ok(snapshot),
+            Some(_) => Err(format!("the members were last read over {} ago{cause}", brief(usable_for))),
             None => Err(format!("the members have not been read yet{cause}")),
         }
     }

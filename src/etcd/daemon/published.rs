@@ -18,7 +18,7 @@ use crate::base::time::Mono;
 use crate::etcd::output::ClusterView;
 use crate::etcd::plan::action::{Action, Blockage};
 use crate::etcd::plan::members::{Id, Snapshot};
-use crate::etcd::plan::settings::Thresholds;
+use crate::etcd::plan::settings::{Settings, Thresholds};
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
 use crate::runtime::metrics::{add, encode};
@@ -65,14 +65,14 @@ struct StatusPage {
 }
 
 impl Published {
-    pub fn new(clock: Clock, thresholds: Thresholds, term: watch::Receiver<Mono>) -> Self {
+    pub fn new(clock: Clock, settings: Settings, term: watch::Receiver<Mono>) -> Self {
         let published = Self {
             clock,
-            cache: Mutex::default(),
+            cache: Mutex::new(MemberCache::new(settings.refresh_interval)),
             conditions: watch::Sender::default(),
             term,
             alive_until: Mutex::new(Mono::NEVER),
-            thresholds,
+            thresholds: settings.thresholds,
             actions: Family::default(),
             defrag_duration: Histogram::new(exponential_buckets(0.125, 2.0, 13)),
         };

@@ -123,11 +123,14 @@ fn only_five_failures_in_a_row_degrade_and_only_a_success_clears_that() {
 }
 
 #[test]
-fn a_snapshot_over_a_minute_old_is_an_error() {
-    let mut cache = MemberCache::default();
-    assert!(cache.read(Mono::START).is_err());
-    cache.refreshed(Arc::new(World::of(3).snapshot()));
-    assert_eq!([60, 61].map(|age| cache.read(Mono::START + Duration::from_secs(age)).is_ok()), [true, false]);
+fn a_snapshot_is_an_error_once_it_is_over_a_minute_and_two_refresh_intervals_old() {
+    for (interval, oldest) in [(1, 60), (30, 60), (300, 600)] {
+        let mut cache = MemberCache::new(Duration::from_secs(interval));
+        assert!(cache.read(Mono::START).is_err());
+        cache.refreshed(Arc::new(World::of(3).snapshot()));
+        let is_shown = |age| cache.read(Mono::START + Duration::from_secs(age)).is_ok();
+        assert_eq!([oldest, oldest + 1].map(is_shown), [true, false]);
+    }
 }
 
 #[test]
