@@ -192,10 +192,10 @@ impl Acting {
 
 impl RunFlags {
     fn settings(&self) -> Settings {
-        self.acting.settings(if self.defrag_interval.is_zero() {
-            DefragPace::Off
-        } else {
-            DefragPace::Every(self.defrag_interval)
+        self.acting.settings(match self.defrag_interval {
+            _ if self.inventory == InventoryKind::Openshift => DefragPace::LeftToOpenShift,
+            Duration::ZERO => DefragPace::Off,
+            interval => DefragPace::Every(interval),
         })
     }
 }

@@ -175,10 +175,21 @@ fn a_hook_that_the_schema_drops_is_a_failure_and_starves_nothing() {
     let definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/machines.machine.openshift.io";
     site.c.patch(definition, "application/json-patch+json", closed);
     until("the schema applies", || site.c.get(&site.inventory.host(1))["spec"] == json!({}));
-    site.etcd.fragment(8);
     let care = site.care(&[]);
-    care.await_log("took the patch and dropped it");
-    care.await_log("Defragmented etcd-1");
+    for number in 1..=3 {
+        care.await_log(&format!("machine/machine-{number} failed: the API server took the patch and dropped it"));
+    }
+}
+
+#[test]
+fn under_openshifts_inventory_nothing_is_defragmented_even_without_machines() {
+    let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
+    site.inventory = Inventory::Openshift;
+    site.etcd.fragment(8);
+    let care = site.care(&["--quota=9Mi"]);
+    site.await_condition("MembershipBlocked", "NoInventory");
+    care.await_log("defragmentation is left to OpenShift's etcd operator");
+    assert!(actions(&care).is_empty() && (1..=3).all(|number| site.etcd.size(number) > 8 << 20));
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub enum InventoryKind {
     Nodes,
     /// Cluster API's control-plane Machines, held by a pre-terminate hook
     ClusterApi,
-    /// OpenShift's master Machines, held by a pre-drain hook
+    /// OpenShift's master Machines, held by a pre-drain hook; never defragments
     Openshift,
 }
 

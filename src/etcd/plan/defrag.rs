@@ -133,7 +133,7 @@ impl Rounds {
     pub fn next_regular_turn(&self) -> Mono {
         match self.settings.pace {
             DefragPace::Every(interval) => self.last_turn + interval,
-            DefragPace::Off | DefragPace::Manual { .. } => Mono::NEVER,
+            DefragPace::Off | DefragPace::LeftToOpenShift | DefragPace::Manual { .. } => Mono::NEVER,
         }
     }
 
@@ -186,12 +186,13 @@ impl Rounds {
     /// The next step of defragmentation, or why it waits. `transferee_rank` is lower for a better next leader.
     pub fn propose(&mut self, snapshot: &Snapshot, transferee_rank: impl Fn(&Member) -> u8, now: Mono) -> Proposal {
         let no_space = snapshot.has(AlarmKind::NoSpace);
-        if self.settings.pace == DefragPace::Off {
-            return if no_space {
-                Wait::new("NOSPACE stays: defragmentation is off").into()
-            } else {
-                Proposal::default()
-            };
+        match self.settings.pace {
+            DefragPace::Off if no_space => return Wait::new("NOSPACE stays: defragmentation is off").into(),
+            DefragPace::Off => return Proposal::default(),
+            DefragPace::LeftToOpenShift => {
+                return Wait::new("defragmentation is left to OpenShift's etcd operator").into();
+            }
+            DefragPace::Every(_) | DefragPace::Manual { .. } => {}
         }
         let due = self.due(snapshot);
         self.observe(snapshot, &due);

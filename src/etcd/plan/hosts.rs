@@ -75,10 +75,6 @@ impl Inventory {
         self.machines.as_deref().unwrap_or(&self.nodes)
     }
 
-    pub fn has_rival_that_defragments(&self) -> bool {
-        self.hosts().iter().any(|host| host.rival_hook == Some(OPENSHIFT_HOOK))
-    }
-
     /// Addresses decide. Names count only where no address matches.
     pub fn place(&self, member: &Member) -> Place<'_> {
         let peers: Vec<Address> = member.peer_urls.iter().filter_map(|url| Address::in_url(url)).collect();

@@ -121,11 +121,7 @@ impl Planner {
             2 * u8::from(self.failed_transferees.contains(&voter.id))
                 + u8::from(inventory.is_some_and(|it| is_departing(it, voter)))
         };
-        let turn = if inventory.is_some_and(Inventory::has_rival_that_defragments) {
-            Wait::new("defragmentation is left to OpenShift's etcd operator").into()
-        } else {
-            self.rounds.propose(snapshot, transferee_rank, now)
-        };
+        let turn = self.rounds.propose(snapshot, transferee_rank, now);
         steps.extend(turn.steps.into_iter().filter(|_| may_defragment));
         waits.extend(turn.waits);
         Plan { step: self.choose(steps, now).filter(|_| self.is_settled(now)), waits }

@@ -13,6 +13,8 @@ pub const NAME: &str = "nodepulse-etcd";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DefragPace {
     Off,
+    /// Off, because OpenShift's etcd operator defragments, and two at once could block a quorum.
+    LeftToOpenShift,
     /// One turn in this time, unless a member is urgent.
     Every(Duration),
     /// One round, now.

@@ -179,11 +179,13 @@ fn a_manual_round_happens_once_and_compacts_only_if_told_to() {
 }
 
 #[test]
-fn an_interval_of_zero_leaves_even_no_space_alone() {
-    let mut w = paced(3, DefragPace::Off);
-    w.fill_all(2048, 90);
-    w.raise(1, AlarmKind::NoSpace);
-    w.expect(HOUR, &[]);
+fn an_interval_of_zero_and_openshift_leave_even_no_space_alone() {
+    for pace in [DefragPace::Off, DefragPace::LeftToOpenShift] {
+        let mut w = paced(3, pace);
+        w.fill_all(2048, 90);
+        w.raise(1, AlarmKind::NoSpace);
+        w.expect(HOUR, &[]);
+    }
 }
 
 #[test]

@@ -147,13 +147,11 @@ fn a_promotion_that_keeps_failing_does_not_hold_back_a_removal() {
 }
 
 #[test]
-fn defragmentation_goes_on_beside_another_owner_unless_that_one_defragments() {
-    for (hook, turns) in [("kcp-cleanup", 1), ("EtcdQuorumOperator", 0)] {
-        let mut w = on_machines(3);
-        w.machines[0].rival_hook = Some(hook);
-        w.fill(2, 200, 50);
-        assert_eq!(w.run(HOUR).iter().filter(|step| step.starts_with("defragment")).count(), turns);
-    }
+fn defragmentation_goes_on_beside_another_owner() {
+    let mut w = on_machines(3);
+    w.machines[0].rival_hook = Some("kcp-cleanup");
+    w.fill(2, 200, 50);
+    assert!(w.run(HOUR).contains(&"defragment 2".into()));
 }
 
 #[test]
