@@ -168,6 +168,38 @@ fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
 }
 
 #[test]
+fn machines_of_any_control_plane_provider_are_let_go_and_so_are_those_of_a_cluster_that_is_deleted() {
+    let site = Site::new(Etcd::of(3), Inventory::ClusterApi);
+    let care = site.care(&[]);
+    let owned_by = |version: &str, kind: &str| json!([{"apiVersion": version, "kind": kind, "name": "cp", "uid": "1"}]);
+    let (hook, label) = (format!("{PRE_TERMINATE}/rke2-cleanup"), "cluster.x-k8s.io/control-plane-name");
+    let signs = [
+        (json!({"annotations": {&hook: ""}}), "has the hook rke2-cleanup"),
+        (json!({"ownerReferences": owned_by("controlplane.cluster.x-k8s.io/v1beta2", "K3s")}), "belongs to a K3s"),
+        (json!({"ownerReferences": owned_by("rke.cattle.io/v1", "RKEControlPlane")}), "belongs to a RKEControlPlane"),
+        (json!({"labels": {label: "cp"}}), "has the label"),
+    ];
+    let no_sign = json!({
+        "annotations": {&hook: null}, "labels": {label: null},
+        "ownerReferences": owned_by("cluster.x-k8s.io/v1beta1", "Cluster"),
+    });
+    site.await_hooks(1..=3, true);
+    site.delete_host(1);
+    site.await_condition("MembershipBlocked", "NoDesiredCount");
+    for (sign, words) in signs {
+        site.c.patch(&site.inventory.host(2), MERGE, json!({"metadata": sign}));
+        care.await_log(&format!("another controller owns membership: machine/machine-2 {words}"));
+        site.await_hooks(1..=3, false);
+        site.c.patch(&site.inventory.host(2), MERGE, json!({"metadata": no_sign}));
+        site.await_hooks(2..=3, true);
+    }
+
+    [2, 3].into_iter().for_each(|number| site.delete_host(number));
+    site.await_hooks(1..=3, false);
+    assert_eq!(site.etcd.roster(2).len(), 3);
+}
+
+#[test]
 fn a_hook_that_the_schema_drops_is_a_failure_and_starves_nothing() {
     let site = Site::new(Etcd::of(3), Inventory::Openshift);
     let without_hooks = json!({"type": "object"});

@@ -11,8 +11,9 @@ use crate::api::error::ApiError;
 use crate::api::informer::{Listing, WatchProgress};
 use crate::api::paths;
 use crate::api::wire::{self, Resource, messages};
+use crate::base::text::one_line;
 use crate::base::time::{Wall, parse_rfc3339};
-use crate::etcd::plan::hosts::{Host, Inventory, KUBEADM_HOOK, OPENSHIFT_HOOK};
+use crate::etcd::plan::hosts::{Host, Inventory};
 use crate::etcd::plan::settings::{NAME, Steering};
 use crate::model::ConfigMap;
 
@@ -20,6 +21,11 @@ const FINALIZER: &str = "nodepulse.io/etcd-member";
 const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/";
 const OWNER: &str = "nodepulse";
 const PRE_DRAIN_HOOK: &str = "NodepulseEtcd";
+/// The hooks of other controllers that manage etcd's members. Most wait until theirs is the last.
+const RIVAL_HOOKS: [&str; 4] = ["kcp-cleanup", "rke2-cleanup", "rke-bootstrap-cleanup", "EtcdQuorumOperator"];
+/// Cluster API's control-plane providers use this group for their kinds, and put this label on their Machines.
+const PROVIDER_GROUP: &str = "controlplane.cluster.x-k8s.io/";
+const PROVIDER_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum InventoryKind {
@@ -204,7 +210,7 @@ impl Resource for NodeHost {
             deleting: wire::time(meta.deleted),
             hooked: finalizers.iter().any(|finalizer| finalizer == FINALIZER),
             other_hooks: finalizers.iter().filter(|it| *it != FINALIZER).map(|it| wire::text(it).into()).collect(),
-            rival_hook: None,
+            other_owner: None,
             name,
         }))
     }
@@ -230,11 +236,26 @@ fn has_pre_terminate(machine: &Value, hook: &str) -> bool {
     machine["metadata"]["annotations"].get(format!("{PRE_TERMINATE}{hook}")).is_some()
 }
 
+/// A control-plane provider removes its Machines' members itself, with or without a hook.
+fn other_owner(machine: &Value) -> Option<String> {
+    let metadata = &machine["metadata"];
+    let has = |hook: &&str| has_pre_terminate(machine, hook) || has_pre_drain(machine, hook);
+    let is_provider = |owner: &&Value| {
+        text(&owner["apiVersion"]).starts_with(PROVIDER_GROUP) || text(&owner["kind"]).ends_with("ControlPlane")
+    };
+    if let Some(hook) = RIVAL_HOOKS.into_iter().find(has) {
+        Some(format!("has the hook {hook}"))
+    } else if let Some(owner) = items(&metadata["ownerReferences"]).iter().find(is_provider) {
+        Some(format!("belongs to a {}", one_line(&text(&owner["kind"]), 63)))
+    } else {
+        metadata["labels"].get(PROVIDER_LABEL).map(|_| format!("has the label {PROVIDER_LABEL}"))
+    }
+}
+
 fn machine_host(machine: &Value, root: &str, kind: InventoryKind) -> Host {
     let metadata = &machine["metadata"];
     let name = text(&metadata["name"]);
     let namespace = text(&metadata["namespace"]);
-    let has = |hook: &&str| has_pre_terminate(machine, hook) || has_pre_drain(machine, hook);
     Host {
         uid: text(&metadata["uid"]).as_str().into(),
         version: text(&metadata["resourceVersion"]),
@@ -244,7 +265,7 @@ fn machine_host(machine: &Value, root: &str, kind: InventoryKind) -> Host {
         deleting: metadata["deletionTimestamp"].as_str().map(|time| parse_rfc3339(time).unwrap_or(Wall::MAX_UTC)),
         hooked: kind.is_hooked(machine),
         other_hooks: pre_drain(machine).iter().filter(|entry| entry["name"] != PRE_DRAIN_HOOK).cloned().collect(),
-        rival_hook: [KUBEADM_HOOK, OPENSHIFT_HOOK].into_iter().find(has),
+        other_owner: other_owner(machine),
         name,
         namespace: Some(namespace),
     }

@@ -10,10 +10,6 @@ use crate::model::Uid;
 
 use super::members::{Member, Snapshot, quorum_of};
 
-/// The hooks of other controllers that manage etcd's members.
-pub const KUBEADM_HOOK: &str = "kcp-cleanup";
-pub const OPENSHIFT_HOOK: &str = "EtcdQuorumOperator";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
@@ -30,7 +26,8 @@ pub struct Host {
     pub hooked: bool,
     /// The rest of the list that our hook belongs in. A patch replaces that list whole.
     pub other_hooks: Vec<Value>,
-    pub rival_hook: Option<&'static str>,
+    /// What shows that another controller manages its member, in words that follow its name.
+    pub other_owner: Option<String>,
 }
 
 impl fmt::Display for Host {
@@ -73,6 +70,11 @@ impl<'a> Place<'a> {
 impl Inventory {
     pub fn hosts(&self) -> &[Host] {
         self.machines.as_deref().unwrap_or(&self.nodes)
+    }
+
+    /// No replacement will come to a cluster that is being deleted.
+    pub fn is_all_deleting(&self) -> bool {
+        !self.hosts().is_empty() && self.hosts().iter().all(|host| host.deleting.is_some())
     }
 
     /// Addresses decide. Names count only where no address matches.

@@ -92,12 +92,15 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn propose(&self) -> Proposal {
         let hosts = self.inventory.hosts();
-        if let Some((host, hook)) = hosts.iter().find_map(|host| Some((host, host.rival_hook?))) {
-            let text = format!("another controller owns membership: {host} has the hook {hook}");
+        if let Some((host, sign)) = hosts.iter().find_map(|host| Some((host, host.other_owner.as_ref()?))) {
+            let text = format!("another controller owns membership: {host} {sign}");
             return self.stand_down(Wait::blocked(Blocked::OtherOwner, text));
         }
         if self.steering.release_hooks {
             return self.stand_down(Wait::new("membership is left alone: releaseHooks is set"));
+        }
+        if self.inventory.is_all_deleting() {
+            return self.stand_down(Wait::new("membership is left alone: every host is deleting"));
         }
 
         let places: Vec<(&Member, Place)> = self.snapshot.all().map(|it| (it, self.inventory.place(it))).collect();

@@ -39,7 +39,12 @@ impl Situation {
         self.inventory.as_ref()?.as_ref().ok()
     }
 
-    /// Why nothing at all may be done.
+    /// Letting go of a cluster that is being deleted needs nothing of etcd, which may be half gone by then.
+    fn may_let_go(&self) -> bool {
+        self.listed().is_some_and(Inventory::is_all_deleting) && self.steering.as_ref().is_ok_and(|it| !it.paused)
+    }
+
+    /// Why nothing else may be done.
     fn halt(&self) -> Option<String> {
         match &self.steering {
             _ if self.snapshot.has(AlarmKind::Corrupt) => Some("etcd has a CORRUPT alarm".to_owned()),
@@ -115,7 +120,8 @@ impl Planner {
         steps.retain(|_| leads);
         if let Some(why) = situation.halt() {
             waits.insert(0, Wait::new(format!("nothing is done: {why}")));
-            return Plan { step: None, waits };
+            let step = if situation.may_let_go() { self.choose(steps, now) } else { None };
+            return Plan { step, waits };
         }
         let transferee_rank = |voter: &Member| {
             2 * u8::from(self.failed_transferees.contains(&voter.id))

@@ -149,7 +149,7 @@ fn a_promotion_that_keeps_failing_does_not_hold_back_a_removal() {
 #[test]
 fn defragmentation_goes_on_beside_another_owner() {
     let mut w = on_machines(3);
-    w.machines[0].rival_hook = Some("kcp-cleanup");
+    w.machines[0].other_owner = Some("has the hook kcp-cleanup".into());
     w.fill(2, 200, 50);
     assert!(w.run(HOUR).contains(&"defragment 2".into()));
 }
@@ -217,10 +217,23 @@ fn another_owners_hook_ends_ours_and_all_membership_changes() {
     let mut w = on_machines(4);
     w.steer().desired_voters = Some(3);
     w.join(5, true);
-    w.machines[0].rival_hook = Some("kcp-cleanup");
+    w.machines[0].other_owner = Some("has the hook kcp-cleanup".into());
     w.delete_host(2);
     w.expect(HOUR, &["release machine-1", "release machine-2", "release machine-3", "release machine-4"]);
     assert_eq!(w.blocked(), Some(Blocked::OtherOwner));
+}
+
+#[test]
+fn once_every_machine_is_deleting_all_are_let_go_even_without_a_quorum_but_not_in_a_pause() {
+    let mut w = on_machines(3);
+    [1, 2].into_iter().for_each(|number| w.delete_host(number));
+    w.expect(HOUR, &[]);
+    [1, 2].into_iter().for_each(|number| w.server(number).up = false);
+    w.steer().paused = true;
+    w.delete_host(3);
+    w.expect(HOUR, &[]);
+    w.steer().paused = false;
+    w.expect(0, &["release machine-1", "release machine-2", "release machine-3"]);
 }
 
 #[test]

@@ -45,6 +45,9 @@ fn check(w: &World, step: &Step) {
     let no_space = w.alarms.iter().any(|alarm| alarm.kind == AlarmKind::NoSpace);
     let hosts = if w.kind == Hosts::Machines { &w.machines } else { &w.nodes };
     let host_of = |id: u64| hosts.iter().find(|host| host.name.ends_with(&format!("-{id}")));
+    if matches!(step.action, Action::Release(_)) && hosts.iter().all(|host| host.deleting.is_some()) {
+        return assert!(w.authority == Authority::Leader && !w.steering.as_ref().unwrap().paused);
+    }
     assert!(serving >= quorum(voters), "no quorum");
     assert!(!w.steering.as_ref().unwrap().paused && w.alarms.iter().all(|alarm| alarm.kind != AlarmKind::Corrupt));
     let recovers = no_space && ["defragment", "move-leader", "disarm"].contains(&step.action.name());

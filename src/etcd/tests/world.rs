@@ -67,7 +67,7 @@ pub fn host(number: u64, is_machine: bool) -> Host {
         deleting: None,
         hooked: false,
         other_hooks: vec![],
-        rival_hook: None,
+        other_owner: None,
         name,
     }
 }
