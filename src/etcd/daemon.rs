@@ -292,7 +292,7 @@ fn node_of(action: &Action, situation: &Situation) -> Option<Subject> {
         Action::Hook(host) | Action::Release(host) => {
             inventory.nodes.iter().find(|node| host.node.as_ref() == Some(&node.name))?
         }
-        _ => inventory.place(situation.snapshot.members.get(&action.member()?)?).node()?,
+        _ => inventory.place(situation.snapshot.members.get(&action.member()?)?, &situation.snapshot).node()?,
     };
     Some(Subject { kind: "Node", namespace: None, name: node.name.as_str().into(), uid: node.uid.clone() })
 }

@@ -14,7 +14,7 @@ pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
 /// `controlplane` is RKE's spelling.
-const CONTROL_PLANE_ROLES: [&str; 4] = [
+pub const CONTROL_PLANE_ROLES: [&str; 4] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/controlplane",
     "node-role.kubernetes.io/master",

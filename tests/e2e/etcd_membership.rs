@@ -123,6 +123,28 @@ fn five_members_shrink_to_three_and_then_a_dead_one_goes_only_with_its_host() {
 }
 
 #[test]
+fn a_worker_that_takes_a_dead_members_address_neither_keeps_the_member_nor_gets_a_finalizer() {
+    let mut site = Site::new(Etcd::of(5), Inventory::Nodes);
+    let label = json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
+    (1..=5).for_each(|number| drop(site.c.patch(&site.inventory.host(number), MERGE, label.clone())));
+    let care = site.care(&[]);
+    site.await_hooks(1..=5, true);
+    for (number, old_node_is_gone) in [(5, false), (4, true)] {
+        site.etcd.kill(number);
+        care.await_log(&format!("127.0.0.{number}:"));
+        let addresses = json!([{"type": "InternalIP", "address": format!("127.0.0.{number}")}]);
+        let worker = json!({"metadata": {"name": format!("worker-{number}")}, "status": {"addresses": addresses}});
+        site.c.create("/api/v1/nodes", worker);
+        site.delete_host(number);
+        if old_node_is_gone {
+            site.c.patch(&site.inventory.host(number), MERGE, json!({"metadata": {"finalizers": null}}));
+        }
+        until("the dead member is removed", || site.etcd.roster(2).len() == usize::from(number) - 1);
+    }
+    assert!(!care.log().contains("node/worker"), "{}", care.log());
+}
+
+#[test]
 fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
     let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
     site.inventory = Inventory::ClusterApi;

@@ -15,7 +15,7 @@ use crate::base::text::one_line;
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::etcd::plan::hosts::{Host, Inventory};
 use crate::etcd::plan::settings::{NAME, Steering};
-use crate::model::ConfigMap;
+use crate::model::{CONTROL_PLANE_ROLES, ConfigMap};
 
 const FINALIZER: &str = "nodepulse.io/etcd-member";
 const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/";
@@ -197,6 +197,7 @@ impl Resource for NodeHost {
 
     fn decode(raw: Bytes) -> Result<Self, String> {
         let (object, meta) = wire::parts(raw)?;
+        let labels = wire::message::<messages::MetaMaps>(object.metadata.clone())?.labels;
         let finalizers = wire::message::<messages::MetaFinalizers>(object.metadata)?.finalizers;
         let addresses = wire::message::<messages::NodeAddresses>(object.status)?.addresses;
         let name = wire::text(&meta.name).into_owned();
@@ -207,6 +208,7 @@ impl Resource for NodeHost {
             path: paths::node(&name),
             addresses: addresses.iter().map(|address| wire::text(&address.value).into()).collect(),
             node: None,
+            control_plane: labels.iter().any(|label| CONTROL_PLANE_ROLES.iter().any(|role| label.key == role)),
             deleting: wire::time(meta.deleted),
             hooked: finalizers.iter().any(|finalizer| finalizer == FINALIZER),
             other_hooks: finalizers.iter().filter(|it| *it != FINALIZER).map(|it| wire::text(it).into()).collect(),
@@ -262,6 +264,7 @@ fn machine_host(machine: &Value, root: &str, kind: InventoryKind) -> Host {
         path: format!("{root}/namespaces/{}/machines/{}", paths::escape(&namespace), paths::escape(&name)),
         addresses: items(&machine["status"]["addresses"]).iter().map(|entry| text(&entry["address"])).collect(),
         node: Some(text(&machine["status"]["nodeRef"]["name"])).filter(|node| !node.is_empty()),
+        control_plane: true,
         deleting: metadata["deletionTimestamp"].as_str().map(|time| parse_rfc3339(time).unwrap_or(Wall::MAX_UTC)),
         hooked: kind.is_hooked(machine),
         other_hooks: pre_drain(machine).iter().filter(|entry| entry["name"] != PRE_DRAIN_HOOK).cloned().collect(),

@@ -22,12 +22,20 @@ pub struct Host {
     pub addresses: Vec<String>,
     /// A Machine's `status.nodeRef`.
     pub node: Option<String>,
+    /// It is labelled as part of the control plane.
+    pub control_plane: bool,
     pub deleting: Option<Wall>,
     pub hooked: bool,
     /// The rest of the list that our hook belongs in. A patch replaces that list whole.
     pub other_hooks: Vec<Value>,
     /// What shows that another controller manages its member, in words that follow its name.
     pub other_owner: Option<String>,
+}
+
+impl Host {
+    fn has_name_of(&self, member: &Member) -> bool {
+        self.name == member.name || self.node.as_ref() == Some(&member.name)
+    }
 }
 
 impl fmt::Display for Host {
@@ -77,30 +85,55 @@ impl Inventory {
         !self.hosts().is_empty() && self.hosts().iter().all(|host| host.deleting.is_some())
     }
 
-    /// Addresses decide. Names count only where no address matches.
-    pub fn place(&self, member: &Member) -> Place<'_> {
+    /// Addresses decide, and names count where no address matches. A dead member's address may have gone to another
+    /// machine, so the member's name or our hook wins a tie, and a stranger at that address does not count.
+    pub fn place(&self, member: &Member, snapshot: &Snapshot) -> Place<'_> {
         let peers: Vec<Address> = member.peer_urls.iter().filter_map(|url| Address::in_url(url)).collect();
         let at_peer = |host: &Host| host.addresses.iter().any(|address| peers.contains(&Address::new(address)));
-        let named = |host: &Host| host.name == member.name || host.node.as_ref() == Some(&member.name);
-        let nodes = matching(&self.nodes, at_peer, named);
+        let found = |host: &Host| at_peer(host) && !self.is_stranger(host, member, snapshot);
+        let nodes = self.best_matches(&self.nodes, member, found);
         let has_node = |machine: &Host| nodes.iter().any(|node| machine.node.as_ref() == Some(&node.name));
         let hosts = match &self.machines {
-            Some(machines) => matching(machines, |machine| at_peer(machine) || has_node(machine), named),
+            Some(machines) => self.best_matches(machines, member, |machine| found(machine) || has_node(machine)),
             None => nodes.clone(),
         };
         Place { nodes, hosts }
     }
 
+    fn best_matches<'a>(&self, hosts: &'a [Host], member: &Member, found: impl Fn(&Host) -> bool) -> Vec<&'a Host> {
+        let mut matches: Vec<&Host> = hosts.iter().filter(|host| found(host)).collect();
+        if matches.is_empty() {
+            matches.extend(hosts.iter().filter(|host| host.has_name_of(member)));
+        }
+        let claim = |host: &Host| (host.has_name_of(member), self.is_held(host));
+        let best = matches.iter().map(|host| claim(host)).max();
+        matches.retain(|host| Some(claim(host)) == best);
+        matches
+    }
+
+    /// It has our hook, or is the Node of a Machine that has.
+    fn is_held(&self, host: &Host) -> bool {
+        host.hooked || self.machines.iter().flatten().any(|it| it.hooked && it.node.as_ref() == Some(&host.name))
+    }
+
+    /// A host that only the address ties to a dead member, and that lacks what the healthy voters' hosts all have:
+    /// the member's name, or a control-plane label.
+    fn is_stranger(&self, host: &Host, member: &Member, snapshot: &Snapshot) -> bool {
+        let is_dead = snapshot.quorum && !member.is_healthy() && member.is_started();
+        if !is_dead || host.has_name_of(member) || self.is_held(host) {
+            return false;
+        }
+        let all_have = |mark: &dyn Fn(&Host, &Member) -> bool| {
+            snapshot.healthy_voters().all(|voter| self.place(voter, snapshot).node().is_some_and(|it| mark(it, voter)))
+        };
+        all_have(&Host::has_name_of) || !host.control_plane && all_have(&|node, _| node.control_plane)
+    }
+
     /// An inventory that knows few of the voters may be another cluster's.
     pub fn is_usable(&self, snapshot: &Snapshot) -> bool {
-        let hosted = snapshot.voters().filter(|voter| self.place(voter).host().is_some()).count();
+        let hosted = snapshot.voters().filter(|voter| self.place(voter, snapshot).host().is_some()).count();
         hosted >= quorum_of(snapshot.voters().count())
     }
-}
-
-fn matching(hosts: &[Host], first: impl Fn(&Host) -> bool, otherwise: impl Fn(&Host) -> bool) -> Vec<&Host> {
-    let found: Vec<&Host> = hosts.iter().filter(|host| first(host)).collect();
-    if found.is_empty() { hosts.iter().filter(|host| otherwise(host)).collect() } else { found }
 }
 
 #[derive(PartialEq, Eq)]

@@ -43,7 +43,8 @@ impl MemberTimers {
         });
         self.health = health.collect();
         let usable = inventory.filter(|inventory| inventory.is_usable(snapshot));
-        let orphans = seen().filter(|member| usable.is_some_and(|inventory| inventory.place(member).is_orphan()));
+        let orphans =
+            seen().filter(|member| usable.is_some_and(|inventory| inventory.place(member, snapshot).is_orphan()));
         let orphaned = orphans.map(|member| (member.id, self.orphaned.get(&member.id).copied().unwrap_or(now)));
         self.orphaned = orphaned.collect();
 
@@ -103,7 +104,8 @@ impl Context<'_> {
             return self.stand_down(Wait::new("membership is left alone: every host is deleting"));
         }
 
-        let places: Vec<(&Member, Place)> = self.snapshot.all().map(|it| (it, self.inventory.place(it))).collect();
+        let places: Vec<(&Member, Place)> =
+            self.snapshot.all().map(|it| (it, self.inventory.place(it, self.snapshot))).collect();
         let usable = self.inventory.is_usable(self.snapshot);
         let mut proposal = Proposal { steps: hook_changes(&places, hosts, usable), waits: Vec::new() };
         if !usable {
@@ -245,16 +247,17 @@ impl Context<'_> {
         if !member.is_healthy() {
             return Err(stays("it does not answer, but it leads"));
         }
-        let transferee =
-            staying().min_by_key(|it| (self.failed_transferees.contains(&it.id), is_departing(self.inventory, it)));
+        let transferee = staying().min_by_key(|it| {
+            (self.failed_transferees.contains(&it.id), is_departing(self.inventory, it, self.snapshot))
+        });
         let transferee = transferee.ok_or_else(|| stays("no voter could lead"))?;
         let action = Action::MoveLeader { from: leader, to: transferee.id, purpose: TransferFor::Removal };
         Ok(Step::new(action, member, format!("to {transferee}, before its removal: {reason}")))
     }
 }
 
-pub fn is_departing(inventory: &Inventory, member: &Member) -> bool {
-    inventory.place(member).host().is_some_and(|host| host.deleting.is_some())
+pub fn is_departing(inventory: &Inventory, member: &Member, snapshot: &Snapshot) -> bool {
+    inventory.place(member, snapshot).host().is_some_and(|host| host.deleting.is_some())
 }
 
 /// Hooks the hosts of members and releases the others. Releases need a usable inventory: in that of another

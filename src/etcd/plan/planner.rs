@@ -125,7 +125,7 @@ impl Planner {
         }
         let transferee_rank = |voter: &Member| {
             2 * u8::from(self.failed_transferees.contains(&voter.id))
-                + u8::from(inventory.is_some_and(|it| is_departing(it, voter)))
+                + u8::from(inventory.is_some_and(|it| is_departing(it, voter, snapshot)))
         };
         let turn = self.rounds.propose(snapshot, transferee_rank, now);
         steps.extend(turn.steps.into_iter().filter(|_| may_defragment));

@@ -2,7 +2,7 @@
 
 use crate::etcd::plan::action::{Action, Blocked};
 use crate::etcd::plan::forecast::forecast;
-use crate::etcd::plan::hosts::Inventory;
+use crate::etcd::plan::hosts::{Host, Inventory};
 use crate::etcd::plan::members::{AlarmKind, Id};
 use crate::etcd::plan::planner::Authority;
 use crate::etcd::plan::settings::Settings;
@@ -176,7 +176,7 @@ fn an_inventory_of_few_voters_removes_nothing_and_releases_nothing() {
     w.server(5).up = false;
     w.delete_host(5);
     [2, 3, 4].into_iter().for_each(|number| w.lose_host(number));
-    w.nodes.push(crate::etcd::plan::hosts::Host { hooked: true, ..host(9, false) });
+    w.nodes.push(Host { hooked: true, ..host(9, false) });
     w.expect(HOUR, &[]);
     assert_eq!(w.blocked(), Some(Blocked::NoInventory));
 }
@@ -265,13 +265,64 @@ fn a_pause_an_unknown_pause_corruption_a_lost_quorum_and_standing_by_each_stop_e
 }
 
 #[test]
-fn a_member_on_two_nodes_is_left_alone_and_keeps_its_hook() {
+fn a_member_on_two_hooked_nodes_is_left_alone_and_keeps_its_hooks() {
     let mut w = World::of(3);
-    w.nodes.push(crate::etcd::plan::hosts::Host { name: "twin".into(), ..host(3, false) });
+    w.nodes.push(Host { name: "twin".into(), hooked: true, ..host(3, false) });
     w.server(3).up = false;
     w.delete_host(3);
     w.expect(HOUR, &[]);
     assert_eq!(w.blocked(), Some(Blocked::Ambiguous));
+}
+
+fn worker_at_the_address_of(number: u64) -> Host {
+    Host { name: "worker".into(), control_plane: false, ..host(number, false) }
+}
+
+#[test]
+fn our_hook_wins_over_a_worker_that_has_taken_a_dead_members_address() {
+    for (mut w, release) in [(World::of(3), "release cp-3"), (on_machines(3), "release machine-3")] {
+        w.nodes.iter_mut().for_each(|node| node.control_plane = false);
+        w.server(3).up = false;
+        w.delete_host(3);
+        w.nodes.push(worker_at_the_address_of(3));
+        w.expect(HOUR, &["remove 3", release]);
+    }
+}
+
+#[test]
+fn the_members_name_wins_a_tie_and_takes_the_hook_from_the_other() {
+    let mut w = World::of(3);
+    w.nodes.push(Host { name: "etcd-3".into(), ..host(3, false) });
+    w.expect(HOUR, &["hook etcd-3", "release cp-3"]);
+}
+
+#[test]
+fn a_stranger_at_a_dead_members_address_gets_no_hook_and_does_not_keep_the_member() {
+    let tell_by_name = |w: &mut World| {
+        for node in &mut w.nodes {
+            (node.name, node.control_plane) = (node.name.replace("cp", "etcd"), false);
+        }
+    };
+    for (mut w, by_name) in [(World::of(3), false), (World::of(3), true), (on_machines(3), false)] {
+        if by_name {
+            tell_by_name(&mut w);
+        }
+        w.server(3).up = false;
+        w.lose_host(3);
+        w.nodes.push(worker_at_the_address_of(3));
+        w.expect(5 * MINUTE - 1, &[]);
+        w.expect(HOUR, &["remove 3"]);
+    }
+}
+
+#[test]
+fn a_dead_members_host_that_is_like_the_others_is_no_stranger() {
+    for labelled in [false, true] {
+        let mut w = World::of(3);
+        w.nodes.iter_mut().for_each(|node| node.control_plane = labelled);
+        (w.server(3).up, w.nodes[2].hooked) = (false, false);
+        w.expect(HOUR, &["hook cp-3"]);
+    }
 }
 
 #[test]
@@ -314,13 +365,14 @@ fn a_step_that_keeps_failing_is_retried_and_starves_no_other() {
 
 #[test]
 fn addresses_are_compared_as_addresses_and_outrank_names() {
-    let member = World::of(1).snapshot().members.pop_first().unwrap().1;
+    let snapshot = World::of(1).snapshot();
+    let member = &snapshot.members[&Id(1)];
     let found = |url: &str, address: &str| {
-        let by_address = crate::etcd::plan::hosts::Host { addresses: vec![address.into()], ..host(7, false) };
-        let by_name = crate::etcd::plan::hosts::Host { name: member.name.clone(), ..host(8, false) };
+        let by_address = Host { addresses: vec![address.into()], ..host(7, false) };
+        let by_name = Host { name: member.name.clone(), ..host(8, false) };
         let inventory = Inventory { nodes: vec![by_address, by_name], machines: None };
         let member = crate::etcd::plan::members::Member { peer_urls: vec![url.into()], ..member.clone() };
-        inventory.place(&member).host().unwrap().name.clone()
+        inventory.place(&member, &snapshot).host().unwrap().name.clone()
     };
     assert_eq!(found("https://[fd00:0:0::1]:2380", "FD00::0001"), "cp-7");
     assert_eq!(found("https://[::ffff:10.0.0.1]:2380", "10.0.0.1"), "cp-7");

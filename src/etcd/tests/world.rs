@@ -64,6 +64,7 @@ pub fn host(number: u64, is_machine: bool) -> Host {
         path: name.clone(),
         addresses: if is_machine { vec![] } else { vec![format!("10.0.0.{number}")] },
         node: is_machine.then(|| format!("cp-{number}")),
+        control_plane: true,
         deleting: None,
         hooked: false,
         other_hooks: vec![],
