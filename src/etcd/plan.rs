@@ -9,3 +9,4 @@ pub mod membership;
 pub mod planner;
 pub mod settings;
 pub mod size;
+pub mod timers;

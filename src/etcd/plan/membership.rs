@@ -1,6 +1,6 @@
 //! Which member to remove or promote, and which hosts to hook or release.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall, brief};
@@ -9,56 +9,7 @@ use super::action::{Action, Blocked, Proposal, Step, TransferFor, Wait};
 use super::hosts::{Host, Inventory, Place};
 use super::members::{Id, Member, Snapshot, names, quorum_of};
 use super::settings::Steering;
-
-/// Since when each member has been as it is. A timer starts again whenever that could not be seen.
-#[derive(Clone, Debug, Default)]
-pub struct MemberTimers {
-    health: BTreeMap<Id, Health>,
-    orphaned: BTreeMap<Id, Mono>,
-    last_index: Option<RaftIndex>,
-    /// The highest raft index of the snapshot before the last. A learner that keeps up has reached it.
-    earlier_index: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Health {
-    healthy: bool,
-    since: Mono,
-}
-
-/// The highest raft index among the voters of one snapshot.
-#[derive(Clone, Copy, Debug)]
-struct RaftIndex {
-    index: u64,
-    taken: Mono,
-}
-
-impl MemberTimers {
-    pub fn observe(&mut self, snapshot: &Snapshot, inventory: Option<&Inventory>, now: Mono) {
-        // Without a quorum every voter looks ill, and that says nothing about any one of them.
-        let seen = || snapshot.all().filter(|_| snapshot.quorum);
-        let health = seen().map(|member| {
-            let unchanged = self.health.get(&member.id).filter(|health| health.healthy == member.is_healthy());
-            (member.id, unchanged.copied().unwrap_or(Health { healthy: member.is_healthy(), since: now }))
-        });
-        self.health = health.collect();
-        let usable = inventory.filter(|inventory| inventory.is_usable(snapshot));
-        let orphans =
-            seen().filter(|member| usable.is_some_and(|inventory| inventory.place(member, snapshot).is_orphan()));
-        let orphaned = orphans.map(|member| (member.id, self.orphaned.get(&member.id).copied().unwrap_or(now)));
-        self.orphaned = orphaned.collect();
-
-        let index = snapshot.voters().filter_map(|voter| Some(voter.status.as_ref()?.raft_index)).max().unwrap_or(0);
-        if let Some(last) = self.last_index.filter(|last| last.taken != snapshot.taken) {
-            self.earlier_index = last.index;
-        }
-        self.last_index = Some(RaftIndex { index, taken: snapshot.taken });
-    }
-
-    pub fn starts(&self) -> impl Iterator<Item = Mono> {
-        self.health.values().map(|health| health.since).chain(self.orphaned.values().copied())
-    }
-}
+use super::timers::MemberTimers;
 
 /// The rules, in the order in which they are taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -159,7 +110,7 @@ impl Context<'_> {
     }
 
     fn unchanged_for_the_grace(&self, member: &Member) -> bool {
-        self.timers.health.get(&member.id).is_some_and(|health| self.now >= health.since + self.grace)
+        self.timers.unchanged_since(member).is_some_and(|since| self.now >= since + self.grace)
     }
 
     fn dead_orphan(&self, member: &Member) -> Result<String, Wait> {
@@ -169,7 +120,7 @@ impl Context<'_> {
                 format!("{member} stays: it has no host, but is healthy"),
             ));
         }
-        let orphaned = self.timers.orphaned.get(&member.id).is_some_and(|since| self.now >= *since + self.grace);
+        let orphaned = self.timers.orphaned_since(member).is_some_and(|since| self.now >= since + self.grace);
         let state = format!("unhealthy and without a host for {}", brief(self.grace));
         if orphaned && self.unchanged_for_the_grace(member) {
             return Ok(format!("it has been {state}"));
@@ -219,8 +170,7 @@ impl Context<'_> {
         if !member.is_healthy() || !self.unchanged_for_the_grace(member) {
             return Err(Wait::new(format!("{stays} until it {state}")));
         }
-        // A learner that is cut off from its peers passes its probe. Each refresh adds to the log, so it falls behind.
-        if member.status.as_ref().is_none_or(|status| status.raft_index < self.timers.earlier_index) {
+        if !self.timers.keeps_up(member) {
             return Err(Wait::new(format!("{stays}: it is not keeping up with the voters")));
         }
         let via = self.snapshot.health_gate().map_err(|why| Wait::new(format!("{stays}: {why}")))?;

@@ -9,8 +9,9 @@ use super::action::{Action, Blockage, Blocked, Proposal, Step, StepKey, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
-use super::membership::{Context, MemberTimers, is_departing};
+use super::membership::{Context, is_departing};
 use super::settings::{Settings, Steering};
+use super::timers::MemberTimers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authority {
