@@ -145,6 +145,21 @@ fn a_worker_that_takes_a_dead_members_address_neither_keeps_the_member_nor_gets_
 }
 
 #[test]
+fn a_learner_that_never_starts_is_reported_with_a_command_that_frees_its_place() {
+    let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
+    site.add_host(4);
+    site.etcd.add_unstarted_learner(4);
+    let care = site.care(&[]);
+    site.await_condition("MembershipBlocked", "StuckLearner");
+    care.await_log("or run: etcdctl");
+    let log = care.log();
+    let command: Vec<&str> = log.split_once("or run: etcdctl ").unwrap().1.split(' ').take(3).collect();
+    site.etcd.try_ctl(1, &command).unwrap();
+    site.await_condition("MembershipBlocked", "AsExpected");
+    assert_eq!(site.etcd.roster(1), ["etcd-1", "etcd-2", "etcd-3"]);
+}
+
+#[test]
 fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
     let mut site = Site::new(Etcd::of(3), Inventory::Nodes);
     site.inventory = Inventory::ClusterApi;

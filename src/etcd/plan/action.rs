@@ -101,6 +101,7 @@ pub enum Blocked {
     OtherOwner,
     NoInventory,
     UnhealthyVoter,
+    StuckLearner,
     NoDesiredCount,
     AwaitingReplacement,
     Ambiguous,

@@ -75,6 +75,11 @@ impl Member {
         !self.name.is_empty() || !self.client_urls.is_empty()
     }
 
+    /// For a person to run.
+    pub fn removal_command(&self) -> String {
+        format!("etcdctl member remove {}", self.id)
+    }
+
     pub fn role(&self) -> &'static str {
         if self.learner { "learner" } else { "voter" }
     }

@@ -206,6 +206,24 @@ impl Context<'_> {
     }
 }
 
+/// etcd takes no other member while one is stuck in joining. Whether it will still come is for a person to say,
+/// so this holds with any inventory, and with none.
+pub fn stuck_joiners(snapshot: &Snapshot, timers: &MemberTimers, grace: Duration, now: Mono) -> Vec<Wait> {
+    let stuck = snapshot.all().filter(|member| timers.stuck_since(member).is_some_and(|since| now >= since + grace));
+    let report = |member: &Member| {
+        let reason = if member.learner { Blocked::StuckLearner } else { Blocked::UnhealthyVoter };
+        let state = if member.is_started() { "has been down or behind" } else { "has not started" };
+        let text = format!(
+            "{} {member} {state} for {}, and keeps other members from joining; mend it, or run: {}",
+            member.role(),
+            brief(grace),
+            member.removal_command()
+        );
+        Wait::blocked(reason, text)
+    };
+    stuck.map(report).collect()
+}
+
 pub fn is_departing(inventory: &Inventory, member: &Member, snapshot: &Snapshot) -> bool {
     inventory.place(member, snapshot).host().is_some_and(|host| host.deleting.is_some())
 }

@@ -9,7 +9,7 @@ use super::action::{Action, Blockage, Blocked, Proposal, Step, StepKey, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
-use super::membership::{Context, is_departing};
+use super::membership::{Context, is_departing, stuck_joiners};
 use super::settings::{Settings, Steering};
 use super::timers::MemberTimers;
 
@@ -118,6 +118,9 @@ impl Planner {
         self.timers.observe(snapshot, inventory, now);
 
         let Proposal { mut steps, mut waits } = self.review_membership(situation, now);
+        if !steps.iter().any(|step| matches!(step.action, Action::Remove { .. })) {
+            waits.extend(stuck_joiners(snapshot, &self.timers, self.settings.member_grace, now));
+        }
         steps.retain(|_| leads);
         if let Some(why) = situation.halt() {
             waits.insert(0, Wait::new(format!("nothing is done: {why}")));

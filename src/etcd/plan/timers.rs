@@ -12,6 +12,8 @@ use super::members::{Id, Member, Snapshot};
 pub struct MemberTimers {
     health: BTreeMap<Id, Health>,
     orphaned: BTreeMap<Id, Mono>,
+    /// Members that were added and are getting no nearer to voting.
+    stuck: BTreeMap<Id, Mono>,
     last_index: Option<RaftIndex>,
     /// The highest raft index of the snapshot before the last. A learner that keeps up has reached it.
     earlier_index: u64,
@@ -50,6 +52,9 @@ impl MemberTimers {
             self.earlier_index = last.index;
         }
         self.last_index = Some(RaftIndex { index, taken: snapshot.taken });
+
+        let is_stuck = |it: &&Member| !it.is_started() || it.learner && !(it.is_healthy() && self.keeps_up(it));
+        self.stuck = seen().filter(is_stuck).map(|it| (it.id, self.stuck_since(it).unwrap_or(now))).collect();
     }
 
     /// Since when it has been healthy, or unhealthy.
@@ -61,12 +66,19 @@ impl MemberTimers {
         self.orphaned.get(&member.id).copied()
     }
 
+    pub fn stuck_since(&self, member: &Member) -> Option<Mono> {
+        self.stuck.get(&member.id).copied()
+    }
+
     /// A learner that is cut off from its peers passes its probe. Each refresh adds to the log, so it falls behind.
     pub fn keeps_up(&self, member: &Member) -> bool {
         member.status.as_ref().is_some_and(|status| status.raft_index >= self.earlier_index)
     }
 
     pub fn starts(&self) -> impl Iterator<Item = Mono> {
-        self.health.values().map(|health| health.since).chain(self.orphaned.values().copied())
+        self.health
+            .values()
+            .map(|health| health.since)
+            .chain(self.orphaned.values().chain(self.stuck.values()).copied())
     }
 }

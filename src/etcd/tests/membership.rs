@@ -136,6 +136,25 @@ fn a_learner_that_is_cut_off_from_its_peers_is_not_promoted() {
 }
 
 #[test]
+fn a_learner_that_is_down_or_behind_for_the_grace_is_reported_with_its_removal_and_stays() {
+    for (kind, cut_off) in [(Hosts::Nodes, false), (Hosts::Nodes, true), (Hosts::Unmanaged, false)] {
+        let mut w = World::with(3, kind, Settings::default());
+        w.run(MINUTE);
+        w.join(4, true);
+        (w.server(4).up, w.server(4).cut_off) = (cut_off, cut_off);
+        w.run(5 * MINUTE - 1);
+        assert_eq!(w.blocked(), None);
+        w.expect(1, &[]);
+        assert_eq!(w.blocked(), Some(Blocked::StuckLearner));
+        w.expect_wait("etcdctl member remove 4");
+        w.expect(HOUR, &[]);
+        (w.server(4).up, w.server(4).cut_off) = (true, false);
+        w.run(MINUTE);
+        assert_eq!(w.blocked(), None);
+    }
+}
+
+#[test]
 fn a_promotion_that_keeps_failing_does_not_hold_back_a_removal() {
     let mut w = World::of(4);
     w.join(5, true);
