@@ -151,6 +151,33 @@ fn a_voter_that_dies_while_a_frozen_learner_is_probed_is_not_taken_for_healthy()
 }
 
 #[test]
+fn under_auth_a_user_without_the_root_role_is_told_so_and_with_it_a_round_works() {
+    let etcd = Etcd::start(3, true, &FOR_TESTS);
+    etcd.fragment(4);
+    let as_root = |line: &str| {
+        let words: Vec<&str> = line.split(' ').chain(["--user=root:secret"]).collect();
+        etcd.try_ctl(1, &words).unwrap();
+    };
+    let expect_denial = |result: Output| {
+        assert!(result.code == 1 && !result.out.contains("no quorum"), "{result:?}");
+        has(&result.err, "permission denied: etcd's auth is on, and the user that --cert names needs the root role");
+    };
+    ["user add root:secret", "role add root", "user grant-role root root", "auth enable"].map(as_root);
+    for grants in [&[][..], &["user add healthcheck-client:unused"]] {
+        grants.iter().copied().for_each(as_root);
+        expect_denial(nodepulse("status", etcd.flags_for(1), &[]));
+        expect_denial(defrag(&etcd, &["--member-grace=2s"]));
+    }
+    ["role add probe", "role grant-permission probe read health", "user grant-role healthcheck-client probe"]
+        .map(as_root);
+    expect_denial(defrag(&etcd, &["--member-grace=2s", "--move-leader=false"]));
+
+    as_root("user grant-role healthcheck-client root");
+    let result = defrag(&etcd, &["-o", "json"]);
+    assert_eq!((result.code, steps(&result)), (0, ROUND.map(String::from).into()), "{result:?}");
+}
+
+#[test]
 fn a_corrupt_alarm_stops_everything() {
     let etcd = Etcd::of(3);
     etcd.fragment(4);

@@ -1,5 +1,6 @@
 //! etcd's gRPC API: one channel for each member, no balancing, and a deadline on every call.
 
+pub mod error;
 pub mod messages;
 pub mod tls;
 
@@ -12,11 +13,12 @@ use parking_lot::Mutex;
 use prost::Message;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::base::text::{causes, one_line};
+use crate::base::text::causes;
 use crate::base::time::brief;
 use crate::etcd::plan::action::Action;
 use crate::etcd::plan::members::{Id, Snapshot};
 
+use self::error::{CallError, describe, shows_it_is_done};
 use self::messages::{AlarmRequest, Alarms, CompactRequest, MemberListRequest, MemberRequest, RangeRequest};
 use self::tls::{Credentials, TlsFiles};
 
@@ -38,39 +40,6 @@ pub struct Client {
     channels: Mutex<BTreeMap<String, Channel>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum CallError {
-    #[error("{1}")]
-    Refused(Refusal, String),
-    /// Any other failure. Its text is only shown.
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// The refusals of etcd that can mean that an action has been done already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Refusal {
-    MemberNotFound,
-    NotALearner,
-    Compacted,
-}
-
-impl CallError {
-    /// etcd's codes vary by version and its texts do not, so the text decides.
-    fn from_etcd(message: &str) -> Self {
-        let text = one_line(message, 300);
-        if text.contains("member not found") {
-            Self::Refused(Refusal::MemberNotFound, text)
-        } else if text.ends_with("can only promote a learner member") {
-            Self::Refused(Refusal::NotALearner, text)
-        } else if text.contains("been compacted") {
-            Self::Refused(Refusal::Compacted, text)
-        } else {
-            Self::Failed(text)
-        }
-    }
-}
-
 impl Client {
     /// Sends nothing.
     pub fn new(connection: Connection) -> anyhow::Result<Self> {
@@ -85,21 +54,21 @@ impl Client {
         Ok(())
     }
 
-    pub async fn status(&self, url: &str) -> Result<messages::StatusResponse, String> {
+    pub async fn status(&self, url: &str) -> Result<messages::StatusResponse, CallError> {
         self.query(url, "/etcdserverpb.Maintenance/Status", ()).await
     }
 
-    pub async fn read(&self, url: &str, serializable: bool) -> Result<(), String> {
+    pub async fn read(&self, url: &str, serializable: bool) -> Result<(), CallError> {
         let request = RangeRequest { key: b"health".into(), serializable, count_only: true };
         self.query(url, "/etcdserverpb.KV/Range", request).await
     }
 
-    pub async fn members(&self, url: &str, linearizable: bool) -> Result<messages::MemberList, String> {
+    pub async fn members(&self, url: &str, linearizable: bool) -> Result<messages::MemberList, CallError> {
         let request = MemberListRequest { linearizable };
         self.query(url, "/etcdserverpb.Cluster/MemberList", request).await
     }
 
-    pub async fn alarms(&self, url: &str) -> Result<Vec<messages::Alarm>, String> {
+    pub async fn alarms(&self, url: &str) -> Result<Vec<messages::Alarm>, CallError> {
         let request = AlarmRequest { action: messages::ALARM_GET, member: 0, kind: 0 };
         let reply: Alarms = self.query(url, ALARM, request).await?;
         Ok(reply.alarms)
@@ -144,13 +113,12 @@ impl Client {
         }
     }
 
-    /// A read, whose failure is only shown.
-    async fn query<Q, A>(&self, url: &str, path: &'static str, request: Q) -> Result<A, String>
+    async fn query<Q, A>(&self, url: &str, path: &'static str, request: Q) -> Result<A, CallError>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
-        self.call(url, path, request, self.connection.call_timeout).await.map_err(|error| error.to_string())
+        self.call(url, path, request, self.connection.call_timeout).await
     }
 
     async fn call<Q, A>(&self, url: &str, path: &'static str, request: Q, limit: Duration) -> Result<A, CallError>
@@ -191,62 +159,5 @@ impl Client {
         let channel = endpoint.connect().await.map_err(|error| describe(&error, url))?;
         self.channels.lock().insert(url.to_owned(), channel.clone());
         Ok(channel)
-    }
-}
-
-fn shows_it_is_done(refusal: Refusal, action: &Action) -> bool {
-    match refusal {
-        Refusal::MemberNotFound => matches!(action, Action::Remove { .. }),
-        // kubeadm promotes its own learner, and may have been first.
-        Refusal::NotALearner => matches!(action, Action::Promote { .. }),
-        Refusal::Compacted => matches!(action, Action::Compact { .. }),
-    }
-}
-
-/// The innermost cause, as the layers above it say only "transport error", and what to check.
-fn describe(error: &(dyn Error + 'static), url: &str) -> String {
-    let innermost = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    let cause = innermost.to_string();
-    let mentions = |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
-    let hint = match url.starts_with("https") {
-        _ if mentions(&["refused", "unreachable", "no route", "lookup"]) => "",
-        true if mentions(&["invalid peer certificate"]) => "; check --cacert, and the names in etcd's certificate",
-        true if mentions(&["corrupt message", "handshake eof"]) => "; does it speak plain http?",
-        // Both faults end in a reset when etcd closes before it has read what we sent.
-        true if mentions(&["reset", "broken pipe"]) => {
-            "; does it speak plain http? If not, does etcd accept --cert and --key?"
-        }
-        true => "; does etcd accept --cert and --key?",
-        false => "; is it etcd's client port, without TLS?",
-    };
-    format!("{}{hint}", one_line(&cause, 300))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refusal_counts_as_done_only_for_the_action_that_it_makes_needless() {
-        let actions = [
-            Action::Remove { member: Id(1), via: Id(2) },
-            Action::Promote { member: Id(1), via: Id(2) },
-            Action::Compact { revision: 7, via: Id(2) },
-        ];
-        let done = |message: &str| {
-            let error = CallError::from_etcd(message);
-            assert_eq!(error.to_string(), message);
-            actions.each_ref().map(|action| matches!(error, CallError::Refused(it, _) if shows_it_is_done(it, action)))
-        };
-        assert_eq!(done("etcdserver: member not found"), [true, false, false]);
-        assert_eq!(done("etcdserver: can only promote a learner member"), [false, true, false]);
-        assert_eq!(done("etcdserver: mvcc: required revision has been compacted"), [false, false, true]);
-        assert_eq!(done("etcdserver: can only promote a learner member which is in sync with leader"), [false; 3]);
-    }
-
-    #[test]
-    fn a_reset_names_both_of_its_causes() {
-        let line = describe(&std::io::Error::from(std::io::ErrorKind::ConnectionReset), "https://127.0.0.1:2379");
-        assert!(line.contains("plain http?") && line.contains("--cert and --key?"), "{line}");
     }
 }

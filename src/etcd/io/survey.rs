@@ -8,6 +8,7 @@ use crate::base::text::one_line;
 use crate::base::time::Mono;
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, MemberStatus, Snapshot};
 
+use super::client::error::CallError;
 use super::client::{Client, messages};
 
 /// Far more than etcd is ever run with.
@@ -17,7 +18,7 @@ const MOST_URLS: usize = 256;
 pub struct Answer {
     pub status: messages::StatusResponse,
     /// Linearizable, unless the status is a learner's.
-    pub read: Result<(), String>,
+    pub read: Result<(), CallError>,
 }
 
 impl Answer {
@@ -27,7 +28,7 @@ impl Answer {
 }
 
 /// What each URL answered, or why it did not.
-pub type Probes = BTreeMap<String, Result<Answer, String>>;
+pub type Probes = BTreeMap<String, Result<Answer, CallError>>;
 
 pub struct MembersAndAlarms {
     pub list: messages::MemberList,
@@ -46,6 +47,7 @@ pub async fn survey(client: &mut Client, last: Option<&Snapshot>, now: Mono) -> 
     // A former member's address may have gone to another cluster since.
     let is_ours = |answer: &Answer| last.is_some_and(|last| last.cluster.0 == answer.header().cluster);
     probes.retain(|url, probe| endpoints.contains(url) || probe.as_ref().map_or(true, is_ours));
+    check_rights(&probes)?;
     cluster_of(&probes)?;
 
     let listing = list(client, &probes).await?;
@@ -75,6 +77,13 @@ fn answers(probes: &Probes) -> impl Iterator<Item = (&String, &Answer)> {
     probes.iter().filter_map(|(url, probe)| Some((url, probe.as_ref().ok()?)))
 }
 
+/// A member that refuses us is not ill, and must not be shown so.
+fn check_rights(probes: &Probes) -> Result<(), String> {
+    let mut reads = probes.values().map(|probe| probe.as_ref().and_then(|answer| answer.read.as_ref()));
+    let is_denied = reads.clone().any(|read| matches!(read, Err(CallError::Denied)));
+    if is_denied && reads.all(|read| read.is_err()) { Err(CallError::Denied.to_string()) } else { Ok(()) }
+}
+
 fn cluster_of(probes: &Probes) -> Result<Id, String> {
     let mut clusters = answers(probes).map(|(url, answer)| (one_line(url, 200), Id(answer.header().cluster)));
     let Some((url, cluster)) = clusters.next() else {
@@ -95,13 +104,12 @@ async fn list(client: &Client, probes: &Probes) -> Result<MembersAndAlarms, Stri
         // A slow member's probe may have ended seconds after this one's, and 3.4 lists from its own state.
         let live = async {
             client.read(url, false).await?;
-            Ok::<_, String>(MembersAndAlarms {
-                alarms: Some(client.alarms(url).await?),
-                list: client.members(url, true).await?,
-            })
+            Ok(MembersAndAlarms { alarms: Some(client.alarms(url).await?), list: client.members(url, true).await? })
         };
-        if let Ok(listing) = live.await {
-            return Ok(listing);
+        match live.await {
+            Ok(listing) => return Ok(listing),
+            Err(denial @ CallError::Denied) => return Err(denial.to_string()),
+            Err(_) => {}
         }
     }
     let mut failure = "only a learner answers; give --endpoints a voter".to_owned();

@@ -7,6 +7,7 @@ use crate::api::events::Severity;
 use crate::base::time::{Mono, Now, parse_rfc3339};
 use crate::etcd::daemon::cache::MemberCache;
 use crate::etcd::daemon::conditions::{Conditions, Truth};
+use crate::etcd::io::client::error::CallError;
 use crate::etcd::io::client::messages::{self, Header, MemberList};
 use crate::etcd::io::survey::{Answer, MembersAndAlarms, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
@@ -48,7 +49,7 @@ type Change = fn(&mut MembersAndAlarms, &mut Answer);
 #[test]
 fn an_unhealthy_member_is_data() {
     let troubles: [(Change, &str); 4] = [
-        (|_, third| third.read = Err("no answer".into()), "a read fails: no answer"),
+        (|_, third| third.read = Err(CallError::Failed("no answer".into())), "a read fails: no answer"),
         (|_, third| third.status.header.as_mut().unwrap().member = 2, "http://10.0.0.3:2379 answers as member 2"),
         (|_, third| third.status.learner = true, "it takes itself for a learner"),
         (|it, _| (it.list.members[2].name, it.list.members[2].client_urls) = Default::default(), "it has not started"),
