@@ -44,7 +44,7 @@ pub enum Command {
     Status(Common),
     /// Defragment the members that are due, one at a time and the leader last
     #[command(after_help = "Examples:\n  nodepulse etcd defrag --endpoints=127.0.0.1:2379 --dry-run\n  \
-        nodepulse etcd defrag --endpoints=127.0.0.1:2379 --compact --quota=8Gi")]
+        nodepulse etcd defrag --endpoints=127.0.0.1:2379 --compact")]
     Defrag(DefragFlags),
     /// Run the controller that defragments members and, with an inventory, replaces them
     #[command(after_help = "Example:\n  nodepulse etcd run --endpoints=127.0.0.1:2379 --inventory=nodes --dry-run")]
@@ -75,9 +75,9 @@ pub struct Common {
     /// The size from which a member can be due
     #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = size::parse)]
     defrag_min_size: i64,
-    /// etcd's --quota-backend-bytes, which only etcd 3.6 and later tell
-    #[arg(long, value_name = "SIZE", default_value = "2Gi", value_parser = quota)]
-    quota: i64,
+    /// etcd's --quota-backend-bytes, before etcd 3.6 [default: from its metrics, or else 2Gi]
+    #[arg(long, value_name = "SIZE", value_parser = quota)]
+    quota: Option<i64>,
     /// The output's form
     #[arg(short, long, value_enum, value_name = "FORM", default_value_t)]
     output: Form,

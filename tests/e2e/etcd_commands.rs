@@ -118,10 +118,20 @@ fn a_full_cluster_takes_writes_again_only_once_it_is_compacted() {
     has(&futile.err, "NOSPACE stays");
     assert!(etcd.put("key", 1).is_err());
 
-    let result = defrag(&etcd, &["--quota=12Mi", "--compact"]);
+    let result = defrag(&etcd, &["--compact"]);
     assert_eq!(result.code, 0, "{result:?}");
     has(&result.out, "BEFORE");
     assert_eq!((etcd.put("key", 1), status(&etcd, 1).0), (Ok(()), 0));
+}
+
+#[test]
+fn the_quota_comes_from_etcds_metrics_unless_it_is_given() {
+    for tls in [false, true] {
+        let etcd = Etcd::start(1, tls, &[&FOR_TESTS[..], &["--quota-backend-bytes=8589934592"]].concat());
+        assert_eq!(status(&etcd, 1).1["members"][0]["quotaBytes"], 8u64 << 30);
+        let given = nodepulse("status", etcd.flags_for(1), &["-o", "json", "--quota=3Gi"]);
+        assert_eq!(serde_json::from_str::<Value>(&given.out).unwrap()["members"][0]["quotaBytes"], 3u64 << 30);
+    }
 }
 
 #[test]

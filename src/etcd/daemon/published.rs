@@ -18,7 +18,7 @@ use crate::base::time::Mono;
 use crate::etcd::output::ClusterView;
 use crate::etcd::plan::action::{Action, Blockage};
 use crate::etcd::plan::members::{Id, Snapshot};
-use crate::etcd::plan::settings::{Settings, Thresholds};
+use crate::etcd::plan::settings::{ASSUMED_QUOTA, Settings, Thresholds};
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
 use crate::runtime::metrics::{add, encode};
@@ -182,7 +182,7 @@ impl Published {
         }
         let quotas = snapshot.voters().filter_map(|voter| Some(self.thresholds.quota_of(voter.status.as_ref()?)));
         add(r, "quota_bytes", "The smallest quota of any voter", Gauge::<i64>::default())
-            .set(quotas.min().unwrap_or(self.thresholds.quota));
+            .set(quotas.min().or(self.thresholds.quota).unwrap_or(ASSUMED_QUOTA));
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod messages;
+pub mod quota;
 pub mod tls;
 
 use std::collections::BTreeMap;
@@ -56,6 +57,11 @@ impl Client {
 
     pub async fn status(&self, url: &str) -> Result<messages::StatusResponse, CallError> {
         self.query(url, "/etcdserverpb.Maintenance/Status", ()).await
+    }
+
+    /// `None` if its metrics cannot be read, or do not have it.
+    pub async fn quota(&self, url: &str) -> Option<i64> {
+        tokio::time::timeout(self.connection.call_timeout, quota::fetch(url, &self.credentials)).await.ok()?.ok()?
     }
 
     pub async fn read(&self, url: &str, serializable: bool) -> Result<(), CallError> {

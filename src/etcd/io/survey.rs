@@ -9,7 +9,7 @@ use crate::base::time::Mono;
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, MemberStatus, Snapshot};
 
 use super::client::error::CallError;
-use super::client::{Client, messages};
+use super::client::{Client, messages, quota};
 
 /// Far more than etcd is ever run with.
 const MOST_URLS: usize = 256;
@@ -56,11 +56,25 @@ pub async fn survey(client: &mut Client, last: Option<&Snapshot>, now: Mono) -> 
         return Err(format!("the member list is malformed: it has over {MOST_URLS} client URLs"));
     }
     probe(client, &listed, &mut probes).await;
+    let quotas = metric_quotas(client, &probes).await;
     // A dead member's probe takes seconds, in which another may have died. So good health is the last thing seen.
     let passed = probes.extract_if(.., |_, probe| probe.as_ref().is_ok_and(|answer| answer.read.is_ok()));
     let passed: Vec<String> = passed.map(|(url, _)| url).collect();
     probe(client, &passed, &mut probes).await;
-    assemble(&listing, &probes, now)
+    let mut snapshot = assemble(&listing, &probes, now)?;
+    for (id, status) in snapshot.members.iter_mut().filter_map(|(id, it)| Some((id, it.status.as_mut()?))) {
+        // One failed read must not make a large member look nearly full.
+        let earlier = || last?.members.get(id)?.status.as_ref()?.quota_metric;
+        status.quota_metric = quotas.get(id).copied().or_else(earlier);
+    }
+    Ok(snapshot)
+}
+
+/// For the members whose status has no quota.
+async fn metric_quotas(client: &Client, probes: &Probes) -> BTreeMap<Id, i64> {
+    let silent = answers(probes).filter(|(_, answer)| answer.status.quota == 0);
+    let reads = silent.map(|(url, answer)| async { Some((Id(answer.header().member), client.quota(url).await?)) });
+    join_all(reads).await.into_iter().flatten().collect()
 }
 
 /// Probes in parallel those of `urls` that `probes` does not hold yet.
@@ -179,7 +193,8 @@ fn status(url: &str, answer: &Answer) -> MemberStatus {
         version: response.version.clone(),
         size: response.size,
         in_use: response.in_use,
-        quota: (response.quota != 0).then_some(if response.quota < 0 { i64::MAX } else { response.quota }),
+        quota: quota::limit(response.quota),
+        quota_metric: None,
         leader: Id(response.leader),
         revision: answer.header().revision,
         raft_index: response.raft_index,

@@ -7,7 +7,7 @@ use crate::base::time::Mono;
 
 use super::action::{Action, Proposal, Step, TransferFor, Wait};
 use super::members::{AlarmKind, Id, Member, MemberStatus, Snapshot};
-use super::settings::{DefragPace, Settings, Thresholds};
+use super::settings::{ASSUMED_QUOTA, DefragPace, Settings, Thresholds};
 use super::size::{MIB, percent, show};
 
 const URGENT_QUOTA_PERCENT: u32 = 80;
@@ -25,8 +25,12 @@ pub enum Need {
 }
 
 impl Thresholds {
+    pub fn known_quota(&self, status: &MemberStatus) -> Option<i64> {
+        status.quota.or(self.quota).or(status.quota_metric)
+    }
+
     pub fn quota_of(&self, status: &MemberStatus) -> i64 {
-        status.quota.unwrap_or(self.quota)
+        self.known_quota(status).unwrap_or(ASSUMED_QUOTA)
     }
 
     pub fn need(&self, member: &Member, snapshot: &Snapshot) -> Option<Need> {
@@ -279,7 +283,8 @@ impl Rounds {
         for (voter, status) in snapshot.voters().filter_map(|voter| Some((voter, voter.status.as_ref()?))) {
             let quota = self.settings.thresholds.quota_of(status);
             if percent(status.size, quota) >= DISARM_BELOW_QUOTA_PERCENT {
-                let source = if status.quota.is_some() { "its quota" } else { "--quota" };
+                let is_flag = status.quota.is_none() && self.settings.thresholds.quota.is_some();
+                let source = if is_flag { "--quota" } else { "its quota" };
                 return Err(Wait::new(format!(
                     "NOSPACE stays: {voter} takes {DISARM_BELOW_QUOTA_PERCENT}% or more of {source}, {}; compact, delete data or raise the quota",
                     show(quota)

@@ -39,7 +39,9 @@ pub struct MemberStatus {
     pub version: String,
     pub size: i64,
     pub in_use: i64,
+    /// From its status, which has it from etcd 3.6.
     pub quota: Option<i64>,
+    pub quota_metric: Option<i64>,
     /// 0 if it knows of none.
     pub leader: Id,
     pub revision: i64,

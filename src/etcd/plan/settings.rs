@@ -9,6 +9,8 @@ use super::size::{GIB, MIB};
 
 /// The name of the lock, and of the ConfigMap that holds the [`Steering`].
 pub const NAME: &str = "nodepulse-etcd";
+/// etcd's own default.
+pub const ASSUMED_QUOTA: i64 = 2 * GIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DefragPace {
@@ -27,8 +29,8 @@ pub enum DefragPace {
 pub struct Thresholds {
     pub percent: u32,
     pub min_size: i64,
-    /// The quota that is assumed for a member that reports none.
-    pub quota: i64,
+    /// `--quota`.
+    pub quota: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl Default for Settings {
             member_grace: Duration::from_secs(5 * 60),
             pace: DefragPace::Every(Duration::from_secs(11 * 60)),
             move_leader: true,
-            thresholds: Thresholds { percent: 45, min_size: 100 * MIB, quota: 2 * GIB },
+            thresholds: Thresholds { percent: 45, min_size: 100 * MIB, quota: None },
         }
     }
 }

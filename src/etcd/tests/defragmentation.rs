@@ -1,9 +1,9 @@
 //! Rounds, urgency and NOSPACE.
 
 use crate::etcd::plan::defrag::Need;
-use crate::etcd::plan::members::{AlarmKind, Id};
+use crate::etcd::plan::members::{AlarmKind, Id, MemberStatus};
 use crate::etcd::plan::planner::Authority;
-use crate::etcd::plan::settings::{DefragPace, Settings};
+use crate::etcd::plan::settings::{DefragPace, Settings, Thresholds};
 
 use super::world::*;
 
@@ -137,12 +137,15 @@ fn near_the_quota_a_round_starts_now_and_waits_only_to_settle() {
 }
 
 #[test]
-fn a_members_own_quota_outranks_the_flag() {
-    let mut w = World::of(1);
-    w.fill_all(1741, 20);
-    let mut snapshot = w.snapshot();
-    snapshot.members.values_mut().for_each(|member| member.status.as_mut().unwrap().quota = Some(8 << 30));
-    assert_eq!(w.settings.thresholds.need(&snapshot.members[&Id(1)], &snapshot), None);
+fn the_quota_is_that_of_the_status_then_the_flag_then_the_metrics_and_else_etcds_default() {
+    let quota_of = |quota, flag, quota_metric| {
+        let thresholds = Thresholds { quota: flag, ..Settings::default().thresholds };
+        thresholds.quota_of(&MemberStatus { quota, quota_metric, ..MemberStatus::default() })
+    };
+    assert_eq!(quota_of(Some(1), Some(2), Some(3)), 1);
+    assert_eq!(quota_of(None, Some(2), Some(3)), 2);
+    assert_eq!(quota_of(None, None, Some(3)), 3);
+    assert_eq!(quota_of(None, None, None), 2 << 30);
 }
 
 #[test]

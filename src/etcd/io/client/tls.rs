@@ -2,8 +2,12 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use crate::base::text::causes;
@@ -47,6 +51,21 @@ impl TlsFiles {
 }
 
 impl Credentials {
+    pub fn for_http(&self) -> Result<ClientConfig> {
+        let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(self.authority.as_deref().unwrap_or_default())?);
+        let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        Ok(match &self.identity {
+            Some(KeyPair { cert, key }) => {
+                config.with_client_auth_cert(certificates(cert)?, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?
+            }
+            None => config.with_no_client_auth(),
+        })
+    }
+
     pub fn secure(&self, endpoint: Endpoint) -> Result<Endpoint> {
         let authority = self.authority.as_ref().context("it speaks TLS, so --cacert is needed")?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
