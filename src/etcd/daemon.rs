@@ -33,6 +33,7 @@ use super::plan::members::{Id, Snapshot};
 use super::plan::planner::{Authority, Plan, Planner, Situation};
 use super::plan::settings::{NAME, Settings};
 use super::plan::size::show;
+use super::plan::warnings;
 
 use self::published::Published;
 use self::reporter::{Note, Reporter};
@@ -214,7 +215,7 @@ impl MainLoop {
             Ok(steering) => steering.complaints.iter().map(|it| format!("in configmaps/{NAME}, {it}")).collect(),
             Err(error) => vec![error.clone()],
         };
-        warnings.extend(snapshot.version_warning());
+        warnings.extend(warnings::warnings(snapshot, &self.settings.thresholds));
         warnings.extend(snapshot.all().filter_map(|it| Some(format!("{it} is unhealthy: {}", it.problem.as_ref()?))));
         warnings.extend(
             snapshot.alarms.iter().map(|it| format!("{} raised {}", snapshot.name_of(it.member), it.kind.name())),

@@ -19,6 +19,7 @@ use super::plan::members::{AlarmKind, Snapshot};
 use super::plan::planner::{Plan, Planner, Situation};
 use super::plan::settings::{Settings, Thresholds};
 use super::plan::size::show;
+use super::plan::warnings::warnings;
 
 /// Somebody is watching, so a recovery should be noticed soon.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -83,6 +84,9 @@ pub async fn defragment(
             summary.problems.push("nothing is done: etcd has a CORRUPT alarm".to_owned());
             break;
         } else if let Some(step) = plan.step {
+            if summary.steps.is_empty() {
+                warn(&snapshot, &settings.thresholds, tell);
+            }
             let worked = take(&client, clock, tell, &step, &snapshot, &mut summary).await;
             planner.record(&step, worked, &snapshot, clock.mono());
             if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
@@ -112,6 +116,15 @@ pub async fn defragment(
     conclude(settings.thresholds, tell, summary, &first, &snapshot)
 }
 
+fn warn(snapshot: &Snapshot, thresholds: &Thresholds, tell: &dyn Fn(&str)) {
+    for warning in warnings(snapshot, thresholds) {
+        tell(&format!("Warning: {warning}"));
+    }
+    if snapshot.voters().count() < VOTERS_TO_SPARE_ONE {
+        tell("Warning: with under three voters, each turn blocks the whole cluster");
+    }
+}
+
 /// Returns whether it worked.
 async fn take(
     client: &Client,
@@ -121,14 +134,6 @@ async fn take(
     snapshot: &Snapshot,
     summary: &mut DefragSummary,
 ) -> bool {
-    if summary.steps.is_empty() {
-        if let Some(warning) = snapshot.version_warning() {
-            tell(&format!("Warning: {warning}"));
-        }
-        if snapshot.voters().count() < VOTERS_TO_SPARE_ONE {
-            tell("Warning: with under three voters, each turn blocks the whole cluster");
-        }
-    }
     let what = format!("{} {}", step.action.name(), step.object);
     let began = clock.mono();
     tell(&format!("{what}: {}", step.reason));

@@ -12,6 +12,7 @@ use super::plan::forecast::{Forecast, FutureStep};
 use super::plan::members::{AlarmKind, Member, Snapshot};
 use super::plan::settings::Thresholds;
 use super::plan::size::{percent, show};
+use super::plan::warnings::warnings;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Form {
@@ -92,7 +93,7 @@ impl ClusterView {
             quorum: snapshot.quorum,
             members,
             alarms: alarms.collect(),
-            warnings: snapshot.version_warning().into_iter().collect(),
+            warnings: warnings(snapshot, thresholds),
             summary: format!("Cluster {}: {state}, {healthy} of {voters} healthy, {learners}", snapshot.cluster),
         }
     }

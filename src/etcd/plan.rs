@@ -10,3 +10,4 @@ pub mod planner;
 pub mod settings;
 pub mod size;
 pub mod timers;
+pub mod warnings;

@@ -37,7 +37,9 @@ fn a_round_over_mutual_tls_frees_the_space_with_the_leader_last_and_loses_no_wri
     etcd.fragment(110);
     let table = nodepulse("status", etcd.flags_for(2), &[]);
     assert_eq!((table.code, table.out.matches(" due ").count()), (0, 3), "{table:?}");
-    has(&table.out, "3.4.38 mends that");
+    let warned = ["can corrupt the member", "crash at its next write"].map(|words| table.out.contains(words));
+    let is_old = ["3.4.16", "3.5.16"].contains(&etcd.status(1)["version"].as_str().unwrap());
+    assert_eq!(warned, [is_old; 2], "{table:?}");
     assert_eq!(steps(&nodepulse("defrag", etcd.flags_for(2), &["--dry-run", "-o", "json"])), ROUND);
     assert!(etcd.leads(1) && (1..=3).all(|number| etcd.size(number) > 100 << 20));
 

@@ -54,18 +54,6 @@ impl MemberStatus {
     pub fn fragmentation(&self) -> u32 {
         percent(self.size.saturating_sub(self.in_use), self.size)
     }
-
-    /// The first patch release of its series in which defragmentation cannot corrupt it by racing a snapshot.
-    pub fn lacks_fix(&self) -> Option<&'static str> {
-        let patch_of = |version: &str| {
-            let (series, rest) = version.split_at_checked("3.x.".len())?;
-            Some((series.to_owned(), rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()?))
-        };
-        let (series, patch) = patch_of(&self.version)?;
-        ["3.4.38", "3.5.23", "3.6.5"]
-            .into_iter()
-            .find(|fixed| patch_of(fixed).is_some_and(|fixed| fixed.0 == series && patch < fixed.1))
-    }
 }
 
 impl Member {
@@ -186,15 +174,6 @@ impl Snapshot {
     pub fn roster(&self) -> String {
         self.all().map(|member| format!("{} {member}", member.role())).collect::<Vec<_>>().join(", ")
     }
-
-    pub fn version_warning(&self) -> Option<String> {
-        let (status, fixed) =
-            self.all().filter_map(|member| member.status.as_ref()).find_map(|it| Some((it, it.lacks_fix()?)))?;
-        Some(format!(
-            "in etcd {}, a defragmentation that races a snapshot from the leader can corrupt the member; {fixed} mends that",
-            one_line(&status.version, 40)
-        ))
-    }
 }
 
 pub fn names<'a>(members: impl Iterator<Item = &'a Member>) -> String {
@@ -209,12 +188,5 @@ mod tests {
     fn fragmentation_is_zero_for_sizes_that_make_no_sense() {
         let of = |size, in_use| MemberStatus { size, in_use, ..MemberStatus::default() }.fragmentation();
         assert_eq!([of(200, 110), of(0, 0), of(-5, -10), of(100, 101), of(i64::MAX, 0)], [45, 0, 0, 0, 100]);
-    }
-
-    #[test]
-    fn versions_before_the_fix_of_their_series_are_known() {
-        let fix = |version: &str| MemberStatus { version: version.into(), ..MemberStatus::default() }.lacks_fix();
-        assert_eq!(["3.4.16", "3.5.22", "3.6.0-rc.1"].map(fix), ["3.4.38", "3.5.23", "3.6.5"].map(Some));
-        assert_eq!(["3.4.38", "3.5.100", "3.6.5", "3.7.0", "", "3.4é"].map(fix), [None; 6]);
     }
 }
