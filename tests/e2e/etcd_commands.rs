@@ -127,6 +127,24 @@ fn a_full_cluster_takes_writes_again_only_once_it_is_compacted() {
 }
 
 #[test]
+fn a_full_learner_is_named_with_the_command_after_which_no_space_can_end() {
+    let mut etcd = Etcd::start(3, false, &[&FOR_TESTS[..], &["--quota-backend-bytes=16777216"]].concat());
+    etcd.add_unstarted_learner(4);
+    etcd.start_member(4);
+    etcd.fill();
+    etcd.delete_under("filler");
+    until("the learner is full", || etcd.size(4) > 15 << 20);
+    let result = defrag(&etcd, &["--compact"]);
+    assert_eq!(result.code, 1, "{result:?}");
+    has(&result.err, "NOSPACE stays: learner etcd-4");
+
+    let command: Vec<&str> = result.err.split_once("etcdctl ").unwrap().1.split_whitespace().collect();
+    etcd.try_ctl(1, &command).unwrap();
+    let result = defrag(&etcd, &[]);
+    assert_eq!((result.code, etcd.put("key", 1), status(&etcd, 1).0), (0, Ok(()), 0), "{result:?}");
+}
+
+#[test]
 fn the_quota_comes_from_etcds_metrics_unless_it_is_given() {
     for tls in [false, true] {
         let etcd = Etcd::start(1, tls, &[&FOR_TESTS[..], &["--quota-backend-bytes=8589934592"]].concat());

@@ -280,23 +280,29 @@ impl Rounds {
     }
 
     fn disarm(&self, disarming: &Disarming, snapshot: &Snapshot, via: Id) -> Result<Step, Wait> {
-        for (voter, status) in snapshot.voters().filter_map(|voter| Some((voter, voter.status.as_ref()?))) {
-            let quota = self.settings.thresholds.quota_of(status);
-            if percent(status.size, quota) >= DISARM_BELOW_QUOTA_PERCENT {
-                let is_flag = status.quota.is_none() && self.settings.thresholds.quota.is_some();
-                let source = if is_flag { "--quota" } else { "its quota" };
-                return Err(Wait::new(format!(
-                    "NOSPACE stays: {voter} takes {DISARM_BELOW_QUOTA_PERCENT}% or more of {source}, {}; compact, delete data or raise the quota",
-                    show(quota)
-                )));
+        let thresholds = self.settings.thresholds;
+        let answering = snapshot.voters().chain(snapshot.learners()).filter_map(|it| Some((it, it.status.as_ref()?)));
+        for (member, status) in answering {
+            let quota = thresholds.quota_of(status);
+            if percent(status.size, quota) < DISARM_BELOW_QUOTA_PERCENT {
+                continue;
             }
+            let source = if status.quota.is_none() && thresholds.quota.is_some() { "--quota" } else { "its quota" };
+            let full = format!("{member} takes {DISARM_BELOW_QUOTA_PERCENT}% or more of {source}, {}", show(quota));
+            // A full learner would raise the alarm again at the next write.
+            return Err(Wait::new(if member.learner {
+                let command = member.removal_command();
+                format!("NOSPACE stays: learner {full}, and etcd defragments no learner; add it anew after: {command}")
+            } else {
+                format!("NOSPACE stays: {full}; compact, delete data or raise the quota")
+            }));
         }
         let mut alarms = snapshot.alarms.iter().filter(|alarm| alarm.kind == AlarmKind::NoSpace);
         let member = alarms.find(|alarm| !disarming.disarmed.contains(&alarm.member)).map(|alarm| alarm.member);
         let member = member.ok_or_else(|| {
             Wait::new("NOSPACE came back as soon as it was disarmed: is --quota above etcd's --quota-backend-bytes?")
         })?;
-        let reason = format!("NOSPACE, as every voter is under {DISARM_BELOW_QUOTA_PERCENT}% of its quota");
+        let reason = format!("NOSPACE, as every member is under {DISARM_BELOW_QUOTA_PERCENT}% of its quota");
         Ok(Step::new(Action::Disarm { member, via }, snapshot.name_of(member), reason))
     }
 

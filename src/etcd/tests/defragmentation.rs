@@ -194,8 +194,8 @@ fn an_interval_of_zero_and_openshift_leave_even_no_space_alone() {
 #[test]
 fn the_replica_that_the_lock_still_names_recovers_from_no_space_and_does_nothing_else() {
     let mut w = World::of(3);
-    w.join(4, true);
     w.fill_all(2048, 90);
+    w.join(4, true);
     [2, 9].into_iter().for_each(|member| w.raise(member, AlarmKind::NoSpace));
     w.authority = Authority::StillNamed;
     w.expect(HOUR, &[&ROUND[..], &["disarm 2", "disarm 9"]].concat());
@@ -221,6 +221,18 @@ fn no_space_stays_until_every_voter_is_under_90_percent() {
     w.expect(INTERVAL, &ROUND);
     w.expect_wait("NOSPACE stays: etcd-3 (3)");
     w.fill(3, 1800, 0);
+    w.expect(0, &["disarm 1"]);
+}
+
+#[test]
+fn a_full_learner_keeps_no_space_set_until_it_is_removed() {
+    let mut w = paced(3, Settings::default().pace);
+    w.join(4, true);
+    w.fill_all(2048, 90);
+    w.raise(1, AlarmKind::NoSpace);
+    w.expect(MINUTE, &ROUND);
+    w.expect_wait("NOSPACE stays: learner etcd-4 (4)");
+    w.servers.remove(&4);
     w.expect(0, &["disarm 1"]);
 }
 

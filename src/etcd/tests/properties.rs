@@ -84,7 +84,7 @@ fn check(w: &World, step: &Step) {
         }
         Action::MoveLeader { from, to, .. } => assert!(from.0 == w.leader && from != to && is_serving_voter(to)),
         Action::Release(ref host) => assert!(w.servers.keys().all(|id| host_of(*id) != Some(host)), "it has a member"),
-        Action::Disarm { .. } => assert!(w.servers.values().all(|it| it.learner || it.size * 10 < 2048 * MIB * 9)),
+        Action::Disarm { .. } => assert!(w.servers.values().all(|it| !w.serves(it) || it.size * 10 < 2048 * MIB * 9)),
         Action::Hook(ref host) => assert!(host.deleting.is_none()),
         Action::FailTurn(_) | Action::Compact { .. } => {}
     }
