@@ -66,6 +66,7 @@ pub async fn defragment(
     first: Arc<Snapshot>,
     tell: &dyn Fn(&str),
 ) -> DefragSummary {
+    let first = recounted(&mut client, &settings.thresholds, clock, first, tell).await;
     let mut planner = Planner::new(settings, clock.mono());
     let mut summary = DefragSummary::default();
     let mut snapshot = first.clone();
@@ -114,6 +115,24 @@ pub async fn defragment(
         }
     }
     conclude(settings.thresholds, tell, summary, &first, &snapshot)
+}
+
+/// On a quiet cluster, a compaction's free space may show on no member. So one that is large but not due is asked again.
+async fn recounted(
+    client: &mut Client,
+    thresholds: &Thresholds,
+    clock: Clock,
+    snapshot: Arc<Snapshot>,
+    tell: &dyn Fn(&str),
+) -> Arc<Snapshot> {
+    let not_due = snapshot.healthy_voters().filter(|voter| thresholds.need(voter, &snapshot).is_none());
+    let doubtful = not_due.filter_map(|voter| voter.status.as_ref()).find(|status| status.size >= thresholds.min_size);
+    let Some(status) = doubtful.filter(|_| snapshot.alarms.is_empty()) else { return snapshot };
+    let nudged = client.nudge(&status.url).await;
+    if let Err(error) = nudged {
+        tell(&format!("Warning: the sizes in use may be stale, as etcd took no lease: {error}"));
+    }
+    survey(client, Some(&snapshot), clock.mono()).await.map_or(snapshot, Arc::new)
 }
 
 fn warn(snapshot: &Snapshot, thresholds: &Thresholds, tell: &dyn Fn(&str)) {

@@ -117,7 +117,7 @@ impl MemberView {
             db_size_bytes: status.map(|status| status.size),
             db_in_use_bytes: status.map(|status| status.in_use),
             quota_bytes: status.map(|status| thresholds.quota_of(status)),
-            fragmentation_percent: status.map(|status| status.fragmentation()),
+            fragmentation_percent: status.map(|status| snapshot.fragmentation(status)),
             defrag: thresholds.need(member, snapshot).map(Into::into),
             alarms: snapshot.alarms.iter().filter(|it| it.member == member.id).map(|it| it.kind.name()).collect(),
             peer_urls: member.peer_urls.clone(),

@@ -145,6 +145,20 @@ fn a_full_learner_is_named_with_the_command_after_which_no_space_can_end() {
 }
 
 #[test]
+fn a_round_after_somebody_elses_compaction_of_a_quiet_cluster_takes_every_member_and_writes_no_key() {
+    let etcd = Etcd::of(3);
+    (0..8).for_each(|number| etcd.put(&format!("filler/{number}"), 1 << 20).unwrap());
+    etcd.delete_under("filler");
+    etcd.compact();
+    let revision = etcd.status(1)["header"]["revision"].take();
+    let result = defrag(&etcd, &["-o", "json"]);
+    assert_eq!((result.code, steps(&result)), (0, ROUND.map(String::from).into()), "{result:?}");
+    assert!((1..=3).all(|number| etcd.size(number) < 1 << 20));
+    assert_eq!(etcd.status(1)["header"]["revision"], revision);
+    has(&etcd.try_ctl(1, &["lease", "list"]).unwrap(), "found 0 leases");
+}
+
+#[test]
 fn the_quota_comes_from_etcds_metrics_unless_it_is_given() {
     for tls in [false, true] {
         let etcd = Etcd::start(1, tls, &[&FOR_TESTS[..], &["--quota-backend-bytes=8589934592"]].concat());

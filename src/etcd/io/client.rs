@@ -25,6 +25,10 @@ use self::tls::{Credentials, TlsFiles};
 
 const LARGEST_REPLY: usize = 1 << 20;
 const ALARM: &str = "/etcdserverpb.Maintenance/Alarm";
+/// etcd commits a batch of writes every 100 ms.
+const COMMIT_TIME: Duration = Duration::from_millis(150);
+/// Freed pages count as free only some commits later.
+const NUDGES: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Connection {
@@ -78,6 +82,18 @@ impl Client {
         let request = AlarmRequest { action: messages::ALARM_GET, member: 0, kind: 0 };
         let reply: Alarms = self.query(url, ALARM, request).await?;
         Ok(reply.alarms)
+    }
+
+    /// Makes every member count its size in use again. A lease without keys is a write that changes no revision.
+    pub async fn nudge(&self, url: &str) -> Result<(), CallError> {
+        for _ in 0..NUDGES {
+            let request = messages::GrantRequest { seconds: 60 };
+            let messages::Granted { lease } = self.query(url, "/etcdserverpb.Lease/LeaseGrant", request).await?;
+            tokio::time::sleep(COMMIT_TIME).await;
+            self.query::<_, ()>(url, "/etcdserverpb.Lease/LeaseRevoke", messages::RevokeRequest { lease }).await?;
+            tokio::time::sleep(COMMIT_TIME).await;
+        }
+        Ok(())
     }
 
     /// Members are reached where they answered for `snapshot`. An action that was done already counts as a success.

@@ -37,10 +37,11 @@ impl Thresholds {
         let status = member.status.as_ref().filter(|_| !member.learner)?;
         let near_quota = percent(status.size, self.quota_of(status)) >= URGENT_QUOTA_PERCENT;
         // Under NOSPACE the size in use is stale: only a write after the compaction would update it.
-        if snapshot.has(AlarmKind::NoSpace) || near_quota && status.fragmentation() >= URGENT_FRAGMENTATION {
+        if snapshot.has(AlarmKind::NoSpace) || near_quota && snapshot.fragmentation(status) >= URGENT_FRAGMENTATION {
             return Some(Need::Urgent);
         }
-        (status.size > 0 && status.size >= self.min_size && status.fragmentation() >= self.percent).then_some(Need::Due)
+        (status.size > 0 && status.size >= self.min_size && snapshot.fragmentation(status) >= self.percent)
+            .then_some(Need::Due)
     }
 }
 
@@ -249,7 +250,7 @@ impl Rounds {
         let candidates = snapshot.voters().filter(|voter| round.waiting.contains(&voter.id));
         let (member, status) = candidates
             .filter_map(|voter| Some((voter, voter.status.as_ref()?)))
-            .min_by_key(|(voter, status)| (voter.id == leader, Reverse(status.fragmentation())))?;
+            .min_by_key(|(voter, status)| (voter.id == leader, Reverse(snapshot.fragmentation(status))))?;
         let urgent = self.need(member, snapshot) == Some(Need::Urgent);
         let reason = self.reason(status, snapshot, urgent);
         let others = snapshot.voters().filter(|voter| voter.id != member.id);
@@ -266,7 +267,7 @@ impl Rounds {
 
     fn reason(&self, status: &MemberStatus, snapshot: &Snapshot, urgent: bool) -> String {
         let size = show(status.size);
-        let fragmented = format!("{size} is {}% fragmented", status.fragmentation());
+        let fragmented = format!("{size} is {}% fragmented", snapshot.fragmentation(status));
         if snapshot.has(AlarmKind::NoSpace) {
             format!("NOSPACE is set, and it takes {size}")
         } else if urgent {

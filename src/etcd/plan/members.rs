@@ -49,13 +49,6 @@ pub struct MemberStatus {
     pub raft_index: u64,
 }
 
-impl MemberStatus {
-    /// In percent.
-    pub fn fragmentation(&self) -> u32 {
-        percent(self.size.saturating_sub(self.in_use), self.size)
-    }
-}
-
 impl Member {
     pub fn is_healthy(&self) -> bool {
         self.problem.is_none()
@@ -148,6 +141,15 @@ impl Snapshot {
         self.unhealthy().filter(|member| !member.learner)
     }
 
+    /// In percent. A member counts its size in use only when it writes, so on a quiet cluster that stays too high
+    /// after a compaction. Members at one revision hold the same data, and the least that one of them needs is true.
+    pub fn fragmentation(&self, status: &MemberStatus) -> u32 {
+        let alike =
+            self.healthy_voters().filter_map(|it| it.status.as_ref()).filter(|it| it.revision == status.revision);
+        let in_use = alike.map(|it| it.in_use).fold(status.in_use, i64::min);
+        percent(status.size.saturating_sub(in_use), status.size)
+    }
+
     /// The one that every healthy voter names.
     pub fn leader(&self) -> Option<Id> {
         let mut named = self.healthy_voters().filter_map(|member| Some(member.status.as_ref()?.leader));
@@ -186,7 +188,8 @@ mod tests {
 
     #[test]
     fn fragmentation_is_zero_for_sizes_that_make_no_sense() {
-        let of = |size, in_use| MemberStatus { size, in_use, ..MemberStatus::default() }.fragmentation();
+        let alone = Snapshot { cluster: Id(1), taken: Mono::START, quorum: true, members: [].into(), alarms: vec![] };
+        let of = |size, in_use| alone.fragmentation(&MemberStatus { size, in_use, ..MemberStatus::default() });
         assert_eq!([of(200, 110), of(0, 0), of(-5, -10), of(100, 101), of(i64::MAX, 0)], [45, 0, 0, 0, 100]);
     }
 }

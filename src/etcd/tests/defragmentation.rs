@@ -178,7 +178,17 @@ fn a_manual_round_happens_once_and_compacts_only_if_told_to() {
 
     let mut idle = paced(3, DefragPace::Manual { compact: true });
     idle.fill_all(200, 0);
+    idle.quiet = true;
     idle.expect(HOUR, &[&["compact"], &ROUND[..]].concat());
+}
+
+#[test]
+fn on_a_quiet_cluster_the_free_space_that_one_member_shows_counts_for_all() {
+    let mut w = paced(3, DefragPace::Manual { compact: false });
+    w.fill_all(200, 0);
+    w.fill(3, 200, 90);
+    w.quiet = true;
+    w.expect(HOUR, &ROUND);
 }
 
 #[test]

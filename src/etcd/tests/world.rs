@@ -51,6 +51,8 @@ pub struct World {
     /// The call gives up, and the member stays blocked for ten minutes.
     pub slow: BTreeSet<u64>,
     pub refills: bool,
+    /// Nothing is written, so all members are seen at one revision.
+    pub quiet: bool,
     pub log: Vec<(Mono, String)>,
     pub plan: Plan,
 }
@@ -106,6 +108,7 @@ impl World {
             refused: vec![],
             slow: BTreeSet::new(),
             refills: false,
+            quiet: false,
             log: vec![],
             plan: Plan::default(),
         };
@@ -190,6 +193,7 @@ impl World {
                 size: server.size,
                 in_use: server.in_use,
                 leader: Id(self.leader),
+                revision: if self.quiet { 0 } else { *number as i64 },
                 raft_index: if server.cut_off { 0 } else { self.now.since(Mono::START).as_secs() },
                 ..MemberStatus::default()
             };

@@ -37,6 +37,24 @@ pub struct CompactRequest {
 }
 
 #[derive(Message)]
+pub struct GrantRequest {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+}
+
+#[derive(Message)]
+pub struct Granted {
+    #[prost(int64, tag = "2")]
+    pub lease: i64,
+}
+
+#[derive(Message)]
+pub struct RevokeRequest {
+    #[prost(int64, tag = "1")]
+    pub lease: i64,
+}
+
+#[derive(Message)]
 pub struct MemberListRequest {
     /// etcd 3.4 ignores it.
     #[prost(bool, tag = "1")]
