@@ -14,6 +14,14 @@ pub fn ensure_config_map(namespace: &str, name: &str) -> Call {
     apply(namespace, name, &json!({}))
 }
 
+/// Makes the ConfigMap if it is absent. The annotation has a field manager of its own, so writes of the data keep it.
+pub fn annotate_config_map(namespace: &str, name: &str, key: &str, value: &str) -> Call {
+    let metadata = json!({"namespace": namespace, "name": name, "annotations": {key: value}});
+    let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+    let path = format!("{}?fieldManager=nodepulse-annotate&force=true", paths::config_map(namespace, name));
+    Call::patch(Patch::Apply, path, &body)
+}
+
 /// Apply creates the object too, so RBAC can limit `create` by name.
 fn apply(namespace: &str, name: &str, data: &Value) -> Call {
     let metadata =

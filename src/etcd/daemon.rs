@@ -27,7 +27,7 @@ use super::io::client::Client;
 use super::io::kubernetes::{Freshness, Kubernetes};
 use super::io::survey::survey;
 use super::output::PlanView;
-use super::plan::action::{Action, Blockage, Step};
+use super::plan::action::{Action, Blockage, Failure, Step};
 use super::plan::forecast::forecast;
 use super::plan::members::{Id, Snapshot};
 use super::plan::planner::{Authority, Plan, Planner, Situation};
@@ -35,6 +35,7 @@ use super::plan::settings::{NAME, Settings};
 use super::plan::size::show;
 use super::plan::warnings;
 
+use self::conditions::Troubles;
 use self::published::Published;
 use self::reporter::{Note, Reporter};
 
@@ -110,6 +111,7 @@ struct LastLogged {
     warnings: Vec<String>,
     waits: Vec<String>,
     blocked: Option<Blockage>,
+    stop: Option<String>,
     authority: Option<Authority>,
     plan: Option<Vec<String>>,
 }
@@ -137,6 +139,12 @@ impl MainLoop {
 
     /// Returns whether it acted.
     async fn step(&mut self) -> bool {
+        if let Some(cause) = self.planner.unstored_stop()
+            && let Err(error) = self.kubernetes.store_stop(cause).await
+            && self.failures.allow(&error.to_string())
+        {
+            tracing::warn!("cannot tell the other replicas that defragmentation has stopped: {error}");
+        }
         let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
         if let Some(print) = &self.dry_run {
             let plan = PlanView::from(forecast(self.planner.clone(), situation, self.published.clock.mono()));
@@ -174,7 +182,12 @@ impl MainLoop {
             (situation, plan)
         });
         let failing = self.planner.failing_turns().collect::<Vec<Id>>();
-        self.published.update_conditions(&failing, self.logged.blocked.as_ref());
+        let LastLogged { stop, blocked, .. } = &self.logged;
+        self.published.update_conditions(Troubles {
+            failing: &failing,
+            stop: stop.as_deref(),
+            blocked: blocked.as_ref(),
+        });
         seen
     }
 
@@ -236,6 +249,9 @@ impl MainLoop {
         }
         self.logged.waits = waits;
         self.logged.blocked = plan.blocked();
+        // While the steering cannot be read, a stored stop is not known to have ended.
+        let unconfirmed = self.logged.stop.take().filter(|_| situation.steering.is_err());
+        self.logged.stop = unconfirmed.or_else(|| self.planner.stop(situation));
     }
 
     async fn take(&mut self, step: &Step, live: &Situation) {
@@ -254,12 +270,12 @@ impl MainLoop {
         let began = clock.mono();
         let term_ends = clock.instant(*self.published.term.borrow());
         let result = match action {
-            Action::Hook(host) => self.kubernetes.set_hook(host, true, term_ends).await,
-            Action::Release(host) => self.kubernetes.set_hook(host, false, term_ends).await,
+            Action::Hook(host) => self.kubernetes.set_hook(host, true, term_ends).await.map_err(Failure::Other),
+            Action::Release(host) => self.kubernetes.set_hook(host, false, term_ends).await.map_err(Failure::Other),
             _ => self.client.perform(action, &live.snapshot).await,
         };
         let took = clock.mono().since(began);
-        self.planner.record(step, result.is_ok(), &live.snapshot, clock.mono());
+        self.planner.record(step, &result, &live.snapshot, clock.mono());
         self.published.count(action, result.is_ok(), took);
         let (event, message) = match (result, action) {
             (Err(error), _) => {

@@ -13,10 +13,10 @@ use crate::runtime::clock::Clock;
 use super::io::client::Client;
 use super::io::survey::survey;
 use super::output::Shown;
-use super::plan::action::{Action, Step};
+use super::plan::action::{Action, Failure, Step};
 use super::plan::defrag::VOTERS_TO_SPARE_ONE;
 use super::plan::members::{AlarmKind, Snapshot};
-use super::plan::planner::{Plan, Planner, Situation};
+use super::plan::planner::{MEND_THE_DISK, Plan, Planner, Situation};
 use super::plan::settings::{Settings, Thresholds};
 use super::plan::size::show;
 use super::plan::warnings::warnings;
@@ -88,9 +88,12 @@ pub async fn defragment(
             if summary.steps.is_empty() {
                 warn(&snapshot, &settings.thresholds, tell);
             }
-            let worked = take(&client, clock, tell, &step, &snapshot, &mut summary).await;
-            planner.record(&step, worked, &snapshot, clock.mono());
-            if !worked && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
+            let result = take(&client, clock, tell, &step, &snapshot, &mut summary).await;
+            planner.record(&step, &result, &snapshot, clock.mono());
+            if planner.unstored_stop().is_some() {
+                summary.problems.push(format!("no other member is tried: {MEND_THE_DISK}, and run this again"));
+                break;
+            } else if result.is_err() && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
                 break;
             }
         } else if let Some(obstacle) = obstacle {
@@ -144,7 +147,6 @@ fn warn(snapshot: &Snapshot, thresholds: &Thresholds, tell: &dyn Fn(&str)) {
     }
 }
 
-/// Returns whether it worked.
 async fn take(
     client: &Client,
     clock: Clock,
@@ -152,11 +154,12 @@ async fn take(
     step: &Step,
     snapshot: &Snapshot,
     summary: &mut DefragSummary,
-) -> bool {
+) -> Result<(), Failure> {
     let what = format!("{} {}", step.action.name(), step.object);
     let began = clock.mono();
     tell(&format!("{what}: {}", step.reason));
-    let error = client.perform(&step.action, snapshot).await.err();
+    let result = client.perform(&step.action, snapshot).await;
+    let error = result.as_ref().err().map(Failure::to_string);
     let took = clock.mono().since(began);
     let ending =
         error.as_ref().map_or_else(|| format!("done in {:.2}s", took.as_secs_f64()), |it| format!("failed: {it}"));
@@ -165,11 +168,10 @@ async fn take(
     if error.is_some() && !matches!(step.action, Action::MoveLeader { .. }) {
         summary.problems.push(format!("{what} {ending}"));
     }
-    let worked = error.is_none();
     let action = step.action.name();
     let object = step.object.clone();
     summary.steps.push(Taken { action, object, seconds: took.as_secs_f64(), error });
-    worked
+    result
 }
 
 fn conclude(

@@ -159,6 +159,18 @@ fn a_round_after_somebody_elses_compaction_of_a_quiet_cluster_takes_every_member
 }
 
 #[test]
+fn a_round_ends_at_the_first_full_disk_and_the_cluster_still_takes_writes() {
+    let etcd = Etcd::on_full_disks();
+    let result = defrag(&etcd, &["-o", "json"]);
+    assert_eq!((result.code, steps(&result)), (1, vec!["defragment follower".into()]), "{result:?}");
+    let last = result.err.lines().last().unwrap();
+    ["defragment etcd-", "no space left on device", "no other member is tried"]
+        .iter()
+        .for_each(|words| has(last, words));
+    (0..20).for_each(|_| etcd.put("key", 1).unwrap());
+}
+
+#[test]
 fn the_quota_comes_from_etcds_metrics_unless_it_is_given() {
     for tls in [false, true] {
         let etcd = Etcd::start(1, tls, &[&FOR_TESTS[..], &["--quota-backend-bytes=8589934592"]].concat());
@@ -206,14 +218,15 @@ fn under_auth_a_user_without_the_root_role_is_told_so_and_with_it_a_round_works(
         assert!(result.code == 1 && !result.out.contains("no quorum"), "{result:?}");
         has(&result.err, "permission denied: etcd's auth is on, and the user that --cert names needs the root role");
     };
-    ["user add root:secret", "role add root", "user grant-role root root", "auth enable"].map(as_root);
+    ["user add root:secret", "role add root", "user grant-role root root", "auth enable"].into_iter().for_each(as_root);
     for grants in [&[][..], &["user add healthcheck-client:unused"]] {
         grants.iter().copied().for_each(as_root);
         expect_denial(nodepulse("status", etcd.flags_for(1), &[]));
         expect_denial(defrag(&etcd, &["--member-grace=2s"]));
     }
     ["role add probe", "role grant-permission probe read health", "user grant-role healthcheck-client probe"]
-        .map(as_root);
+        .into_iter()
+        .for_each(as_root);
     expect_denial(defrag(&etcd, &["--member-grace=2s", "--move-leader=false"]));
 
     as_root("user grant-role healthcheck-client root");

@@ -105,6 +105,26 @@ fn the_replica_that_the_lock_names_frees_a_full_etcd_in_which_nobody_can_renew()
 }
 
 #[test]
+fn a_full_disk_stops_every_replica_until_a_person_removes_the_annotation() {
+    let site = Site::new(Etcd::on_full_disks(), Inventory::Nodes);
+    let kubeconfig = apply(&site.c, "deploy/overlays/etcd", "nodepulse-etcd");
+    let mut first = site.care_as(&kubeconfig, &["--inventory=none"]);
+    first.await_log("remove the annotation nodepulse.io/defrag-stopped");
+    site.await_condition("DefragDegraded", "DiskError");
+    first.kill();
+    let [turn] = <[String; 1]>::try_from(actions(&first)).unwrap();
+    let second = site.care_as(&kubeconfig, &["--inventory=none"]);
+    second.await_log(&format!("defragmentation has stopped at {}", turn.strip_prefix("defragment ").unwrap()));
+    assert!(actions(&second).is_empty());
+
+    (1..=3).for_each(|number| std::fs::remove_file(site.etcd.ballast(number)).unwrap());
+    site.c.kubectl(&["-n", "kube-system", "annotate", "configmap", STATUS, "nodepulse.io/defrag-stopped-"]);
+    site.await_condition("DefragDegraded", "AsExpected");
+    // Before 3.5.17 the member that failed needs a restart, which its disk here would not survive.
+    until("a turn is tried again", || !actions(&second).is_empty());
+}
+
+#[test]
 fn a_dry_run_prints_the_whole_plan_and_writes_nothing() {
     let site = Site::new(Etcd::of(3), Inventory::Nodes);
     site.etcd.fragment(8);

@@ -28,6 +28,8 @@ pub struct Etcd {
     pub runtime: Runtime,
     tls: bool,
     flags: Vec<String>,
+    /// Each member has a disk of its own.
+    small_disks: bool,
     programs: PathBuf,
     dir: TempDir,
 }
@@ -61,10 +63,34 @@ impl Etcd {
 
     /// Member 1 leads.
     pub fn start(voters: u8, tls: bool, flags: &[&str]) -> Self {
+        Self::start_on(voters, tls, flags, false)
+    }
+
+    /// Each member's disk has 3 MiB free, and 8 MiB of live data beside more that could be freed.
+    pub fn on_full_disks() -> Self {
+        let etcd = Self::start_on(3, false, &FOR_TESTS, true);
+        (0..8).for_each(|number| etcd.put(&format!("kept/{number}"), 1 << 20).unwrap());
+        etcd.fragment(24);
+        for number in 1..=3 {
+            let mut ballast = std::fs::File::create(etcd.ballast(number)).unwrap();
+            assert!(std::io::copy(&mut std::io::repeat(0), &mut ballast).is_err());
+            ballast.set_len(ballast.metadata().unwrap().len() - (3 << 20)).unwrap();
+        }
+        etcd
+    }
+
+    /// The file that fills a member's disk, which only its own mount namespace shows.
+    pub fn ballast(&self, number: u8) -> PathBuf {
+        let process = self.members[&number].process.as_ref().unwrap().id();
+        format!("/proc/{process}/cwd/disk/ballast").into()
+    }
+
+    fn start_on(voters: u8, tls: bool, flags: &[&str], small_disks: bool) -> Self {
         let mut etcd = Self {
             members: BTreeMap::new(),
             runtime: tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
             tls,
+            small_disks,
             flags: flags.iter().map(ToString::to_string).collect(),
             programs: program("etcd").parent().unwrap().to_owned(),
             dir: TempDir::with_prefix("nodepulse-etcd-").unwrap(),
@@ -87,6 +113,12 @@ impl Etcd {
         let peers: Vec<String> =
             self.members.iter().map(|(number, it)| format!("etcd-{number}={}", it.peer_url)).collect();
         let mut command = Command::new(self.programs.join("etcd"));
+        if self.small_disks {
+            let script =
+                r#"mkdir -p disk && mount -t tmpfs -o size=200m none disk && exec "$0" --data-dir=disk/data "$@""#;
+            command = Command::new("unshare");
+            command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(self.programs.join("etcd"));
+        }
         command.env_clear().env("ETCD_UNSUPPORTED_ARCH", "arm64").current_dir(self.dir.path()).args(&self.flags);
         command.args(["--name", &name, "--initial-cluster", &peers.join(","), "--initial-cluster-state", state]);
         command.args(["--listen-client-urls", url, "--advertise-client-urls", url]);

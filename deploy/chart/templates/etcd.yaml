@@ -58,7 +58,7 @@ metadata:
 {{- include "nodepulse.grant" (merge (dict "namespace" "kube-system" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-etcd], verbs: [get, create, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-etcd], verbs: [get]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-etcd-status], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-etcd-status], verbs: [get, create, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 `) $to) }}
 {{- if eq $etcd.inventory "nodes" }}

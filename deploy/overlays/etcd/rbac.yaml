@@ -21,7 +21,7 @@ rules:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [nodepulse-etcd-status]
-  verbs: [create, patch]
+  verbs: [get, create, patch]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

@@ -9,7 +9,6 @@ use crate::model::names::API_VERSION;
 
 use super::cache::MemberCache;
 
-pub const CONFIG_MAP: &str = "nodepulse-etcd-status";
 pub const KEY: &str = "status.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +41,14 @@ impl Default for Conditions {
     fn default() -> Self {
         Self { api_version: API_VERSION.to_owned(), kind: "EtcdStatus".to_owned(), conditions: Vec::new() }
     }
+}
+
+/// What the planner has found.
+pub struct Troubles<'a> {
+    /// The members whose turns keep failing.
+    pub failing: &'a [Id],
+    pub stop: Option<&'a str>,
+    pub blocked: Option<&'a Blockage>,
 }
 
 /// What a condition says, without its type and time.
@@ -86,12 +93,20 @@ fn no_space(snapshot: &Snapshot) -> Finding {
     problem("Alarm", snapshot.has(AlarmKind::NoSpace).then_some("etcd refuses writes"))
 }
 
+fn defrag_degraded(failing: &[String], stop: Option<&str>) -> Finding {
+    match stop {
+        Some(stop) => finding(Truth::True, "DiskError", stop),
+        None => problem("TurnsFail", (!failing.is_empty()).then(|| failing.join(", "))),
+    }
+}
+
 fn membership_blocked(blocked: Option<&Blockage>) -> Finding {
     blocked.map_or_else(no_problem, |Blockage { reason, text }| finding(Truth::True, &reason.to_string(), text))
 }
 
 impl Conditions {
-    pub fn update(&mut self, cache: &MemberCache, failing: &[Id], blocked: Option<&Blockage>, now: Now) {
+    pub fn update(&mut self, cache: &MemberCache, troubles: Troubles, now: Now) {
+        let Troubles { failing, stop, blocked } = troubles;
         let seen = |judge: &dyn Fn(&Snapshot) -> Finding| match cache.read(now.mono) {
             Ok(snapshot) => judge(snapshot),
             Err(why) => finding(Truth::Unknown, "NoSnapshot", why),
@@ -101,7 +116,7 @@ impl Conditions {
             ("Available", seen(&available)),
             ("MembersHealthy", seen(&members_healthy)),
             ("MembersDegraded", problem("RefreshesFail", cache.degraded())),
-            ("DefragDegraded", problem("TurnsFail", (!failing.is_empty()).then(|| failing.join(", ")))),
+            ("DefragDegraded", defrag_degraded(&failing, stop)),
             ("NoSpace", seen(&no_space)),
             ("MembershipBlocked", seen(&|_| membership_blocked(blocked))),
         ];

@@ -16,15 +16,15 @@ use tokio::sync::watch;
 
 use crate::base::time::Mono;
 use crate::etcd::output::ClusterView;
-use crate::etcd::plan::action::{Action, Blockage};
-use crate::etcd::plan::members::{Id, Snapshot};
+use crate::etcd::plan::action::Action;
+use crate::etcd::plan::members::Snapshot;
 use crate::etcd::plan::settings::{ASSUMED_QUOTA, Settings, Thresholds};
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
 use crate::runtime::metrics::{add, encode};
 
 use super::cache::MemberCache;
-use super::conditions::{Condition, Conditions, Truth};
+use super::conditions::{Condition, Conditions, Troubles, Truth};
 
 const ACTIONS: [&str; 7] = ["add-hook", "release-hook", "remove", "promote", "move-leader", "defragment", "disarm"];
 
@@ -101,9 +101,9 @@ impl Published {
         self.cache.lock().failed(error);
     }
 
-    pub fn update_conditions(&self, failing: &[Id], blocked: Option<&Blockage>) {
+    pub fn update_conditions(&self, troubles: Troubles) {
         let cache = self.cache.lock().clone();
-        self.conditions.send_modify(|conditions| conditions.update(&cache, failing, blocked, self.clock.now()));
+        self.conditions.send_modify(|conditions| conditions.update(&cache, troubles, self.clock.now()));
     }
 
     pub fn conditions(&self) -> watch::Receiver<Conditions> {

@@ -11,7 +11,7 @@ use crate::api::config_map::apply_config_map;
 use crate::api::error::ApiError;
 use crate::api::events::{Event, Severity, Subject};
 use crate::base::time::Wall;
-use crate::etcd::plan::settings::NAME;
+use crate::etcd::plan::settings::{NAME, STATUS};
 use crate::model::{ConfigMap, Uid};
 use crate::runtime::logging::LogLimiter;
 
@@ -74,7 +74,7 @@ impl Reporter {
             self.written = None;
         } else if !current.conditions.is_empty() && self.written.as_ref() != Some(&current) {
             let json = serde_json::to_string_pretty(&current).unwrap_or_default();
-            let call = apply_config_map(&self.namespace, conditions::CONFIG_MAP, conditions::KEY, &json);
+            let call = apply_config_map(&self.namespace, STATUS, conditions::KEY, &json);
             // A write whose reply is lost may have landed.
             self.written = None;
             self.config_map =
@@ -100,7 +100,7 @@ impl Reporter {
 
     fn next_event(&mut self) -> Option<Call> {
         let Note { node, severity, reason, message, at } = self.notes.try_recv().ok()?;
-        let own = || Subject::config_map(&self.namespace, conditions::CONFIG_MAP, self.config_map.clone());
+        let own = || Subject::config_map(&self.namespace, STATUS, self.config_map.clone());
         Some(Event { subject: node.unwrap_or_else(own), severity, reason, message, source: NAME }.create(at))
     }
 }

@@ -16,7 +16,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::base::text::causes;
 use crate::base::time::brief;
-use crate::etcd::plan::action::Action;
+use crate::etcd::plan::action::{Action, Failure};
 use crate::etcd::plan::members::{Id, Snapshot};
 
 use self::error::{CallError, describe, shows_it_is_done};
@@ -97,10 +97,11 @@ impl Client {
     }
 
     /// Members are reached where they answered for `snapshot`. An action that was done already counts as a success.
-    pub async fn perform(&self, action: &Action, snapshot: &Snapshot) -> Result<(), String> {
+    pub async fn perform(&self, action: &Action, snapshot: &Snapshot) -> Result<(), Failure> {
         match self.send(action, snapshot).await {
             Err(CallError::Refused(refusal, _)) if shows_it_is_done(refusal, action) => Ok(()),
-            result => result.map_err(|error| error.to_string()),
+            Err(CallError::Disk(text)) => Err(Failure::Disk(text)),
+            result => result.map_err(|error| Failure::Other(error.to_string())),
         }
     }
 

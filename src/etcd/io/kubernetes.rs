@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::api::client::{Api, Call, Patch, optional};
+use crate::api::config_map::annotate_config_map;
 use crate::api::error::ApiError;
 use crate::api::informer::{Listing, WatchProgress};
 use crate::api::paths;
@@ -14,7 +15,7 @@ use crate::api::wire::{self, Resource, messages};
 use crate::base::text::one_line;
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::etcd::plan::hosts::{Host, Inventory};
-use crate::etcd::plan::settings::{NAME, Steering};
+use crate::etcd::plan::settings::{DEFRAG_STOPPED, NAME, STATUS, Steering};
 use crate::model::{CONTROL_PLANE_ROLES, ConfigMap};
 
 const FINALIZER: &str = "nodepulse.io/etcd-member";
@@ -90,10 +91,26 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub async fn steering(&self) -> Result<Steering, String> {
-        match self.api.find::<ConfigMap>(Call::get(paths::config_map(&self.namespace, NAME))).await {
-            Ok(map) => Ok(map.map(|map| Steering::parse(&map.data)).unwrap_or_default()),
-            Err(error) => Err(format!("cannot get configmaps/{NAME}: {error}")),
+        let map = self.api.find::<ConfigMap>(Call::get(paths::config_map(&self.namespace, NAME)));
+        let (map, stop) = tokio::join!(map, self.stored_stop());
+        let map = map.map_err(|error| format!("cannot get configmaps/{NAME}: {error}"))?;
+        let mut steering = map.map(|map| Steering::parse(&map.data)).unwrap_or_default();
+        match stop {
+            Ok(stop) => steering.defrag_stopped = stop,
+            // The Role of 0.1.0 lacks this right. Under it, a stop lasts as long as the process.
+            Err(error) if error.code() == Some(403) => {}
+            Err(error) => return Err(format!("cannot get configmaps/{STATUS}: {error}")),
         }
+        Ok(steering)
+    }
+
+    async fn stored_stop(&self) -> Result<Option<String>, ApiError> {
+        let map = optional(self.api.json(Call::get(paths::config_map(&self.namespace, STATUS))).await)?;
+        Ok(map.as_ref().and_then(stop_in))
+    }
+
+    pub async fn store_stop(&self, cause: &str) -> Result<(), ApiError> {
+        self.api.json(annotate_config_map(&self.namespace, STATUS, DEFRAG_STOPPED, cause)).await.map(drop)
     }
 
     pub async fn inventory(&self, freshness: Freshness) -> Option<Result<Inventory, String>> {
@@ -175,6 +192,10 @@ impl Kubernetes {
             _ => Ok(()),
         }
     }
+}
+
+pub fn stop_in(status: &Value) -> Option<String> {
+    status["metadata"]["annotations"][DEFRAG_STOPPED].as_str().map(|cause| one_line(cause, 600))
 }
 
 /// A cluster is a namespace and a name. A Machine without the name's label counts as one of its namespace's cluster.

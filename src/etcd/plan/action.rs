@@ -88,6 +88,16 @@ impl Step {
     }
 }
 
+/// Why a step did not work.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// The member's disk is full or broken.
+    #[error("{0}")]
+    Disk(String),
+    #[error("{0}")]
+    Other(String),
+}
+
 /// Equal for two tries at the same step.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepKey {

@@ -135,6 +135,11 @@ impl Rounds {
         self.last_turn = now;
     }
 
+    /// Those that were still waiting get no turn, and the next round waits for the interval.
+    pub fn abandon_round(&mut self) {
+        self.state = State::Finished { had_failure: true };
+    }
+
     pub fn next_regular_turn(&self) -> Mono {
         match self.settings.pace {
             DefragPace::Every(interval) => self.last_turn + interval,

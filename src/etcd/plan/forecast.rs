@@ -43,7 +43,7 @@ pub fn forecast(mut planner: Planner, mut situation: Situation, start: Mono) -> 
         if is_repeat && matches!(step.action, Action::Defragment(_)) {
             break;
         }
-        planner.record(&step, true, &situation.snapshot, now);
+        planner.record(&step, &Ok(()), &situation.snapshot, now);
         assume(&step.action, &mut situation);
         forecast.steps.push(FutureStep { after: now.since(start), step });
     }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use crate::base::time::Mono;
 
-use super::action::{Action, Blockage, Blocked, Proposal, Step, StepKey, Wait};
+use super::action::{Action, Blockage, Blocked, Failure, Proposal, Step, StepKey, Wait};
 use super::defrag::Rounds;
 use super::hosts::Inventory;
 use super::members::{AlarmKind, Id, Member, Snapshot};
 use super::membership::{Context, is_departing, stuck_joiners};
-use super::settings::{Settings, Steering};
+use super::settings::{DEFRAG_STOPPED, STATUS, Settings, Steering};
 use super::timers::MemberTimers;
+
+pub const MEND_THE_DISK: &str = "restart that member, see that every member's disk has room for a copy of its data";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authority {
@@ -38,6 +40,10 @@ impl Situation {
 
     pub fn listed(&self) -> Option<&Inventory> {
         self.inventory.as_ref()?.as_ref().ok()
+    }
+
+    fn stored_stop(&self) -> Option<&str> {
+        self.steering.as_ref().ok()?.defrag_stopped.as_deref()
     }
 
     /// Letting go of a cluster that is being deleted needs nothing of etcd, which may be half gone by then.
@@ -83,6 +89,8 @@ pub struct Planner {
     failed: BTreeMap<StepKey, Mono>,
     /// The voters to which leadership has failed to move. Others are tried first.
     failed_transferees: BTreeSet<Id>,
+    /// The disk error that has stopped defragmentation, until the steering shows that it is stored.
+    unstored_stop: Option<String>,
 }
 
 impl Planner {
@@ -95,6 +103,7 @@ impl Planner {
             stood_by: false,
             failed: BTreeMap::new(),
             failed_transferees: BTreeSet::new(),
+            unstored_stop: None,
         }
     }
 
@@ -116,6 +125,9 @@ impl Planner {
         }
         self.stood_by = !may_defragment;
         self.timers.observe(snapshot, inventory, now);
+        if situation.stored_stop().is_some() {
+            self.unstored_stop = None;
+        }
 
         let Proposal { mut steps, mut waits } = self.review_membership(situation, now);
         if !steps.iter().any(|step| matches!(step.action, Action::Remove { .. })) {
@@ -131,7 +143,10 @@ impl Planner {
             2 * u8::from(self.failed_transferees.contains(&voter.id))
                 + u8::from(inventory.is_some_and(|it| is_departing(it, voter, snapshot)))
         };
-        let turn = self.rounds.propose(snapshot, transferee_rank, now);
+        let turn = match self.stop(situation) {
+            Some(stop) => Wait::new(stop).into(),
+            None => self.rounds.propose(snapshot, transferee_rank, now),
+        };
         steps.extend(turn.steps.into_iter().filter(|_| may_defragment));
         waits.extend(turn.waits);
         Plan { step: self.choose(steps, now).filter(|_| self.is_settled(now)), waits }
@@ -167,7 +182,8 @@ impl Planner {
     }
 
     /// `snapshot` is the one that the step was planned from.
-    pub fn record(&mut self, step: &Step, worked: bool, snapshot: &Snapshot, now: Mono) {
+    pub fn record(&mut self, step: &Step, result: &Result<(), Failure>, snapshot: &Snapshot, now: Mono) {
+        let worked = result.is_ok();
         if step.action.unsettles() {
             self.settled_at = now + self.settings.settle;
         }
@@ -183,6 +199,24 @@ impl Planner {
             }
         }
         self.rounds.record(&step.action, worked, snapshot, now);
+        // Members have like disks, and a second one that fails this way can cost the quorum.
+        if let (Action::Defragment(_), Err(Failure::Disk(error))) = (&step.action, result) {
+            self.unstored_stop = Some(format!("{}: {error}", step.object));
+            self.rounds.abandon_round();
+        }
+    }
+
+    pub fn unstored_stop(&self) -> Option<&str> {
+        self.unstored_stop.as_deref()
+    }
+
+    /// Why no member is defragmented until a person says so, and how they say it.
+    pub fn stop(&self, situation: &Situation) -> Option<String> {
+        let (cause, resume) = match situation.stored_stop() {
+            Some(cause) => (cause, format!("remove the annotation {DEFRAG_STOPPED} from configmaps/{STATUS}")),
+            None => (self.unstored_stop()?, "start nodepulse again".to_owned()),
+        };
+        Some(format!("defragmentation has stopped at {cause}; {MEND_THE_DISK}, and {resume}"))
     }
 
     /// A refresh failed, so no member is known to have stayed as it was.

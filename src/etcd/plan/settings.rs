@@ -9,6 +9,10 @@ use super::size::{GIB, MIB};
 
 /// The name of the lock, and of the ConfigMap that holds the [`Steering`].
 pub const NAME: &str = "nodepulse-etcd";
+/// The ConfigMap that holds the conditions.
+pub const STATUS: &str = "nodepulse-etcd-status";
+/// An annotation of that ConfigMap. We set it, so that every replica stops, and only a person removes it.
+pub const DEFRAG_STOPPED: &str = "nodepulse.io/defrag-stopped";
 /// etcd's own default.
 pub const ASSUMED_QUOTA: i64 = 2 * GIB;
 
@@ -62,6 +66,8 @@ pub struct Steering {
     pub desired_voters: Option<usize>,
     pub paused: bool,
     pub release_hooks: bool,
+    /// The text of [`DEFRAG_STOPPED`].
+    pub defrag_stopped: Option<String>,
     /// What could not be understood, and how it is taken.
     pub complaints: Vec<String>,
 }
@@ -113,7 +119,7 @@ mod tests {
         let map: k8s_openapi::api::core::v1::ConfigMap =
             serde_saphyr::from_str(include_str!("../../../tests/samples/etcd-steering-v1.yaml")).unwrap();
         let data = map.data.unwrap().into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
-        let expected = Steering { desired_voters: Some(3), paused: true, release_hooks: true, complaints: vec![] };
+        let expected = Steering { desired_voters: Some(3), paused: true, release_hooks: true, ..Steering::default() };
         assert_eq!(Steering::parse(&data), expected);
     }
 

@@ -117,6 +117,30 @@ fn a_member_that_is_still_at_it_after_a_timeout_holds_back_even_urgent_turns() {
 }
 
 #[test]
+fn a_full_disk_stops_even_urgent_turns_through_a_restart_until_a_person_says_so() {
+    let mut w = World::of(3);
+    w.fill_all(1800, 50);
+    w.full_disks = [1, 2, 3].into();
+    w.expect(HOUR, &["defragment 2 failed"]);
+    w.expect_wait("stopped at etcd-2 (2): no space");
+    w.raise(1, AlarmKind::NoSpace);
+    w.expect(HOUR, &[]);
+    w.alarms.clear();
+
+    w.steer().defrag_stopped = w.planner.unstored_stop().map(Into::into);
+    w.expect(HOUR, &[]);
+    let survivor = w.planner.clone();
+    w.restart();
+    w.expect(HOUR, &[]);
+    w.expect_wait("remove the annotation");
+
+    w.planner = survivor;
+    w.full_disks.clear();
+    w.steer().defrag_stopped = None;
+    w.expect(HOUR, &ROUND);
+}
+
+#[test]
 fn a_queued_member_that_leaves_turns_learner_or_shrinks_is_dropped_without_a_failure() {
     let mut w = fragmented(6);
     w.expect(INTERVAL, &["defragment 2"]);

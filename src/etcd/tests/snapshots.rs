@@ -6,9 +6,10 @@ use std::time::Duration;
 use crate::api::events::Severity;
 use crate::base::time::{Mono, Now, parse_rfc3339};
 use crate::etcd::daemon::cache::MemberCache;
-use crate::etcd::daemon::conditions::{Conditions, Truth};
+use crate::etcd::daemon::conditions::{Conditions, Troubles, Truth};
 use crate::etcd::io::client::error::CallError;
 use crate::etcd::io::client::messages::{self, Header, MemberList};
+use crate::etcd::io::kubernetes::stop_in;
 use crate::etcd::io::survey::{Answer, MembersAndAlarms, Probes, assemble};
 use crate::etcd::output::{ClusterView, Form, Shown};
 use crate::etcd::plan::action::{Action, Blockage, Blocked, TransferFor};
@@ -166,11 +167,17 @@ fn the_conditions_are_the_stored_sample_and_change_only_with_their_causes() {
         let passed = Duration::from_secs(seconds);
         let now = Now { mono: Mono::START + passed, wall: parse_rfc3339("2026-03-01T03:10:00Z").unwrap() + passed };
         let blockage = Blockage { reason: Blocked::NoDesiredCount, text: "desiredVoters is unset".into() };
-        conditions.update(&cache, &[Id(2)], Some(&blockage), now);
+        conditions.update(&cache, Troubles { failing: &[Id(2)], stop: None, blocked: Some(&blockage) }, now);
         conditions.clone()
     };
     assert_eq!([after(0), after(60)], [sample.clone(), sample]);
     assert_eq!(after(61).conditions[0].status, Truth::Unknown);
+}
+
+#[test]
+fn the_stored_sample_of_a_stop_opens() {
+    let sample = serde_saphyr::from_str(include_str!("../../../tests/samples/etcd-defrag-stopped-v1.yaml")).unwrap();
+    assert_eq!(stop_in(&sample).unwrap(), "cp-2 (a1): no space left on device");
 }
 
 #[test]

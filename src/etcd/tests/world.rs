@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
-use crate::etcd::plan::action::{Action, Blocked, Step};
+use crate::etcd::plan::action::{Action, Blocked, Failure, Step};
 use crate::etcd::plan::hosts::{Host, Inventory};
 use crate::etcd::plan::members::{Alarm, AlarmKind, Id, Member, MemberStatus, Snapshot};
 use crate::etcd::plan::planner::{Authority, Plan, Planner, Situation};
@@ -50,6 +50,7 @@ pub struct World {
     pub refused: Vec<String>,
     /// The call gives up, and the member stays blocked for ten minutes.
     pub slow: BTreeSet<u64>,
+    pub full_disks: BTreeSet<u64>,
     pub refills: bool,
     /// Nothing is written, so all members are seen at one revision.
     pub quiet: bool,
@@ -107,6 +108,7 @@ impl World {
             authority: Authority::Leader,
             refused: vec![],
             slow: BTreeSet::new(),
+            full_disks: BTreeSet::new(),
             refills: false,
             quiet: false,
             log: vec![],
@@ -232,9 +234,13 @@ impl World {
 
     pub fn take(&mut self, step: &Step) {
         let (snapshot, text) = (self.snapshot(), describe(&step.action));
-        let worked = !self.refused.iter().any(|refused| text.starts_with(refused)) && self.apply(&step.action);
-        self.log.push((self.now, if worked { text } else { format!("{text} failed") }));
-        self.planner.record(step, worked, &snapshot, self.now);
+        let result = match step.action {
+            Action::Defragment(member) if self.full_disks.contains(&member.0) => Err(Failure::Disk("no space".into())),
+            _ if !self.refused.iter().any(|refused| text.starts_with(refused)) && self.apply(&step.action) => Ok(()),
+            _ => Err(Failure::Other("refused".into())),
+        };
+        self.log.push((self.now, if result.is_ok() { text } else { format!("{text} failed") }));
+        self.planner.record(step, &result, &snapshot, self.now);
     }
 
     fn apply(&mut self, action: &Action) -> bool {

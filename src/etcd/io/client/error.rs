@@ -11,6 +11,8 @@ pub enum CallError {
     Refused(Refusal, String),
     #[error("permission denied: etcd's auth is on, and the user that --cert names needs the root role")]
     Denied,
+    #[error("{0}")]
+    Disk(String),
     /// Any other failure. Its text is only shown.
     #[error("{0}")]
     Failed(String),
@@ -28,12 +30,18 @@ pub enum Refusal {
 const DENIALS: [&str; 4] =
     ["etcdserver: permission denied", "auth: permission denied", "user name not found", "user name is empty"];
 
+/// How the kernel words a write that a disk cannot take. etcd passes that on.
+const DISK_ERRORS: [&str; 5] =
+    ["no space left", "disk quota exceeded", "file too large", "read-only file system", "input/output error"];
+
 impl CallError {
     /// etcd's codes vary by version and its texts do not, so the text decides.
     pub fn from_etcd(message: &str) -> Self {
         let text = one_line(message, 300);
         if DENIALS.iter().any(|words| message.contains(words)) {
             Self::Denied
+        } else if DISK_ERRORS.iter().any(|words| message.contains(words)) {
+            Self::Disk(text)
         } else if text.contains("member not found") {
             Self::Refused(Refusal::MemberNotFound, text)
         } else if text.ends_with("can only promote a learner member") {
