@@ -186,3 +186,16 @@ fn a_dry_run_has_its_own_alerts_whose_links_go_to_the_users_copy_of_the_docs() {
     let dashboard = std::fs::read_to_string(repository().join("deploy/dashboard.json")).unwrap();
     assert_eq!(of_kind(&objects, "ConfigMap")["data"]["nodepulse.json"], dashboard);
 }
+
+#[test]
+fn etcd_care_brings_its_alerts_and_is_open_to_the_pod_monitor() {
+    let objects = rendered(&["mode=none,etcd.enabled=true,podMonitor.enabled=true,prometheusRule.enabled=true"]);
+    let alerts = std::fs::read_to_string(repository().join("deploy/alerts/etcd.yaml")).unwrap();
+    assert_eq!(of_kind(&objects, "PrometheusRule")["spec"], serde_saphyr::from_str::<Value>(&alerts).unwrap());
+    let container = &of_kind(&objects, "DaemonSet")["spec"]["template"]["spec"]["containers"][0];
+    assert!(items(&container["args"]).contains(&json!("--listen=:10292")));
+    assert_eq!(
+        of_kind(&objects, "PodMonitor")["spec"]["podMetricsEndpoints"][0]["port"],
+        container["ports"][0]["name"]
+    );
+}

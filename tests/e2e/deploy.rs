@@ -136,7 +136,7 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
 #[test]
 fn the_alert_rules_pass_their_tests_and_each_has_a_runbook_entry() {
     let read = |file: &str| std::fs::read_to_string(repository().join(file)).unwrap();
-    for name in ["rules", "dry-run"] {
+    for name in ["rules", "dry-run", "etcd"] {
         let tests = repository().join(format!("deploy/alerts/{name}-test.yaml"));
         let result = output(std::process::Command::new("promtool").args(["test", "rules"]).arg(tests));
         assert_eq!(result.code, 0, "{result:?}");

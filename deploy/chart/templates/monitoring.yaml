@@ -30,6 +30,9 @@ spec:
 {{- end }}
 {{- $groups = append $groups (dict "name" $shipped.name "rules" $rules) }}
 {{- end }}
+{{- if .Values.etcd.enabled }}
+{{- $groups = concat $groups (.Files.Get "files/etcd.yaml" | fromYaml).groups }}
+{{- end }}
 {{- if and .Values.prometheusRule.enabled $groups }}
 ---
 apiVersion: monitoring.coreos.com/v1
