@@ -5,6 +5,7 @@
 #[path = "../support/process.rs"]
 mod process;
 
+mod etcd;
 mod failover;
 mod fencing;
 mod lifecycle;
@@ -15,8 +16,12 @@ use self::site::Site;
 /// Each gets a cluster of its own, with so many control planes and workers.
 type Story = (&'static str, u8, u8, fn(&Site));
 
-const STORIES: [Story; 3] =
-    [("lifecycle", 3, 3, lifecycle::story), ("fencing", 1, 3, fencing::story), (BENCHMARK, 1, 3, failover::story)];
+const STORIES: [Story; 4] = [
+    ("lifecycle", 3, 3, lifecycle::story),
+    ("fencing", 1, 3, fencing::story),
+    ("etcd", 3, 0, etcd::story),
+    (BENCHMARK, 1, 3, failover::story),
+];
 
 /// It runs only when it is named.
 const BENCHMARK: &str = "failover";

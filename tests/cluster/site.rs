@@ -32,7 +32,7 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
 }
 
-fn attempt(arguments: &[&str]) -> Result<String, String> {
+pub fn attempt(arguments: &[&str]) -> Result<String, String> {
     let output = Command::new(repository().join("hack/cluster")).args(arguments).output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     if output.status.success() { Ok(out) } else { Err(format!("hack/cluster {arguments:?}: {out}{err}")) }
@@ -232,7 +232,7 @@ impl Drop for Site {
                 "-n",
                 "kube-system",
                 "-l",
-                "app.kubernetes.io/name=nodepulse",
+                "app.kubernetes.io/name in (nodepulse, nodepulse-etcd)",
                 "--tail=30",
                 "--prefix",
             ];

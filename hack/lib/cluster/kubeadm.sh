@@ -6,7 +6,7 @@ readonly token=abcdef.0123456789abcdef
 
 write_system_files() {
   local etc=$state/$1/root/etc
-  mkdir -p "$etc"/{containerd,cni/net.d,kubernetes/manifests,patches}
+  mkdir -p "$etc"/{containerd,cni/net.d,kubernetes/manifests}
   echo 'root:x:0:0::/:/bin/sh' >"$etc/passwd"
   echo 'root:x:0:' >"$etc/group"
   echo '127.0.0.1 localhost' >"$etc/hosts"
@@ -27,21 +27,11 @@ END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "isDefaultGateway": true,
  "ipam": {"type": "host-local", "dataDir": "/run/ipam", "subnet": "$(pod_network "$1")"}}]}
 END
-  # etcd 3.4 has neither /livez nor /readyz.
-  cat >"$etc/patches/etcd+strategic.yaml" <<END
-spec:
-  containers:
-  - name: etcd
-    livenessProbe: {httpGet: {path: /health}}
-    readinessProbe: {httpGet: {path: /health}}
-    startupProbe: {httpGet: {path: /health}}
-END
 }
 
 kubeadm_config() {
   cat <<END
 apiVersion: kubeadm.k8s.io/v1beta4
-patches: {directory: /etc/patches}
 nodeRegistration: {imagePullPolicy: Never, ignorePreflightErrors: [all]}
 END
   if [[ $1 != cp1 ]]; then
