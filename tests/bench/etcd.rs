@@ -33,21 +33,16 @@ struct Options {
     binary: std::path::PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Contender {
-    /// The same writes with no round: what the machine itself adds.
-    Nobody,
     Etcdctl,
-    Nodepulse,
+    Nodepulse { move_leader: bool },
 }
 
 struct Figures {
     stall: f64,
     failed: f64,
     turn: f64,
-    /// For how long at a stretch under two members took writes.
-    minority: f64,
-    seconds: f64,
 }
 
 /// Each member's turn, by when the tool says that it began and ended.
@@ -87,27 +82,24 @@ fn measure(etcd: &Etcd, contender: Contender, options: &Options) -> Figures {
     sleep(2.0);
     let began = Instant::now();
     let turns = match contender {
-        Contender::Nobody => (sleep(20.0), Vec::new()).1,
         Contender::Etcdctl => {
             let mut command = etcd.etcdctl(1);
             command.args(["defrag", "--cluster", "--command-timeout=5m"]);
             turns(etcd, command)
         }
-        Contender::Nodepulse => {
+        Contender::Nodepulse { move_leader } => {
             let mut command = Command::new(&options.binary);
-            command.args(["etcd", "defrag"]).args(etcd.flags_for(1));
+            command.args(["etcd", "defrag", &format!("--move-leader={move_leader}")]).args(etcd.flags_for(1));
             turns(etcd, command)
         }
     };
-    let took = began.elapsed().as_secs_f64();
     sleep(2.0);
     writers.iter().for_each(|writer| writer.stop());
     sleep(LAST_REPLY_SECONDS);
     etcd.assert_nothing_lost(&writers, &[1, 2, 3]);
 
     let turn = longest(turns.iter().map(|(_, turn)| seconds(turn.start, turn.end)));
-    let (mut figures, mut blocked) =
-        (Figures { stall: 0.0, failed: 0.0, turn, minority: 0.0, seconds: took }, Vec::new());
+    let mut figures = Figures { stall: 0.0, failed: 0.0, turn };
     for (number, writer) in etcd.members.keys().zip(&writers) {
         let own = turns.iter().find(|(member, _)| member == number).map(|(_, turn)| turn.start..turn.end + CATCH_UP);
         let (own, writes) = (own.unwrap_or(began..began), writer.writes.lock().unwrap());
@@ -117,32 +109,29 @@ fn measure(etcd: &Etcd, contender: Contender, options: &Options) -> Figures {
         };
         figures.stall = figures.stall.max(longest(gaps.iter().map(outside)));
         figures.failed += writes.iter().filter(|it| !it.acknowledged && !own.contains(&it.sent)).count() as f64;
-        let long: Vec<Range<Instant>> = gaps.into_iter().filter(|gap| seconds(gap.start, gap.end) > 0.02).collect();
-        let overlaps = long.iter().flat_map(|one| {
-            blocked.iter().map(|other: &Range<Instant>| seconds(one.start.max(other.start), one.end.min(other.end)))
-        });
-        figures.minority = figures.minority.max(longest(overlaps));
-        blocked.extend(long);
     }
     figures
 }
 
 fn main() {
-    let (options, contenders) = (Options::parse(), [Contender::Nobody, Contender::Etcdctl, Contender::Nodepulse]);
+    let options = Options::parse();
+    let contenders =
+        [Contender::Etcdctl, Contender::Nodepulse { move_leader: false }, Contender::Nodepulse { move_leader: true }];
     let etcd = Etcd::start(3, false, &[]);
     (0..options.live * 16).for_each(|number| etcd.put(&format!("live/{number}"), 60 << 10).unwrap());
     let mut results: [Vec<Figures>; 3] = Default::default();
     for round in 0..options.rounds {
         for (contender, results) in contenders.iter().zip(&mut results) {
-            if *contender != Contender::Nobody {
-                etcd.fragment(options.live * 6 / 5);
-            }
+            etcd.fragment(options.live * 6 / 5);
             // etcdctl goes by the members' IDs, so the leader's turn is in another place each round.
             etcd.lead_from(round as u8 % 3 + 1);
             results.push(measure(&etcd, *contender, &options));
         }
     }
-    println!("| Median (and worst) of {} rounds | no round | etcdctl | nodepulse |\n|---|---|---|---|", options.rounds);
+    println!(
+        "| Median (and worst) of {} rounds | etcdctl | nodepulse | with `--move-leader` |\n|---|---|---|---|",
+        options.rounds
+    );
     let row = |title: &str, decimals: usize, figure: fn(&Figures) -> f64| {
         let cells = results.each_ref().map(|rounds| {
             let mut values: Vec<f64> = rounds.iter().map(figure).collect();
@@ -151,9 +140,7 @@ fn main() {
         });
         println!("| {title} | {} |", cells.join(" | "));
     };
-    row("Longest stall outside the member's own turn, s", 3, |it| it.stall);
-    row("Longest stall of two members at once, s", 3, |it| it.minority);
+    row("Longest stall outside the member's own turn, s", 2, |it| it.stall);
     row("Writes that failed outside the member's own turn", 0, |it| it.failed);
-    row("Longest turn, s", 2, |it| it.turn);
-    row("The whole round, s", 1, |it| it.seconds);
+    row("Longest turn, s", 1, |it| it.turn);
 }
