@@ -55,11 +55,13 @@ pub struct Inventory {
 pub struct Place<'a> {
     pub nodes: Vec<&'a Host>,
     pub hosts: Vec<&'a Host>,
+    /// Its one Node has its name, but may be a worker that got that name with the address.
+    pub is_doubtful: bool,
 }
 
 impl<'a> Place<'a> {
     pub fn is_ambiguous(&self) -> bool {
-        self.nodes.len() > 1 || self.hosts.len() > 1
+        self.nodes.len() > 1 || self.hosts.len() > 1 || self.is_doubtful
     }
 
     pub fn is_orphan(&self) -> bool {
@@ -97,7 +99,10 @@ impl Inventory {
             Some(machines) => self.best_matches(machines, member, |machine| found(machine) || has_node(machine)),
             None => nodes.clone(),
         };
-        Place { nodes, hosts }
+        let is_doubtful = matches!(*nodes, [node] if node.deleting.is_none()
+            && self.may_be_a_worker(node, member, snapshot)
+            && self.healthy_voters_nodes(snapshot, |node, _| node.control_plane));
+        Place { nodes, hosts, is_doubtful }
     }
 
     fn best_matches<'a>(&self, hosts: &'a [Host], member: &Member, found: impl Fn(&Host) -> bool) -> Vec<&'a Host> {
@@ -107,8 +112,9 @@ impl Inventory {
         }
         let claim = |host: &Host| (host.has_name_of(member), self.is_held(host));
         let best = matches.iter().map(|host| claim(host)).max();
-        matches.retain(|host| Some(claim(host)) == best);
-        matches
+        let winners: Vec<&Host> = matches.iter().copied().filter(|host| Some(claim(host)) == best).collect();
+        // A live member's kubelet may have registered under a new name, so a host that is leaving cannot take it along.
+        if member.is_healthy() && winners.iter().any(|host| host.deleting.is_some()) { matches } else { winners }
     }
 
     /// It has our hook, or is the Node of a Machine that has.
@@ -116,17 +122,23 @@ impl Inventory {
         host.hooked || self.machines.iter().flatten().any(|it| it.hooked && it.node.as_ref() == Some(&host.name))
     }
 
-    /// A host that only the address ties to a dead member, and that lacks what the healthy voters' hosts all have:
-    /// the member's name, or a control-plane label.
-    fn is_stranger(&self, host: &Host, member: &Member, snapshot: &Snapshot) -> bool {
+    /// The member is dead, and neither a hook nor a label says that the host was ever its own.
+    fn may_be_a_worker(&self, host: &Host, member: &Member, snapshot: &Snapshot) -> bool {
         let is_dead = snapshot.quorum && !member.is_healthy() && member.is_started();
-        if !is_dead || host.has_name_of(member) || self.is_held(host) {
-            return false;
-        }
-        let all_have = |mark: &dyn Fn(&Host, &Member) -> bool| {
-            snapshot.healthy_voters().all(|voter| self.place(voter, snapshot).node().is_some_and(|it| mark(it, voter)))
-        };
-        all_have(&Host::has_name_of) || !host.control_plane && all_have(&|node, _| node.control_plane)
+        is_dead && !host.control_plane && !self.is_held(host)
+    }
+
+    /// Whether each has this mark.
+    fn healthy_voters_nodes(&self, snapshot: &Snapshot, mark: impl Fn(&Host, &Member) -> bool) -> bool {
+        snapshot.healthy_voters().all(|voter| self.place(voter, snapshot).node().is_some_and(|it| mark(it, voter)))
+    }
+
+    /// A host that only the address ties to a dead member, while a name or a label ties each healthy voter to its own.
+    fn is_stranger(&self, host: &Host, member: &Member, snapshot: &Snapshot) -> bool {
+        self.may_be_a_worker(host, member, snapshot)
+            && !host.has_name_of(member)
+            && (self.healthy_voters_nodes(snapshot, Host::has_name_of)
+                || self.healthy_voters_nodes(snapshot, |node, _| node.control_plane))
     }
 
     /// An inventory that knows few of the voters may be another cluster's.

@@ -89,6 +89,14 @@ impl Context<'_> {
     }
 
     fn judge(&self, member: &Member, place: &Place, usable: bool) -> Result<Option<(Rule, Step)>, Wait> {
+        if place.is_doubtful {
+            let text = format!(
+                "{member} is left alone: it is unhealthy, and the Node of its name is no control plane; \
+                 if that is another machine, run: {}",
+                member.removal_command()
+            );
+            return Err(Wait::blocked(Blocked::Ambiguous, text));
+        }
         if place.is_ambiguous() {
             let matches = if place.hosts.len() > 1 { &place.hosts } else { &place.nodes };
             let text = format!("{member} is left alone: it matches {} and {}", matches[0], matches[1]);

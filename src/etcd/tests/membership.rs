@@ -345,6 +345,35 @@ fn a_dead_members_host_that_is_like_the_others_is_no_stranger() {
 }
 
 #[test]
+fn a_control_plane_is_no_stranger_although_only_its_member_has_another_name() {
+    let mut w = World::of(3);
+    w.nodes[..2].iter_mut().for_each(|node| node.name = node.name.replace("cp", "etcd"));
+    (w.server(3).up, w.nodes[2].hooked) = (false, false);
+    w.expect(HOUR, &["hook cp-3"]);
+}
+
+#[test]
+fn a_worker_that_has_a_dead_members_name_with_its_address_is_reported_and_gets_no_hook() {
+    let mut w = World::of(3);
+    w.server(3).up = false;
+    w.lose_host(3);
+    w.nodes.push(Host { name: "etcd-3".into(), ..worker_at_the_address_of(3) });
+    w.expect(HOUR, &[]);
+    assert_eq!(w.blocked(), Some(Blocked::Ambiguous));
+    w.expect_wait("etcdctl member remove 3");
+}
+
+#[test]
+fn a_live_member_stays_when_its_node_is_deleted_for_one_of_a_new_name() {
+    let mut w = World::of(4);
+    w.steer().desired_voters = Some(3);
+    w.nodes.push(Host { name: "cp-3.example".into(), ..host(3, false) });
+    w.delete_host(3);
+    w.expect(HOUR, &[]);
+    assert_eq!(w.blocked(), Some(Blocked::Ambiguous));
+}
+
+#[test]
 fn a_leader_that_only_we_cannot_reach_stays() {
     let mut w = World::of(3);
     w.server(1).blocked_until = crate::base::time::Mono::NEVER;
