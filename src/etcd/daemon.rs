@@ -41,6 +41,8 @@ use self::reporter::{Note, Reporter};
 
 /// More than all the reads of one step can take before their deadlines end them.
 const READING_TIME: Duration = Duration::from_secs(15 * 60);
+/// The member whose disk is full may take our API server down, and another replica then leads within seconds.
+const STORE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub type PlanPrinter = Box<dyn Fn(&PlanView)>;
 
@@ -124,11 +126,14 @@ impl MainLoop {
             let authority = self.authority();
             let busy = READING_TIME + self.client.connection.defrag_timeout;
             self.published.expect_a_step_by(began + self.settings.refresh_interval + busy);
+            let is_stored = self.store_stop().await;
             let acted = self.step().await;
             if acted {
                 continue;
             }
-            let wake = self.planner.next_wake(began).min(began + self.settings.refresh_interval);
+            let interval = self.settings.refresh_interval;
+            let pause = if is_stored { interval } else { interval.min(STORE_AGAIN_AFTER) };
+            let wake = self.planner.next_wake(began).min(began + pause);
             let mut term = self.published.term.clone();
             tokio::select! {
                 () = sleep_until(clock.instant(wake)) => {}
@@ -137,14 +142,18 @@ impl MainLoop {
         }
     }
 
-    /// Returns whether it acted.
-    async fn step(&mut self) -> bool {
-        if let Some(cause) = self.planner.unstored_stop()
-            && let Err(error) = self.kubernetes.store_stop(cause).await
-            && self.failures.allow(&error.to_string())
-        {
+    /// Returns false if defragmentation has stopped, and the other replicas could not be told.
+    async fn store_stop(&mut self) -> bool {
+        let Some(cause) = self.planner.unstored_stop() else { return true };
+        let Err(error) = self.kubernetes.store_stop(cause).await else { return true };
+        if self.failures.allow(&error.to_string()) {
             tracing::warn!("cannot tell the other replicas that defragmentation has stopped: {error}");
         }
+        false
+    }
+
+    /// Returns whether it acted.
+    async fn step(&mut self) -> bool {
         let Some((situation, suggestion)) = self.look(Freshness::Routine).await else { return false };
         if let Some(print) = &self.dry_run {
             let plan = PlanView::from(forecast(self.planner.clone(), situation, self.published.clock.mono()));

@@ -216,7 +216,10 @@ impl Planner {
             Some(cause) => (cause, format!("remove the annotation {DEFRAG_STOPPED} from configmaps/{STATUS}")),
             None => (self.unstored_stop()?, "start nodepulse again".to_owned()),
         };
-        Some(format!("defragmentation has stopped at {cause}; {MEND_THE_DISK}, and {resume}"))
+        // The annotation cannot be removed while etcd refuses writes.
+        let full = situation.snapshot.has(AlarmKind::NoSpace);
+        let by_hand = if full { "end NOSPACE with nodepulse etcd defrag, " } else { "" };
+        Some(format!("defragmentation has stopped at {cause}; {MEND_THE_DISK}, {by_hand}and {resume}"))
     }
 
     /// A refresh failed, so no member is known to have stayed as it was.

@@ -125,6 +125,7 @@ fn a_full_disk_stops_even_urgent_turns_through_a_restart_until_a_person_says_so(
     w.expect_wait("stopped at etcd-2 (2): no space");
     w.raise(1, AlarmKind::NoSpace);
     w.expect(HOUR, &[]);
+    w.expect_wait("end NOSPACE with nodepulse etcd defrag");
     w.alarms.clear();
 
     w.steer().defrag_stopped = w.planner.unstored_stop().map(Into::into);
