@@ -231,6 +231,10 @@ async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode
     let snapshot = first_look(&mut client, clock).await?;
     if acting.dry_run {
         let now = clock.mono();
+        if manual::needs_recount(&snapshot, &settings.thresholds).is_some() {
+            let note = "Note: a real round has the members count their free space again, and may then find more due\n";
+            let _ = std::io::stderr().write_all(note.as_bytes());
+        }
         show(&PlanView::from(forecast(Planner::new(settings, now), Situation::of(snapshot), now)), form)?;
         return Ok(ExitCode::SUCCESS);
     }

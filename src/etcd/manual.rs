@@ -15,7 +15,7 @@ use super::io::survey::survey;
 use super::output::Shown;
 use super::plan::action::{Action, Failure, Step};
 use super::plan::defrag::VOTERS_TO_SPARE_ONE;
-use super::plan::members::{AlarmKind, Snapshot};
+use super::plan::members::{AlarmKind, MemberStatus, Snapshot};
 use super::plan::planner::{MEND_THE_DISK, Plan, Planner, Situation};
 use super::plan::settings::{Settings, Thresholds};
 use super::plan::size::show;
@@ -107,7 +107,13 @@ pub async fn defragment(
             }
             sleep_until(clock.instant(now + LOOK_EVERY.min(settings.refresh_interval))).await;
         } else if planner.is_settled(now) {
-            summary.problems.extend(plan.waits.into_iter().map(|wait| wait.text));
+            for wait in plan.waits {
+                match wait.blocked {
+                    // Trouble with membership is no failure of the round.
+                    Some(_) => tell(&format!("Warning: {}", wait.text)),
+                    None => summary.problems.push(wait.text),
+                }
+            }
             break;
         } else {
             sleep_until(clock.instant(planner.next_wake(now))).await;
@@ -120,7 +126,13 @@ pub async fn defragment(
     conclude(settings.thresholds, tell, summary, &first, &snapshot)
 }
 
-/// On a quiet cluster, a compaction's free space may show on no member. So one that is large but not due is asked again.
+/// On a quiet cluster, a compaction's free space may show on no member. This finds one that is large but not due.
+pub fn needs_recount<'a>(snapshot: &'a Snapshot, thresholds: &Thresholds) -> Option<&'a MemberStatus> {
+    let not_due = snapshot.healthy_voters().filter(|voter| thresholds.need(voter, snapshot).is_none());
+    let large = not_due.filter_map(|voter| voter.status.as_ref()).find(|status| status.size >= thresholds.min_size);
+    large.filter(|_| snapshot.alarms.is_empty())
+}
+
 async fn recounted(
     client: &mut Client,
     thresholds: &Thresholds,
@@ -128,9 +140,7 @@ async fn recounted(
     snapshot: Arc<Snapshot>,
     tell: &dyn Fn(&str),
 ) -> Arc<Snapshot> {
-    let not_due = snapshot.healthy_voters().filter(|voter| thresholds.need(voter, &snapshot).is_none());
-    let doubtful = not_due.filter_map(|voter| voter.status.as_ref()).find(|status| status.size >= thresholds.min_size);
-    let Some(status) = doubtful.filter(|_| snapshot.alarms.is_empty()) else { return snapshot };
+    let Some(status) = needs_recount(&snapshot, thresholds) else { return snapshot };
     let nudged = client.nudge(&status.url).await;
     if let Err(error) = nudged {
         tell(&format!("Warning: the sizes in use may be stale, as etcd took no lease: {error}"));

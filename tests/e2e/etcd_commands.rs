@@ -159,6 +159,17 @@ fn a_round_after_somebody_elses_compaction_of_a_quiet_cluster_takes_every_member
 }
 
 #[test]
+fn a_learner_that_is_stuck_is_a_warning_and_fails_no_round() {
+    let mut etcd = Etcd::of(3);
+    etcd.fragment(4);
+    etcd.add_unstarted_learner(4);
+    let result = defrag(&etcd, &["-o", "json", "--member-grace=1s"]);
+    assert_eq!((result.code, steps(&result)), (0, ROUND.map(String::from).into()), "{result:?}");
+    has(&result.err, "keeps other members from joining");
+    has(&defrag(&etcd, &["--dry-run", "--defrag-min-size=1"]).err, "a real round has the members count");
+}
+
+#[test]
 fn a_round_ends_at_the_first_full_disk_and_the_cluster_still_takes_writes() {
     let etcd = Etcd::on_full_disks();
     let result = defrag(&etcd, &["-o", "json"]);
