@@ -55,6 +55,7 @@ impl Credentials {
         let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(self.authority.as_deref().unwrap_or_default())?);
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but tonic and kube use it here too")]
         let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
