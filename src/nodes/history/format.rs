@@ -94,6 +94,9 @@ pub struct Entry {
     /// Evicted pods as `namespace/name`, by node, as far as they fit. Those of StatefulSets come first.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pods: BTreeMap<Name, Vec<String>>,
+    /// For the nodes in `pods` whose evictions began later than `at`, by how many seconds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub delays: BTreeMap<Name, u32>,
 }
 
 impl Entry {

@@ -197,6 +197,10 @@ impl History {
         entry.until = Some(new.at).filter(|at| *at > entry.at).max(entry.until);
         entry.pod_count += 1;
         if entry.pod_count <= NAMED_PODS || (stateful && entry.named_pods() < 2 * NAMED_PODS) {
+            let delay = u32::try_from((new.at - entry.at).num_seconds()).unwrap_or_default();
+            if delay > 0 && !entry.pods.contains_key(node) {
+                entry.delays.insert(node.clone(), delay);
+            }
             let pods = entry.pods.entry(node.clone()).or_default();
             pods.insert(if stateful { 0 } else { pods.len() }, pod.to_owned());
         }
@@ -213,10 +217,12 @@ impl History {
 
     /// The entry of one node. It joins the last of its zone that is alike, once that has enough before it.
     fn add(&mut self, new: Entry) -> bool {
-        let alike: Vec<&Entry> = self.recent().filter(|old| is_alike(old, &new)).collect();
-        let is_repeat = alike.iter().any(|old| !old.nodes.is_disjoint(&new.nodes));
-        let is_crowded = alike.len() > SINGLE_ENTRIES || alike.first().is_some_and(|last| last.nodes.len() > 1);
-        if !is_crowded || is_repeat {
+        // An entry before the node's own last one would tell its story out of order.
+        let last = self.recent().take_while(|old| old.nodes.is_disjoint(&new.nodes)).find(|old| is_alike(old, &new));
+        let is_crowded = |last: &Entry| {
+            last.nodes.len() > 1 || self.recent().filter(|old| is_alike(old, &new)).count() > SINGLE_ENTRIES
+        };
+        if !last.is_some_and(is_crowded) {
             return self.insert(new);
         }
         let Some(shared) = self.recent_mut().find(|old| is_alike(old, &new)) else { return false };

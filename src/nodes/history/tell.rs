@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use serde::Serialize;
 
 use crate::base::screen::{Screen, Tone};
@@ -115,15 +116,16 @@ fn lines_of(entry: &Entry, focus: Option<&Focus>) -> Vec<Line> {
     let own_pods = entry.pods.iter().filter(|(of, _)| node.as_ref().is_none_or(|node| node == *of));
     let pods: Vec<String> = own_pods.flat_map(|(_, pods)| pods.clone()).collect();
     let example = focus.and_then(|focus| focus.pod).filter(|pod| pods.contains(pod)).or(pods.first());
-    let mut what = words(entry, example);
-    let mut nodes = Vec::new();
-    if is_shared {
-        nodes.extend(entry.nodes.iter().cloned());
-        nodes.sort_by(|one, other| as_people_count(one, other));
-        let zone = if entry.zone.is_empty() { String::new() } else { format!(" of zone {}", entry.zone) };
-        let span = brief(elapsed(entry.at, entry.last()) + Duration::from_secs(1));
-        what += &format!(" (for {} nodes{zone} within {span})", nodes.len());
-    }
+    let mut nodes: Vec<Name> = entry.nodes.iter().filter(|_| is_shared).cloned().collect();
+    nodes.sort_by(|one, other| as_people_count(one, other));
+    let (at, what) = match &node {
+        _ if !is_shared => (entry.at, words(entry, entry.pod_count, example)),
+        Some(node) => share_of(entry, node, example),
+        None => {
+            let what = words(entry, entry.pod_count, example);
+            (entry.at, format!("{what} (for {} within {})", crowd(entry), length(entry)))
+        }
+    };
     let heard = entry.since.filter(|_| entry.kind == Kind::Unknown && focus.is_some()).map(|at| Line {
         at,
         node: node.clone(),
@@ -132,15 +134,37 @@ fn lines_of(entry: &Entry, focus: Option<&Focus>) -> Vec<Line> {
         nodes: Vec::new(),
         pods: Vec::new(),
     });
-    heard.into_iter().chain([Line { at: entry.at, node, what, kind: entry.kind, nodes, pods }]).collect()
+    heard.into_iter().chain([Line { at, node, what, kind: entry.kind, nodes, pods }]).collect()
 }
 
-fn words(entry: &Entry, example: Option<&String>) -> String {
-    let Entry { detail, pod_count, .. } = entry;
+fn crowd(entry: &Entry) -> String {
+    let zone = if entry.zone.is_empty() { String::new() } else { format!(" of zone {}", entry.zone) };
+    format!("{} nodes{zone}", entry.nodes.len())
+}
+
+fn length(entry: &Entry) -> String {
+    brief(elapsed(entry.at, entry.last()) + Duration::from_secs(1))
+}
+
+/// One node's time and words in an entry of many. Its own time and count are known only with its pods' names.
+fn share_of(entry: &Entry, node: &Name, example: Option<&String>) -> (Wall, String) {
+    let Some(pods) = entry.pods.get(node) else {
+        let what = words(entry, 0, None);
+        return (entry.at, format!("{what} (one of {}, up to {} after this time)", crowd(entry), length(entry)));
+    };
+    let delay = TimeDelta::seconds(entry.delays.get(node).copied().unwrap_or_default().into());
+    let pod_count = if entry.named_pods() == entry.pod_count { pods.len() } else { 0 };
+    let at = entry.at.checked_add_signed(delay).unwrap_or(entry.at);
+    (at, format!("{} (one of {})", words(entry, pod_count, example), crowd(entry)))
+}
+
+/// A `pod_count` of 0 is none, or unknown.
+fn words(entry: &Entry, pod_count: usize, example: Option<&String>) -> String {
+    let detail = &entry.detail;
     // `at` has lost its fraction of a second.
     let span =
         entry.since.map(|since| brief(Duration::from_secs(elapsed(since, entry.at).as_secs_f64().ceil() as u64)));
-    let pods = count(*pod_count, "pod");
+    let pods = if pod_count == 0 { "pods".to_owned() } else { count(pod_count, "pod") };
     let join =
         |parts: [Option<String>; 2], separator: &str| parts.into_iter().flatten().collect::<Vec<_>>().join(separator);
     let after = |head: &str, separator: &str, tail: String| {
@@ -150,13 +174,13 @@ fn words(entry: &Entry, example: Option<&String>) -> String {
     match entry.kind {
         Kind::Unknown => {
             let why = detail_if_any.or(span.map(|span| format!("silent for {span}")));
-            after("Unknown", ": ", join([why, (*pod_count > 0).then(|| format!("{pods} marked"))], "; "))
+            after("Unknown", ": ", join([why, (pod_count > 0).then(|| format!("{pods} marked"))], "; "))
         }
         Kind::NotReady => "not Ready, by its kubelet's own word".to_owned(),
         Kind::Ready => after("Ready again", ", after ", join([span, detail_if_any], " and ")),
         Kind::Held => format!("held: {detail}"),
         Kind::Evicted => match example {
-            Some(pod) if *pod_count == 1 => format!("{pods} evicted, {pod}: {detail}"),
+            Some(pod) if pod_count == 1 => format!("{pods} evicted, {pod}: {detail}"),
             Some(pod) => format!("{pods} evicted, {pod} among them: {detail}"),
             None => format!("{pods} evicted: {detail}"),
         },

@@ -150,6 +150,32 @@ fn a_lost_zone_is_summed_up_and_the_oldest_goes_first() {
 }
 
 #[test]
+fn a_node_of_a_lost_zone_is_told_its_own_time_and_pods_and_each_of_its_outages_in_order() {
+    let (mut w, mut history) = observed(&[12, 12, 12]);
+    let zone: Vec<Name> = w.server.nodes.keys().filter(|name| name.starts_with('a')).cloned().collect();
+    zone.iter().for_each(|node| w.add_pod(&format!("web-{node}"), node, &for_seconds(10)));
+    let (start, began) = (w.now, w.wall());
+    for seconds in [200.0, 60.0] {
+        zone.iter().for_each(|node| w.stall(&[node]));
+        w.run(seconds);
+        zone.iter().for_each(|node| w.resume(node, true));
+        w.run(5.0);
+    }
+    record(&mut w, &mut history);
+
+    let last_eviction = began + secs(*w.times(start, is_delete).last().unwrap());
+    let stories: Vec<String> = zone.iter().map(|node| told(&w, &history, &Subject::Node(node.to_string()))).collect();
+    let last = format!("{}  1 pod evicted, shop/web-", last_eviction.format("%H:%M:%S"));
+    assert_eq!(stories.iter().filter(|story| story.contains(&last)).count(), 1, "{last}: {stories:#?}");
+    for story in &stories {
+        let steps = story.lines().filter_map(|line| ["Unknown", "Ready"].into_iter().find(|it| line.contains(it)));
+        assert_eq!(steps.collect::<Vec<_>>(), ["Unknown", "Ready", "Unknown", "Ready"], "{story}");
+        assert!(!story.contains(" pods "), "{story}");
+    }
+    assert!(told(&w, &history, &Subject::Cluster).matches("Ready again").count() <= 12);
+}
+
+#[test]
 fn gaps_say_which_nodes_a_shorter_grace_would_have_condemned() {
     let (mut w, mut history) = observed(&[4]);
     for (node, gap) in [("a0", 25.0), ("a0", 45.0), ("a1", 18.0), ("a0", 22.0)] {
