@@ -331,6 +331,13 @@ pub struct ZoneReport {
     pub rate: f64,
 }
 
+impl ZoneReport {
+    /// A zone of one node is only that node, and the nodes without a zone are none.
+    pub fn is_lost(&self) -> bool {
+        self.ready == 0 && self.nodes > 1 && !self.name.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeReport {

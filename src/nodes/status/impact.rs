@@ -7,10 +7,10 @@ use serde::Serialize;
 use crate::base::screen::Tone;
 use crate::base::text::{as_people_count, count, some_of};
 use crate::base::time::Now;
-use crate::nodes::report::ReportedHold;
+use crate::nodes::report::{ReportedHold, ZoneReport};
 
 use super::gather::{Endpoint, Surroundings, SurveyedPod};
-use super::{ClusterStatus, NodeStatus, PodStatus, phrases};
+use super::{ClusterStatus, NodeStatus, PodStatus, groups, phrases};
 
 /// Of each kind of harm, so that the first screen has room for all kinds.
 const MOST_LINES: usize = 3;
@@ -88,14 +88,19 @@ impl Impact {
         self.services.is_empty() && self.workloads.is_empty()
     }
 
-    pub fn harms(&self) -> [Harm; 4] {
+    fn harms(&self, lost_zones: &[&ZoneReport]) -> [Harm; 4] {
         let services = |is_down: bool| {
             let lines = self.services.iter().filter(move |it| (it.ready == 0) == is_down);
             lines.map(|it| format!("service {}/{} has {}", it.namespace, it.name, it.words())).collect()
         };
         let name = |it: &HurtWorkload| format!("{} {}/{}", it.kind, it.namespace, it.name);
         let stuck = self.workloads.iter().filter_map(|it| {
-            let (pods, way_out) = (count(it.stuck_pods, "pod"), phrases::way_out(it.stuck_on.first()?));
+            let node = match it.stuck_on.as_slice() {
+                [] => return None,
+                [node] => node,
+                _ => "NODE",
+            };
+            let (pods, way_out) = (count(it.stuck_pods, "pod"), phrases::way_out(node));
             Some(format!("{} cannot replace {pods} on {}; {way_out}", name(it), some_of(&it.stuck_on, 2)))
         });
         let held = self.workloads.iter().filter(|it| it.held_pods > 0).map(|it| {
@@ -105,12 +110,15 @@ impl Impact {
         let harm = |tone, word, mut lines: Vec<String>| {
             if lines.len() > MOST_LINES + 1 {
                 let more = lines.drain(MOST_LINES..).count();
-                lines.push(format!("and {more} more"));
+                lines.push(format!("and {more} more, which JSON lists"));
             }
             Harm { tone, word, lines }
         };
+        let zones = lost_zones.iter().map(|it| format!("zone {} has 0 of {} nodes Ready", it.name, it.nodes)).collect();
+        let mut down = harm(Tone::Alarm, "Down", zones);
+        down.lines.extend(harm(Tone::Alarm, "Down", services(true)).lines);
         [
-            harm(Tone::Alarm, "Down", services(true)),
+            down,
             harm(Tone::Alarm, "Stuck", stuck.collect()),
             harm(Tone::Caution, "Hurt", services(false)),
             harm(Tone::Caution, "Held", held.collect()),
@@ -119,6 +127,20 @@ impl Impact {
 }
 
 impl ClusterStatus {
+    pub fn harms(&self) -> [Harm; 4] {
+        self.impact.harms(&self.lost_zones())
+    }
+
+    /// In a mass silence, the nodes of a zone that has none Ready are probably alive.
+    pub fn lost_zones(&self) -> Vec<&ZoneReport> {
+        let is_silence = self.is_held_by_mass_silence();
+        self.zones.iter().filter(|zone| zone.is_lost() && !is_silence).collect()
+    }
+
+    pub fn is_held_by_mass_silence(&self) -> bool {
+        groups::holds(&self.nodes).contains(&ReportedHold::MassSilence)
+    }
+
     /// The nodes whose pods may be hurt, most urgent first.
     pub fn nodes_with_impact(&self) -> Vec<String> {
         let has_impact = |node: &&NodeStatus| {
@@ -139,6 +161,7 @@ impl ClusterStatus {
                 it.on_silent_nodes == 0,
                 it.endpoints == 0,
                 (it.ready - it.ready_on_silent_nodes) * 100 / it.endpoints.max(1),
+                std::cmp::Reverse(it.on_silent_nodes),
             )
         });
 

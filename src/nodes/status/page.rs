@@ -63,13 +63,23 @@ fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
+/// It ends the headline.
+fn cause(status: &ClusterStatus) -> String {
+    match status.lost_zones().as_slice() {
+        [] if status.is_held_by_mass_silence() => ": a mass silence".to_owned(),
+        [] => String::new(),
+        [zone] => format!(": zone {} is down", zone.name),
+        zones => format!(": {} zones are down", zones.len()),
+    }
+}
+
 pub fn render(status: &ClusterStatus) -> String {
     let now = status.generated_at;
     let troubled = status.nodes.iter().filter(|node| node.report.is_troubled()).count();
     let headline = match (troubled, status.nodes.len()) {
         (_, 0) => "No nodes seen".to_owned(),
         (0, all) => format!("{} Ready, none quiet", count(all, "node")),
-        (some, all) => format!("{some} of {} quiet or not Ready", count(all, "node")),
+        (some, all) => format!("{some} of {} quiet or not Ready{}", count(all, "node"), escape(&cause(status))),
     };
     let warnings =
         status.warnings.iter().map(|warning| format!("<p class=banner><b>Warning:</b> {}</p>", escape(warning)));
@@ -77,12 +87,11 @@ pub fn render(status: &ClusterStatus) -> String {
         .pause
         .iter()
         .map(|pause| format!("<p class='banner pause'><b>Paused</b> {}</p>", escape(&phrases::pause(pause, now))));
-    let harms =
-        status.impact.harms().into_iter().filter(|harm| !harm.lines.is_empty()).map(|Harm { tone, word, lines }| {
-            let class = if tone == Tone::Alarm { "banner" } else { "banner pause" };
-            let lines: Vec<String> = lines.iter().map(|line| escape(line)).collect();
-            format!("<p class='harm {class}'><b>{word}:</b><span>{}</span></p>", lines.join("<br>"))
-        });
+    let harms = status.harms().into_iter().filter(|harm| !harm.lines.is_empty()).map(|Harm { tone, word, lines }| {
+        let class = if tone == Tone::Alarm { "banner" } else { "banner pause" };
+        let lines: Vec<String> = lines.iter().map(|line| escape(line)).collect();
+        format!("<p class='harm {class}'><b>{word}:</b><span>{}</span></p>", lines.join("<br>"))
+    });
     let omissions =
         status.omissions.iter().map(|omission| format!("<p class=faint>Not shown: {}</p>", escape(omission)));
     let banners: String = harms.chain(warnings).chain(pause).chain(omissions).collect();

@@ -65,7 +65,7 @@ pub enum Layout {
 pub fn status(status: &ClusterStatus, selected: usize, layout: Layout, colour: bool) -> String {
     let mut screen = Screen::new(colour);
     preamble(&mut screen, status);
-    for Harm { tone, word, lines } in status.impact.harms() {
+    for Harm { tone, word, lines } in status.harms() {
         lines.iter().for_each(|line| screen.line(tone, &format!("{:<7}{line}", format!("{word}:"))));
     }
     zones(&mut screen, status, layout);

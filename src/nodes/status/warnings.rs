@@ -145,7 +145,10 @@ fn about_wave(report: &Report) -> Option<String> {
     let wave = report.wave.as_ref().filter(|_| !report.mass_silence)?;
     let is_unconfirmed = report.nodes.iter().any(|node| node.wait == Some(ReportedHold::Unconfirmed));
     let quiet_in_all = wave.quiet as usize + wave.dead_before as usize + wave.not_counted as usize;
-    if is_unconfirmed || quiet_in_all * 4 < report.totals.nodes {
+    let in_lost_zones: u32 = report.zones.iter().filter(|zone| zone.is_lost()).map(|zone| zone.nodes).sum();
+    // Nobody takes the loss of a minority's whole zones for a mass silence.
+    let is_zone_loss = (1..=in_lost_zones).contains(&wave.quiet) && wave.quiet <= wave.workers / 2;
+    if is_unconfirmed || is_zone_loss || quiet_in_all * 4 < report.totals.nodes {
         return None;
     }
     let threshold = report.settings.mass_silence_threshold?;

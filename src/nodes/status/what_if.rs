@@ -13,7 +13,7 @@ use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{Future, Tolerance, is_stuck};
 use crate::nodes::report::ReportedHold;
 
-use super::gather::{Reported, Services, SurveyedCluster};
+use super::gather::{Endpoint, Reported, Services, SurveyedCluster};
 use super::join::choose_view;
 use super::known::KnownConfig;
 use super::{ClusterStatus, phrases};
@@ -134,7 +134,8 @@ fn brakes(future: &Future, lost: &BTreeSet<&Name>) -> Vec<Brake> {
 fn lost_services(services: &Services, lost: &BTreeSet<&Name>, quiet: &BTreeSet<&str>) -> Vec<String> {
     let doomed = services.iter().filter(|(_, endpoints)| {
         let nodes = || endpoints.values().filter(|endpoint| endpoint.ready).map(|endpoint| &endpoint.node);
-        nodes().any(|node| lost.contains(node)) && nodes().all(|node| lost.contains(node) || quiet.contains(&**node))
+        let served_there = |it: &Endpoint| lost.contains(&it.node) && (it.ready || quiet.contains(&*it.node));
+        endpoints.values().any(served_there) && nodes().all(|node| lost.contains(node) || quiet.contains(&**node))
     });
     doomed.map(|((namespace, name), _)| format!("{namespace}/{name}")).collect()
 }

@@ -128,6 +128,9 @@ pub fn explain_zone(status: &ClusterStatus, loss: &WhatIf, colour: bool) -> Stri
     let now = status.generated_at;
     preamble(&mut screen, status);
     let (nodes, pods) = (count(loss.nodes, "node"), count(loss.pods, "pod"));
+    if status.zones.iter().any(|zone| zone.name == loss.zone && zone.ready == 0 && zone.nodes > 0) {
+        screen.line(Tone::Alarm, "No node of this zone is Ready. The times below are for what is still to come.");
+    }
     screen.line(Tone::Heading, &format!("If zone {} died now, with {nodes} and {pods}:", phrases::zone(&loss.zone)));
     let mut list = |name: &str, names: &[String], what: &str| match names {
         [] => field(&mut screen, Tone::Plain, name, "none"),

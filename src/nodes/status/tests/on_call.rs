@@ -101,6 +101,22 @@ For mass-silence: mend the path to the API server; for nodes that are really dea
 }
 
 #[test]
+fn a_lost_zone_is_named_first_and_its_what_if_keeps_what_is_down_already() {
+    let mut w = World::running(Settings::default(), &[4, 4, 4]);
+    add_database(&mut w, "b0");
+    w.stall(&["b0", "b1", "b2", "b3"]);
+    w.run(90.0);
+    let reported = stored(&mut w, None);
+    let status = whole(&w, &reported);
+    let services = surroundings(&w).services;
+    let loss = status.play_loss_of("b", &reported, &with_pods(&w), Some(&services), None, w.moment());
+    assert_eq!(loss.lost_services.unwrap(), ["shop/db"]);
+    assert!(super::super::page::render(&status).contains("4 of 12 nodes quiet or not Ready: zone b is down</h1>"));
+    let shown = text(status);
+    assert_eq!(shown.lines().nth(1), Some("Down:  zone b has 0 of 4 nodes Ready"), "{shown}");
+}
+
+#[test]
 fn a_blind_controller_does_not_make_a_dead_kubelet_look_alive() {
     let mut w = World::running(Settings::default(), &[3]);
     w.network = Box::new(|_| Some(Mishap::Fail(FailureKind::Server)));
