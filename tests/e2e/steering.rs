@@ -31,7 +31,8 @@ fn a_pause_for_one_rack_holds_no_other_and_each_ends_by_its_selector() {
     has(&c.cli(&["resume", "-l", &IN_B.replace('=', " == ")]).out, &format!("Still paused: nodes with {IN_A}"));
     until("the second rack fails over", || c.evicted("on-1"));
     assert!(!c.evicted("on-0"));
-    has(&c.cli(&["resume"]).out, "Resumed, confirmed by");
+    c.await_output(&["release", "sim-0", "--dry-run"], "Still held by paused");
+    has(&c.cli(&["resume"]).out, &format!("It ended the pauses of nodes with {IN_A}"));
     until("the first rack fails over", || c.evicted("on-0"));
     has(&c.await_output(&["history"], &format!("resumed nodes with {IN_A}")), "by admin: new <b>switch");
 }

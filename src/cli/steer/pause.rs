@@ -177,6 +177,11 @@ pub async fn resume(ResumeFlags { selector }: ResumeFlags, target: Target) -> Re
     let is_ended = |report: &Report| !scopes_in(report).iter().any(ends);
     let report = confirmation(&api, "the end of the pause", version.max(reported_at), is_ended).await?;
     match scopes_in(&report).as_slice() {
+        [] if before.len() > 1 => done(&format!(
+            "Resumed, confirmed by {}.{backlog} It ended the pauses of {}.",
+            report.host(),
+            names(&before)
+        )),
         [] => done(&format!("Resumed, confirmed by {}.{backlog}", report.host())),
         left => done(&format!("Resumed, confirmed by {}. Still paused: {}.", report.host(), names(left))),
     }

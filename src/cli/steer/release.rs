@@ -18,6 +18,7 @@ use crate::model::selector::Selector;
 use crate::model::{Node, Note, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Version, find_zone, zone_name};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::report::Report;
+use crate::nodes::status::gather::{self, Reported};
 
 use super::{NoteFlags, confirmation};
 
@@ -110,6 +111,23 @@ fn shows(report: &Report, names: &[&str]) -> bool {
     (is_full && released >= names.len()) || names.iter().all(is_listed)
 }
 
+/// The node's hold, if a release does not end it.
+fn still_held(report: &Report, name: &str) -> Option<String> {
+    let (hold, detail) = report.nodes.iter().find(|node| node.name == name)?.held_by()?;
+    (hold.fits_hold_field() && hold.outlasts_release()).then(|| format!("{hold} ({})", detail.unwrap_or_default()))
+}
+
+fn tell_holds(report: &Report, names: &[&str]) -> Result<()> {
+    let mut held = BTreeMap::<String, Vec<&str>>::new();
+    for (hold, name) in names.iter().filter_map(|name| Some((still_held(report, name)?, name))) {
+        held.entry(hold).or_default().push(name);
+    }
+    for (hold, names) in held {
+        done(&format!("Still held by {hold}: {}.", some_of(&names, 5)))?;
+    }
+    Ok(())
+}
+
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     let api = Api::connect(&target).await?;
     let (nodes, skipped) =
@@ -120,7 +138,11 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
         return done(&format!("There is nothing to release.{skipped}"));
     }
     if flags.dry_run {
-        return done(&format!("Would release {}: {}.{skipped}", count(names.len(), "node"), names.join(", ")));
+        done(&format!("Would release {}: {}.{skipped}", count(names.len(), "node"), names.join(", ")))?;
+        if let Reported::Stored(report, _) = gather::stored_report(&api).await {
+            tell_holds(&report, &names)?;
+        }
+        return Ok(ExitCode::SUCCESS);
     }
     let note = flags.note.note(&api).await;
     let writes = stream::iter(&nodes).map(|node| annotate(&api, node, &note)).buffer_unordered(REQUESTS_AT_ONCE);
@@ -130,10 +152,6 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
         Settings::from(&report.settings).lifecycle,
         "the release is stored but not in force: the stock controller does the tainting, and ignores it"
     );
-    let still_held = |name: &str| {
-        let (hold, detail) = report.nodes.iter().find(|node| node.name == name)?.held_by()?;
-        (hold.fits_hold_field() && hold.outlasts_release()).then(|| format!("{hold} ({})", detail.unwrap_or_default()))
-    };
     let host = report.host();
     if flags.nodes.is_empty() {
         done(&format!(
@@ -141,19 +159,13 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
             count(names.len(), "node"),
             some_of(&names, 20)
         ))?;
-        let mut held = BTreeMap::<String, Vec<&str>>::new();
-        names
-            .iter()
-            .filter_map(|name| Some((still_held(name)?, name)))
-            .for_each(|(hold, name)| held.entry(hold).or_default().push(name));
-        for (hold, names) in held {
-            done(&format!("Still held by {hold}: {}.", some_of(&names, 5)))?;
-        }
+        tell_holds(&report, &names)?;
     }
     for name in &flags.nodes {
-        let outlook = still_held(name).map_or("Its pods go as their tolerations run out.".to_owned(), |hold| {
-            format!("It is still held: {hold}.")
-        });
+        let outlook = still_held(&report, name)
+            .map_or("Its pods go as their tolerations run out.".to_owned(), |hold| {
+                format!("It is still held: {hold}.")
+            });
         done(&format!("Released {name}, confirmed by {host}. {outlook}"))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -164,7 +164,7 @@ impl ReportedHold {
     /// What an operator can do about the hold.
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::Paused => "`nodepulse resume` ends it",
+            Self::Paused => "`nodepulse resume -l SELECTOR` ends one pause, and `nodepulse resume` all",
             Self::Policy => "change the pool or mend the policy, in configmap/nodepulse",
             Self::MassSilence | Self::Unconfirmed => {
                 "mend the path to the API server; for nodes that are really dead, `nodepulse release NODE` or `--zone ZONE`"

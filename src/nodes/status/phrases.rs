@@ -106,7 +106,7 @@ pub fn in_a_dry_run(real: Option<(String, &str)>, ours: &str) -> String {
 }
 
 pub fn way_out(node: &str) -> String {
-    format!("if the machine is off, run `nodepulse fence confirm {node}`")
+    format!("if the machine is off, run `nodepulse fence confirm {node} --reason TEXT`")
 }
 
 fn held(node: &NodeStatus) -> Option<String> {

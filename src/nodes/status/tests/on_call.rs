@@ -53,7 +53,7 @@ fn a_statefulsets_pod_is_stuck_until_its_node_is_out_of_service() {
     assert_eq!(w.report().nodes[0].stuck_pods, 1);
     for reported in [stored(&mut w, None), Reported::Missing] {
         let shown = text(whole(&w, &reported));
-        assert!(shown.contains("Stuck: statefulset shop/db cannot replace 1 pod on a0; if the machine is off, run `nodepulse fence confirm a0`"), "{shown}");
+        assert!(shown.contains("Stuck: statefulset shop/db cannot replace 1 pod on a0; if the machine is off, run `nodepulse fence confirm a0 --reason TEXT`"), "{shown}");
         assert!(shown.contains("1 StatefulSet pod is stuck") && !shown.contains("no pod to evict"), "{shown}");
     }
     w.taint("a0", OUT_OF_SERVICE);
