@@ -26,7 +26,7 @@ const BATCH: usize = 256;
 
 /// Waking costs more than a heartbeat does. So after a small batch, with nothing in flight and no deadline near,
 /// the whole thread sleeps this long and lets the next heartbeats gather in the socket.
-const NAP: Duration = Duration::from_millis(15);
+const NAP: Duration = Duration::from_millis(30);
 const SMALL_BATCH: usize = 64;
 
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
