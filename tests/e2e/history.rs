@@ -14,6 +14,10 @@ fn an_outage_is_told_whole_across_a_change_of_leader_and_a_restart() {
     let mut leader = c.launch(&kubeconfig, &QUICK_ELECTION).ready();
     until("the first leads", || leader.leads());
     let mut standby = c.launch(&kubeconfig, &QUICK_ELECTION).ready();
+    // A standby can tell when a node was last heard only if it has itself seen that node renew.
+    until("the standby hears every node", || {
+        standby.metric(r#"nodepulse_heartbeat_gap_seconds_count{pool=""}"#).is_some_and(|gaps| gaps >= 8.0)
+    });
     c.add_pod("web", "sim-0", 4);
     c.await_output(&["history"], "Nothing is recorded");
     c.fault("sim-0", Fault::Stall);
