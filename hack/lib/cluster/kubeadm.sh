@@ -51,6 +51,8 @@ kubernetesVersion: $(kubeadm version -o short)
 imageRepository: docker.io/local
 controlPlaneEndpoint: $(address cp1):6443
 networking: {podSubnet: 10.244.0.0/16}
+# The default is under /usr, which the machines cannot write.
+controllerManager: {extraArgs: [{name: flex-volume-plugin-dir, value: /var/lib/flexvolume}]}
 # Several members share one disk and a few cores.
 etcd:
   local:
@@ -65,6 +67,7 @@ cgroupsPerQOS: false
 # kubeadm drops an empty list, and the kubelet then refuses to start.
 enforceNodeAllocatable: [none]
 failSwapOn: false
+volumePluginDir: /var/lib/flexvolume
 localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
