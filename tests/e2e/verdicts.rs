@@ -42,7 +42,10 @@ fn v1_the_whole_story_with_stocks_conditions_events_and_metrics_and_never_ready_
         ["DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint"]
     );
     assert_eq!([&condition(&pod, "Ready")["status"], &condition(&pod, "ContainersReady")["status"]], ["False", "True"]);
-    assert_eq!([&target["observedGeneration"], &pod["metadata"]["deletionGracePeriodSeconds"]], [1, 30]);
+    assert_eq!(pod["metadata"]["deletionGracePeriodSeconds"], 30);
+    // A server before 1.34 drops observedGeneration.
+    let minor: u32 = c.get("/version")["minor"].as_str().unwrap().parse().unwrap();
+    assert_eq!(target["observedGeneration"].as_u64(), (minor >= 34).then_some(1));
 
     c.fault("sim-0", Fault::LeaseOnly);
     sleep(GRACE);
