@@ -109,11 +109,11 @@ impl Arena {
         while !items(&plane.get("/api/v1/nodes?limit=1")["items"]).is_empty() {
             plane.call("DELETE", "/api/v1/nodes?limit=500", "", &Value::Null);
         }
+        add_endpoints(&plane);
         progress(&format!("starting {} kubelets", options.nodes));
         let renewal = [format!("--renew-interval={}", options.renew_interval)];
         let (lost, kept) = (sim(&plane, options, "lost", &renewal), sim(&plane, options, "kept", &renewal));
         grant_rights(&plane);
-        add_endpoints(&plane);
         sleep(f64::from(options.nodes * options.pods) / 4000.0);
         Self {
             kept,
@@ -197,17 +197,24 @@ pub fn is_endpoint(pod: &str) -> bool {
     pod.rsplit('-').next().and_then(|index| index.parse::<u32>().ok()).is_some_and(|index| index % 3 == 0)
 }
 
+/// Their names and UIDs. They are read in pages, as 150,000 whole pods do not fit in memory.
+fn endpoint_pods(plane: &ControlPlane) -> Vec<(String, String)> {
+    let text = |object: &Value, field: &str| object["metadata"][field].as_str().unwrap_or_default().to_owned();
+    let (mut pods, mut token) = (Vec::new(), String::new());
+    loop {
+        let page = plane.get(&format!("/api/v1/pods?limit=1000&continue={token}"));
+        let listed = items(&page["items"]).iter().map(|pod| (text(pod, "name"), text(pod, "uid")));
+        pods.extend(listed.filter(|(name, _)| is_endpoint(name)));
+        token = text(&page, "continue");
+        if token.is_empty() {
+            return pods;
+        }
+    }
+}
+
 /// No controller makes EndpointSlices here, as it would take the server's time from the contenders.
 fn add_endpoints(plane: &ControlPlane) {
-    let listed = plane.kubectl(&[
-        "get",
-        "pods",
-        "-o",
-        r#"jsonpath={range .items[*]}{.metadata.name} {.metadata.uid}{"\n"}{end}"#,
-    ]);
-    let pods: Vec<(&str, &str)> =
-        listed.lines().filter_map(|line| line.split_once(' ')).filter(|(name, _)| is_endpoint(name)).collect();
-    for (number, pods) in pods.chunks(100).enumerate() {
+    for (number, pods) in endpoint_pods(plane).chunks(100).enumerate() {
         let endpoints = pods.iter().enumerate().map(|(index, (name, uid))| {
             let target = json!({"kind": "Pod", "namespace": "default", "name": name, "uid": uid});
             json!({"addresses": [format!("10.0.0.{}", index + 1)], "conditions": {"ready": true}, "targetRef": target})
