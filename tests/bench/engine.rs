@@ -120,10 +120,19 @@ impl Bench {
         self.version += 1;
         let version = self.version;
         if let Some(pod) = order.action.pod() {
-            self.marks += usize::from(matches!(order.action, Action::MarkPodNotReady(_)));
-            self.deletions += usize::from(matches!(order.action, Action::DeletePod(_)));
-            let disruption_target = !matches!(order.action, Action::MarkPodNotReady(_));
-            return Some(Fact::Pod(Pod { version, ready: false, disruption_target, ..pod.clone() }));
+            let written = match order.action {
+                Action::MarkPodNotReady(_) => {
+                    self.marks += 1;
+                    Pod { ready: false, ..pod.clone() }
+                }
+                Action::DeletePod(_) => {
+                    self.deletions += 1;
+                    Pod { terminating: true, ..pod.clone() }
+                }
+                _ => Pod { disruption_target: true, disrupted_by_taint: true, ..pod.clone() },
+            };
+            assert_ne!(&written, pod, "the engine would repeat this write for ever");
+            return Some(Fact::Pod(Pod { version, ..written }));
         }
         let Target::Node(target) = order.action.target() else {
             return matches!(order.action, Action::ListLeases)
