@@ -105,7 +105,8 @@ impl Impact {
         });
         let held = self.workloads.iter().filter(|it| it.held_pods > 0).map(|it| {
             let holds: Vec<String> = it.holds.iter().map(ToString::to_string).collect();
-            format!("{} has {} waiting on {}", name(it), count(it.held_pods, "pod"), holds.join(" and "))
+            let verb = if it.kind == "pod" { "is".to_owned() } else { format!("has {}", count(it.held_pods, "pod")) };
+            format!("{} {verb} waiting on {}", name(it), holds.join(" and "))
         });
         let harm = |tone, word, mut lines: Vec<String>| {
             if lines.len() > MOST_LINES + 1 {

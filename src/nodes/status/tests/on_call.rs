@@ -117,6 +117,20 @@ fn a_lost_zone_is_named_first_and_its_what_if_keeps_what_is_down_already() {
 }
 
 #[test]
+fn a_held_pod_without_an_owner_is_not_said_to_have_pods() {
+    let mut w = World::running(Settings::default(), &[4, 4, 4]);
+    w.add_pod("debug", "b3", &for_seconds(300));
+    w.stall(&["b0", "b1", "b2", "b3"]);
+    w.run(55.0);
+    let mut found = surroundings(&w);
+    found.pods.values_mut().flatten().for_each(|it| it.workload.0 = "pod".into());
+    let mut status = ClusterStatus::join(&stored(&mut w, None), Some(&with_pods(&w)), None, w.moment());
+    status.add_impact(&found, w.moment());
+    let shown = text(status);
+    assert!(shown.contains("Held:  pod shop/debug is waiting on rate-limit\n"), "{shown}");
+}
+
+#[test]
 fn a_blind_controller_does_not_make_a_dead_kubelet_look_alive() {
     let mut w = World::running(Settings::default(), &[3]);
     w.network = Box::new(|_| Some(Mishap::Fail(FailureKind::Server)));
