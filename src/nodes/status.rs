@@ -10,6 +10,7 @@ mod join;
 mod known;
 pub mod page;
 pub mod phrases;
+mod stand_ins;
 pub mod terminal;
 mod warnings;
 pub mod what_if;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::Now;
-use crate::model::Node;
+use crate::model::{Node, Pod};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
 use crate::nodes::config::settings::Settings;
@@ -43,7 +43,13 @@ impl KnownConfig {
     }
 
     /// `lives_on` names the nodes that are taken never to miss a heartbeat.
-    pub fn engine(&self, cluster: &SurveyedCluster, lives_on: impl Fn(&Node) -> bool, now: Now) -> Engine {
+    pub fn engine<'a>(
+        &self,
+        cluster: &SurveyedCluster,
+        pods: impl Iterator<Item = &'a Pod>,
+        lives_on: impl Fn(&Node) -> bool,
+        now: Now,
+    ) -> Engine {
         let heard_nodes = cluster.nodes.iter().map(|surveyed| {
             let mut node = surveyed.node.clone();
             // `kubectl taint` stores no time of its own.
@@ -57,12 +63,11 @@ impl KnownConfig {
             HeardNode { lives_on: lives_on(&node), node, heard }
         });
         let policy = (!self.policy_is_unreadable).then(|| self.policy.clone());
-        let pods = cluster.pods.values().flatten().cloned();
-        Engine::estimate(self.settings.clone(), policy, self.pause.clone(), heard_nodes.collect(), pods, now)
+        Engine::estimate(self.settings.clone(), policy, self.pause.clone(), heard_nodes.collect(), pods.cloned(), now)
     }
 
     pub fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
-        let engine = self.engine(cluster, |_| false, now);
+        let engine = self.engine(cluster, cluster.pods.values().flatten(), |_| false, now);
         let mut report = Report::build(&self.settings, &engine.overview(), &engine.views(now), now);
         report.nodes.iter_mut().filter(|_| cluster.leases_are_forbidden).for_each(|node| node.heard_at = None);
         report

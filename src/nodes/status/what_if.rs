@@ -16,6 +16,7 @@ use crate::nodes::report::ReportedHold;
 use super::gather::{Endpoint, Reported, Services, SurveyedCluster};
 use super::join::choose_view;
 use super::known::KnownConfig;
+use super::stand_ins::StandIns;
 use super::{ClusterStatus, phrases};
 
 /// Nothing else depends on the monitor period, and a probe every few seconds for a week would take long to play.
@@ -90,13 +91,15 @@ impl ClusterStatus {
         let is_lost = |node: &Node| zone_name(&node.zone_key()) == zone;
         let quiet: BTreeSet<&str> =
             self.nodes.iter().filter(|node| node.report.quiet).map(|node| &*node.report.name).collect();
-        let future = config.engine(cluster, |node| !is_lost(node) && !quiet.contains(&*node.name), now).run_ahead(now);
+        let lives_on = |node: &Node| !is_lost(node) && !quiet.contains(&*node.name);
+        let stand_ins = StandIns::choose(cluster);
+        let future = config.engine(cluster, stand_ins.played(), lives_on, now).run_ahead(now);
 
         let lost: BTreeSet<&Name> =
             cluster.nodes.iter().map(|it| &it.node).filter(|node| is_lost(node)).map(|node| &node.name).collect();
         let pods: Vec<&Pod> =
             lost.iter().filter_map(|node| cluster.pods.get(*node)).flatten().filter(|pod| !pod.finished).collect();
-        let is_evicted = |pod: &Pod| pod.terminating || future.evictions.contains_key(&pod.uid);
+        let is_evicted = |pod: &Pod| pod.terminating || future.evictions.contains_key(stand_ins.of(pod));
         let stuck =
             pods.iter().filter(|pod| is_stuck(&Pod { terminating: is_evicted(pod), ..(**pod).clone() }, true, false));
         let mut stuck_pods: Vec<String> = stuck.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
@@ -108,8 +111,8 @@ impl ClusterStatus {
             brakes: brakes(&future, &lost),
             verdicts: Span::of(lost.iter().filter_map(|node| future.verdicts.get(*node)), now),
             no_execute_taints: Span::of(lost.iter().filter_map(|node| future.no_execute_taints.get(*node)), now),
-            marks: Span::of(pods.iter().filter_map(|pod| future.marks.get(&pod.uid)), now),
-            evictions: Span::of(pods.iter().filter_map(|pod| future.evictions.get(&pod.uid)), now),
+            marks: Span::of(pods.iter().filter_map(|pod| future.marks.get(stand_ins.of(pod))), now),
+            evictions: Span::of(pods.iter().filter_map(|pod| future.evictions.get(stand_ins.of(pod))), now),
             held_pods: pods
                 .iter()
                 .filter(|pod| !is_evicted(pod) && phrases::tolerance(pod, None) != Tolerance::Endless)

@@ -1,11 +1,13 @@
 //! What is said of workloads, of large outages, and of a zone that has not died yet.
 
-use crate::base::time::Mono;
+use crate::base::time::{Mono, Now};
 use crate::model::{Name, OUT_OF_SERVICE};
 use crate::nodes::engine::FailureKind;
 use crate::nodes::engine::tests::steering::pools;
 
 use super::super::gather::{Endpoint, Surroundings, SurveyedPod};
+use super::super::stand_ins::StandIns;
+use super::super::what_if::WhatIf;
 use super::*;
 
 fn with_pods(w: &World) -> SurveyedCluster {
@@ -176,6 +178,46 @@ fn with_no_controller_an_overdue_verdict_is_a_warning() {
     assert!(look(&w, &Reported::Missing).warnings[0].starts_with("nobody acts on dead nodes: a0 is 4"));
 }
 
+fn assert_foretold(w: &World, loss: &WhatIf, now: Now) {
+    for (span, is_it) in
+        [&loss.verdicts, &loss.marks, &loss.evictions].into_iter().zip([is_verdict, is_mark, is_delete])
+    {
+        let real = w.times(now.mono, is_it);
+        assert_eq!(span.count, real.len(), "{loss:?}");
+        for (foretold, real) in
+            [span.first, span.last].into_iter().flatten().zip([real.first(), real.last()].into_iter().flatten())
+        {
+            assert!(((foretold - now.wall).as_seconds_f64() - real).abs() < 1.6, "{real}: {loss:?}");
+        }
+    }
+}
+
+#[test]
+fn a_what_if_plays_one_of_the_pods_that_are_alike_and_counts_them_all() {
+    for (is_tainted, played) in [(false, 4), (true, 5)] {
+        let mut w = World::running(Settings::default(), &[1, 4, 4]);
+        if is_tainted {
+            w.taint("a0", "example.com/drain");
+        }
+        let add = |w: &mut World, name, seconds| w.add_pod(name, "a0", &[tolerates("", seconds)]);
+        ["web-0", "web-1", "sick-0"].into_iter().for_each(|name| add(&mut w, name, Some(300)));
+        add(&mut w, "brief-0", Some(200));
+        add(&mut w, "agent-0", None);
+        w.run(20.0);
+        add(&mut w, "web-2", Some(300));
+        w.run(3.0);
+        w.server.edit_pod("sick-0", |pod| pod.ready = false);
+        let (reported, cluster, now) = (stored(&mut w, None), with_pods(&w), w.moment());
+        assert_eq!(StandIns::choose(&cluster).played().count(), played);
+        let loss = look(&w, &reported).play_loss_of("a", &reported, &cluster, None, None, now);
+        assert_eq!((loss.pods, loss.marks.count, loss.evictions.count), (6, 5, 5));
+
+        (w.kubelet("a0").renews, w.kubelet("a0").posts) = (false, false);
+        w.run(900.0);
+        assert_foretold(&w, &loss, now);
+    }
+}
+
 #[test]
 fn a_what_if_foretells_what_the_engine_then_does() {
     let edge = "[{name: edge, selector: topology.kubernetes.io/zone=b, gracePeriod: 2m, maxTolerationSeconds: 60}]";
@@ -199,17 +241,7 @@ fn a_what_if_foretells_what_the_engine_then_does() {
 
         victims.iter().for_each(|node| (w.kubelet(node).renews, w.kubelet(node).posts) = (false, false));
         w.run(900.0);
-        for (span, is_it) in
-            [&loss.verdicts, &loss.marks, &loss.evictions].into_iter().zip([is_verdict, is_mark, is_delete])
-        {
-            let real = w.times(now.mono, is_it);
-            assert_eq!(span.count, real.len(), "{loss:?}");
-            for (foretold, real) in
-                [span.first, span.last].into_iter().flatten().zip([real.first(), real.last()].into_iter().flatten())
-            {
-                assert!(((foretold - now.wall).as_seconds_f64() - real).abs() < 1.6, "{real}: {loss:?}");
-            }
-        }
+        assert_foretold(&w, &loss, now);
         let is_held = loss.evictions.count == 0;
         assert!(loss.brakes.iter().any(|brake| brake.hold.to_string() == brakes && brake.lasts == is_held), "{loss:?}");
         assert_eq!((loss.held_pods, loss.stuck_pods.len()), if is_held { (victims.len() + 1, 0) } else { (0, 1) });
