@@ -47,6 +47,9 @@ pub struct HurtWorkload {
     pub held_pods: usize,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub holds: BTreeSet<ReportedHold>,
+    /// It is a pod, and is held itself. A pod may also own others.
+    #[serde(skip)]
+    pub is_held_pod: bool,
 }
 
 impl HurtService {
@@ -105,7 +108,8 @@ impl Impact {
         });
         let held = self.workloads.iter().filter(|it| it.held_pods > 0).map(|it| {
             let holds: Vec<String> = it.holds.iter().map(ToString::to_string).collect();
-            let verb = if it.kind == "pod" { "is".to_owned() } else { format!("has {}", count(it.held_pods, "pod")) };
+            let is_alone = it.is_held_pod && it.held_pods == 1;
+            let verb = if is_alone { "is".to_owned() } else { format!("has {}", count(it.held_pods, "pod")) };
             format!("{} {verb} waiting on {}", name(it), holds.join(" and "))
         });
         let harm = |tone, word, mut lines: Vec<String>| {
@@ -186,6 +190,7 @@ impl ClusterStatus {
             workload.stuck_pods += usize::from(status.stuck);
             workload.stuck_on.extend(status.stuck.then_some(status.node));
             workload.held_pods += usize::from(hold.is_some());
+            workload.is_held_pod |= hold.is_some() && kind == "pod" && *name == *pod.name;
             workload.holds.extend(hold);
         }
         let mut workloads: Vec<HurtWorkload> = workloads.into_values().collect();
