@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Effect, Node, Pod, Uid};
+use crate::model::{Effect, Name, Pod, Uid};
 
 use super::gather::SurveyedCluster;
 
@@ -16,12 +16,15 @@ impl<'a> StandIns<'a> {
     pub fn choose(cluster: &'a SurveyedCluster) -> Self {
         let mut stand_ins = Self::default();
         for node in cluster.nodes.iter().map(|surveyed| &surveyed.node) {
-            let first_of_node = stand_ins.played.len();
+            let is_tainted = node.taints.iter().any(|taint| taint.effect == Effect::NoExecute);
+            let mut kinds: Vec<(Pod, &Uid)> = Vec::new();
             for pod in cluster.pods.get(&node.name).into_iter().flatten() {
-                let twin = stand_ins.played[first_of_node..].iter().find(|played| are_alike(played, pod, node));
-                match twin {
-                    Some(twin) => stand_ins.by_pod.extend([(&pod.uid, &twin.uid)]),
-                    None => stand_ins.played.push(pod),
+                let kind = as_rules_see(pod, is_tainted);
+                if let Some((_, stand_in)) = kinds.iter().find(|(known, _)| *known == kind) {
+                    stand_ins.by_pod.insert(&pod.uid, stand_in);
+                } else {
+                    kinds.push((kind, &pod.uid));
+                    stand_ins.played.push(pod);
                 }
             }
         }
@@ -38,11 +41,16 @@ impl<'a> StandIns<'a> {
     }
 }
 
-/// The fields that may differ are named, so that one which a later rule brings keeps pods apart.
-fn are_alike(one: &Pod, other: &Pod, node: &Node) -> bool {
-    // A taint that is still to come starts after every binding.
-    let is_tainted = node.taints.iter().any(|taint| taint.effect == Effect::NoExecute);
-    let bound = if is_tainted { other.bound } else { one.bound };
-    let Pod { namespace, name, uid, version, generation, .. } = one.clone();
-    *one == Pod { namespace, name, uid, version, generation, bound, ..other.clone() }
+/// Only the fields named here are blanked, so a new field keeps pods apart.
+fn as_rules_see(pod: &Pod, node_is_tainted: bool) -> Pod {
+    Pod {
+        namespace: Name::default(),
+        name: Box::default(),
+        uid: Uid::Uuid([0; 16]),
+        version: 0,
+        generation: 0,
+        // The engine takes no binding to be later than now, so a taint that is still to come starts after them all.
+        bound: pod.bound.filter(|_| node_is_tainted),
+        ..pod.clone()
+    }
 }

@@ -122,6 +122,7 @@ fn a_lost_zone_is_named_first_and_its_what_if_keeps_what_is_down_already() {
 fn a_held_pod_without_an_owner_is_not_said_to_have_pods() {
     let mut w = World::running(Settings::default(), &[4, 4, 4]);
     w.add_pod("debug", "b3", &for_seconds(300));
+    w.add_pod("driver-executor", "b3", &for_seconds(300));
     w.stall(&["b0", "b1", "b2", "b3"]);
     w.run(55.0);
     let mut found = surroundings(&w);
@@ -130,6 +131,7 @@ fn a_held_pod_without_an_owner_is_not_said_to_have_pods() {
     status.add_impact(&found, w.moment());
     let shown = text(status);
     assert!(shown.contains("Held:  pod shop/debug is waiting on rate-limit\n"), "{shown}");
+    assert!(shown.contains("Held:  pod shop/driver has 1 pod waiting on rate-limit\n"), "{shown}");
 }
 
 #[test]
@@ -204,7 +206,7 @@ fn a_what_if_plays_one_of_the_pods_that_are_alike_and_counts_them_all() {
         add(&mut w, "brief-0", Some(200));
         add(&mut w, "agent-0", None);
         w.run(20.0);
-        add(&mut w, "web-2", Some(300));
+        w.add_pod_in("other", "web-2", "a0", &[tolerates("", Some(300))]);
         w.run(3.0);
         w.server.edit_pod("sick-0", |pod| pod.ready = false);
         let (reported, cluster, now) = (stored(&mut w, None), with_pods(&w), w.moment());
