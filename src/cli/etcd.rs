@@ -1,4 +1,4 @@
-//! `nodepulse etcd status`, `defrag` and `run`.
+//! `nodepulse etcd status`, `defrag`, `run` and `unhook`.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{ArgAction, Args, Subcommand, ValueHint};
+use tokio::time::Instant;
 
 use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
@@ -18,11 +19,12 @@ use crate::base::text::printable;
 use crate::etcd::daemon::{self, PlanPrinter};
 use crate::etcd::io::client::tls::{KeyPair, TlsFiles};
 use crate::etcd::io::client::{Client, Connection};
-use crate::etcd::io::kubernetes::{InventoryKind, Kubernetes};
+use crate::etcd::io::kubernetes::{Freshness, InventoryKind, Kubernetes};
 use crate::etcd::io::survey::survey;
 use crate::etcd::manual;
 use crate::etcd::output::{ClusterView, Form, PlanView, Shown};
 use crate::etcd::plan::forecast::forecast;
+use crate::etcd::plan::hosts::Host;
 use crate::etcd::plan::members::Snapshot;
 use crate::etcd::plan::planner::{Planner, Situation};
 use crate::etcd::plan::settings::{DefragPace, NAME, Settings, Thresholds};
@@ -33,7 +35,7 @@ use crate::runtime::listener::Listener;
 use crate::runtime::logging::wants_colour;
 
 use super::flags::{self, ElectionFlags, LogFlags};
-use super::{BadUsage, FAILED, print};
+use super::{BadUsage, FAILED, TRIES, done, give_way, print};
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
@@ -49,6 +51,9 @@ pub enum Command {
     /// Run the controller that defragments members and, with an inventory, replaces them
     #[command(after_help = "Example:\n  nodepulse etcd run --endpoints=127.0.0.1:2379 --inventory=nodes --dry-run")]
     Run(Box<RunFlags>),
+    /// Remove our deletion hooks from all hosts, once the controller is uninstalled
+    #[command(after_help = "Example:\n  nodepulse etcd unhook --inventory=nodes")]
+    Unhook(HostFlags),
 }
 
 #[derive(Args, Debug)]
@@ -75,7 +80,7 @@ pub struct Common {
     /// The size from which a member can be due
     #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = size::parse)]
     defrag_min_size: i64,
-    /// etcd's --quota-backend-bytes, before etcd 3.6 [default: from its metrics, or else 2Gi]
+    /// etcd's --quota-backend-bytes, before etcd 3.6 [default: from its metrics]
     #[arg(long, value_name = "SIZE", value_parser = quota)]
     quota: Option<i64>,
     /// The output's form
@@ -91,8 +96,8 @@ struct Acting {
     #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
           action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
     dry_run: bool,
-    /// Move leadership off the leader before its turn; with only Kubernetes on this etcd, say false
-    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1, require_equals = true,
+    /// Move leadership off the leader before its turn, for clients that keep etcd leases alive; Kubernetes does not
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
           action = ArgAction::Set, value_parser = flags::boolean)]
     move_leader: bool,
     /// How long one member's defragmentation may take
@@ -125,6 +130,19 @@ pub struct RunFlags {
     /// The time between two turns that are not urgent; 0 turns defragmentation off
     #[arg(long, value_name = "DURATION", default_value = "11m", value_parser = duration::parse)]
     defrag_interval: Duration,
+    #[command(flatten)]
+    hosts: HostFlags,
+    /// Where to serve /status, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10292", value_parser = flags::address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
+
+#[derive(Args, Debug)]
+pub struct HostFlags {
     /// What the members run on
     #[arg(long, value_enum, value_name = "KIND", default_value = "none")]
     inventory: InventoryKind,
@@ -140,13 +158,6 @@ pub struct RunFlags {
     /// The labels of this cluster's Machines
     #[arg(long, value_name = "SELECTOR")]
     machine_selector: Option<Selector>,
-    /// Where to serve /status, /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10292", value_parser = flags::address)]
-    listen: SocketAddr,
-    #[command(flatten)]
-    election: ElectionFlags,
-    #[command(flatten)]
-    logs: LogFlags,
 }
 
 fn quota(text: &str) -> Result<i64, String> {
@@ -193,9 +204,37 @@ impl Acting {
 impl RunFlags {
     fn settings(&self) -> Settings {
         self.acting.settings(match self.defrag_interval {
-            _ if self.inventory == InventoryKind::Openshift => DefragPace::LeftToOpenShift,
+            _ if self.hosts.inventory == InventoryKind::Openshift => DefragPace::LeftToOpenShift,
             Duration::ZERO => DefragPace::Off,
             interval => DefragPace::Every(interval),
+        })
+    }
+}
+
+impl HostFlags {
+    fn check(&self) -> Result<()> {
+        let names_machines =
+            self.machine_kubeconfig.is_some() || self.machine_namespace.is_some() || self.machine_selector.is_some();
+        ensure!(
+            !names_machines || matches!(self.inventory, InventoryKind::ClusterApi | InventoryKind::Openshift),
+            BadUsage("the --machine flags need --inventory=cluster-api or --inventory=openshift".into())
+        );
+        Ok(())
+    }
+
+    async fn connect(self, target: &Target) -> Result<Kubernetes> {
+        let api = Api::connect(target).await?;
+        let machines = match self.machine_kubeconfig {
+            Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,
+            None => api.clone(),
+        };
+        Ok(Kubernetes {
+            api,
+            namespace: self.namespace,
+            kind: self.inventory,
+            machines,
+            machine_namespace: self.machine_namespace,
+            machine_selector: self.machine_selector.map(|selector| selector.to_string()),
         })
     }
 }
@@ -213,7 +252,31 @@ pub async fn run(command: Command, target: Target) -> Result<ExitCode> {
         Command::Status(flags) => status(flags).await,
         Command::Defrag(flags) => defrag(flags).await,
         Command::Run(flags) => control(*flags, target).await,
+        Command::Unhook(flags) => unhook(flags, target).await,
     }
+}
+
+async fn unhook(flags: HostFlags, target: Target) -> Result<ExitCode> {
+    flags.check()?;
+    let kubernetes = flags.connect(&target).await?;
+    let mut failure = "the hooks come back, so `nodepulse etcd run` must still be running".to_owned();
+    for conflicts in 0..TRIES {
+        let listed = kubernetes.inventory(Freshness::Live).await;
+        let inventory =
+            listed.ok_or(BadUsage("--inventory must name the kind of host".into()))?.map_err(|why| anyhow!(why))?;
+        let hooked: Vec<&Host> = inventory.hosts().iter().filter(|host| host.hooked).collect();
+        if hooked.is_empty() {
+            return done("No host has our hook.");
+        }
+        for host in hooked {
+            match kubernetes.set_hook(host, false, Instant::now() + Duration::from_secs(15)).await {
+                Ok(()) => print(&format!("Removed the hook from {}.\n", printable(&host.name)))?,
+                Err(why) => failure = format!("cannot remove the hook from {}: {why}", host.name),
+            }
+        }
+        give_way(conflicts).await;
+    }
+    bail!(failure)
 }
 
 async fn status(flags: Common) -> Result<ExitCode> {
@@ -252,35 +315,14 @@ async fn defrag(DefragFlags { acting, compact }: DefragFlags) -> Result<ExitCode
 async fn control(flags: RunFlags, target: Target) -> Result<ExitCode> {
     let settings = flags.settings();
     let Acting { common, dry_run, defrag_timeout, .. } = &flags.acting;
-    let names_machines =
-        flags.machine_kubeconfig.is_some() || flags.machine_namespace.is_some() || flags.machine_selector.is_some();
-    ensure!(
-        !names_machines || matches!(flags.inventory, InventoryKind::ClusterApi | InventoryKind::Openshift),
-        BadUsage("the --machine flags need --inventory=cluster-api or --inventory=openshift".into())
-    );
-    let election = flags.election.election(&flags.namespace, NAME)?.filter(|_| !dry_run);
+    flags.hosts.check()?;
+    let election = flags.election.election(&flags.hosts.namespace, NAME)?.filter(|_| !dry_run);
     let client = common.client(*defrag_timeout)?;
     let listener = Listener::bind(flags.listen)?;
     let shutdown = super::on_termination()?;
-    let connect = async {
-        let api = Api::connect(&target).await?;
-        let machines = match flags.machine_kubeconfig {
-            Some(file) => Api::connect(&Target { kubeconfig: Some(file), context: None }).await?,
-            None => api.clone(),
-        };
-        anyhow::Ok((api, machines))
-    };
     // A credential plugin may hang.
-    let Some(connected) = shutdown.run_until_cancelled(Box::pin(connect)).await else { return Ok(ExitCode::SUCCESS) };
-    let (api, machines) = connected?;
-    let kubernetes = Kubernetes {
-        api,
-        namespace: flags.namespace,
-        kind: flags.inventory,
-        machines,
-        machine_namespace: flags.machine_namespace,
-        machine_selector: flags.machine_selector.map(|selector| selector.to_string()),
-    };
+    let connected = shutdown.run_until_cancelled(Box::pin(flags.hosts.connect(&target))).await;
+    let Some(kubernetes) = connected.transpose()? else { return Ok(ExitCode::SUCCESS) };
     let _logs = flags.logs.start();
     let mode = if *dry_run { ", as a dry run that writes nothing" } else { "" };
     tracing::info!("nodepulse {} is starting etcd care with {}{mode}", env!("CARGO_PKG_VERSION"), target.describe());

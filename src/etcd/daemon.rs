@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::events::{Severity, Subject};
 use crate::api::paths;
-use crate::base::time::Mono;
+use crate::base::time::{Mono, rfc3339};
 use crate::leader::driver::{self, Election};
 use crate::leader::leadership::Leadership;
 use crate::runtime::clock::Clock;
@@ -29,8 +29,8 @@ use super::io::survey::survey;
 use super::output::PlanView;
 use super::plan::action::{Action, Blockage, Failure, Step};
 use super::plan::forecast::forecast;
-use super::plan::members::{Id, Snapshot};
-use super::plan::planner::{Authority, Plan, Planner, Situation};
+use super::plan::members::{AlarmKind, Id, Snapshot};
+use super::plan::planner::{Authority, Plan, Planner, Situation, UNFINISHED};
 use super::plan::settings::{NAME, Settings};
 use super::plan::size::show;
 use super::plan::warnings;
@@ -43,6 +43,8 @@ use self::reporter::{Note, Reporter};
 const READING_TIME: Duration = Duration::from_secs(15 * 60);
 /// The member whose disk is full may take our API server down, and another replica then leads within seconds.
 const STORE_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// A turn that a signal cuts short stops the next ones, so it gets most of a pod's usual 30 s to finish.
+const FINISH_TURN_WITHIN: Duration = Duration::from_secs(25);
 
 pub type PlanPrinter = Box<dyn Fn(&PlanView)>;
 
@@ -66,7 +68,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let (leadership, _) = Leadership::start(kubernetes.api.clone(), election, driver::identity(), clock);
     let published = Arc::new(Published::new(clock, settings, leadership.term()));
     let routes = published.clone();
-    listener.serve(move |path| std::future::ready(routes.route(&path)))?;
+    listener.serve(move |path| routes.route(path))?;
     let (notes, backlog) = mpsc::channel(reporter::BACKLOG);
     let mut tasks = Tasks::default();
     if dry_run.is_none() {
@@ -87,10 +89,23 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
         named_until: leadership.named_until(),
         notes,
         dry_run,
+        turn: watch::Sender::new(None),
         logged: LastLogged::default(),
         failures: LogLimiter::default(),
     };
-    leadership.resign_after(tasks, shutdown.run_until_cancelled(care.keep_stepping())).await?;
+    let mut turn = care.turn.subscribe();
+    let between_turns = async {
+        shutdown.cancelled().await;
+        let _ = timeout(FINISH_TURN_WITHIN, turn.wait_for(Option::is_none)).await;
+    };
+    let work = async {
+        tokio::select! {
+            biased;
+            () = between_turns => {}
+            () = care.keep_stepping() => {}
+        }
+    };
+    leadership.resign_after(tasks, work).await?;
     Ok(())
 }
 
@@ -103,6 +118,8 @@ struct MainLoop {
     named_until: watch::Receiver<Mono>,
     notes: mpsc::Sender<Note>,
     dry_run: Option<PlanPrinter>,
+    /// The stop that this process has stored for its own turn, in case it cannot say how that ended.
+    turn: watch::Sender<Option<String>>,
     logged: LastLogged,
     failures: LogLimiter,
 }
@@ -126,8 +143,8 @@ impl MainLoop {
             let authority = self.authority();
             let busy = READING_TIME + self.client.connection.defrag_timeout;
             self.published.expect_a_step_by(began + self.settings.refresh_interval + busy);
-            let is_stored = self.store_stop().await;
             let acted = self.step().await;
+            let is_stored = self.store_stop().await;
             if acted {
                 continue;
             }
@@ -142,12 +159,31 @@ impl MainLoop {
         }
     }
 
-    /// Returns false if defragmentation has stopped, and the other replicas could not be told.
+    /// Stores how the last turn ended. Returns false if the other replicas could not be told.
     async fn store_stop(&mut self) -> bool {
-        let Some(cause) = self.planner.unstored_stop() else { return true };
+        let cause = self.planner.unstored_stop().map(str::to_owned);
+        if cause.is_none() && self.turn.borrow().is_none() {
+            return true;
+        }
+        let is_stored = self.annotate(cause.as_deref()).await;
+        if is_stored {
+            self.turn.send_replace(None);
+        }
+        is_stored
+    }
+
+    /// Returns whether the turn may begin.
+    async fn announce_turn(&mut self, step: &Step) -> bool {
+        let began = rfc3339(self.published.clock.now().wall);
+        let cause = format!("{}: {UNFINISHED}, or is still under way since {began}", step.object);
+        self.turn.send_replace(Some(cause.clone()));
+        self.annotate(Some(&cause)).await
+    }
+
+    async fn annotate(&mut self, cause: Option<&str>) -> bool {
         let Err(error) = self.kubernetes.store_stop(cause).await else { return true };
         if self.failures.allow(&error.to_string()) {
-            tracing::warn!("cannot tell the other replicas that defragmentation has stopped: {error}");
+            tracing::warn!("cannot store how defragmentation stands, and will keep trying: {error}");
         }
         false
     }
@@ -164,10 +200,15 @@ impl MainLoop {
             }
             return false;
         }
-        if suggestion.step.is_none() {
+        let Some(suggested) = suggestion.step else { return false };
+        if needs_announcing(&suggested, &situation.snapshot) && !self.announce_turn(&suggested).await {
             return false;
         }
         let Some((live, Plan { step: Some(step), .. })) = self.look(Freshness::Live).await else { return false };
+        let is_announced = step.action == suggested.action && self.turn.borrow().is_some();
+        if needs_announcing(&step, &live.snapshot) && !is_announced {
+            return false;
+        }
         self.take(&step, &live).await;
         true
     }
@@ -183,7 +224,10 @@ impl MainLoop {
     /// Members are read after hosts: one that joins in between must keep its host's hook.
     /// The lock is looked at last, so nothing is awaited between that and the action.
     async fn look(&mut self, freshness: Freshness) -> Option<(Situation, Plan)> {
-        let (inventory, steering) = tokio::join!(self.kubernetes.inventory(freshness), self.kubernetes.steering());
+        let (inventory, mut steering) = tokio::join!(self.kubernetes.inventory(freshness), self.kubernetes.steering());
+        if let Ok(steering) = &mut steering {
+            steering.defrag_stopped.take_if(|cause| Some(&*cause) == self.turn.borrow().as_ref());
+        }
         let seen = self.refresh().await.map(|snapshot| {
             let situation = Situation { snapshot, inventory, steering, authority: self.authority() };
             let plan = self.planner.plan(&situation, self.published.clock.mono());
@@ -285,6 +329,9 @@ impl MainLoop {
         };
         let took = clock.mono().since(began);
         self.planner.record(step, &result, &live.snapshot, clock.mono());
+        if self.turn.borrow().is_some() {
+            self.store_stop().await;
+        }
         self.published.count(action, result.is_ok(), took);
         let (event, message) = match (result, action) {
             (Err(error), _) => {
@@ -309,6 +356,11 @@ impl MainLoop {
         };
         note(Severity::Normal, event, message);
     }
+}
+
+/// Under NOSPACE nothing can be stored, and no other process may act.
+fn needs_announcing(step: &Step, snapshot: &Snapshot) -> bool {
+    matches!(step.action, Action::Defragment(_)) && !snapshot.has(AlarmKind::NoSpace)
 }
 
 fn node_of(action: &Action, situation: &Situation) -> Option<Subject> {

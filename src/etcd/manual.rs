@@ -16,7 +16,7 @@ use super::output::Shown;
 use super::plan::action::{Action, Failure, Step};
 use super::plan::defrag::VOTERS_TO_SPARE_ONE;
 use super::plan::members::{AlarmKind, MemberStatus, Snapshot};
-use super::plan::planner::{MEND_THE_DISK, Plan, Planner, Situation};
+use super::plan::planner::{Plan, Planner, Situation, remedy};
 use super::plan::settings::{Settings, Thresholds};
 use super::plan::size::show;
 use super::plan::warnings::warnings;
@@ -90,8 +90,8 @@ pub async fn defragment(
             }
             let result = take(&client, clock, tell, &step, &snapshot, &mut summary).await;
             planner.record(&step, &result, &snapshot, clock.mono());
-            if planner.unstored_stop().is_some() {
-                summary.problems.push(format!("no other member is tried: {MEND_THE_DISK}, and run this again"));
+            if let Some(cause) = planner.unstored_stop() {
+                summary.problems.push(format!("no other member is tried: {}, and run this again", remedy(cause)));
                 break;
             } else if result.is_err() && matches!(step.action, Action::Compact { .. } | Action::Disarm { .. }) {
                 break;

@@ -116,7 +116,7 @@ impl MemberView {
             version: status.map(|status| status.version.clone()),
             db_size_bytes: status.map(|status| status.size),
             db_in_use_bytes: status.map(|status| status.in_use),
-            quota_bytes: status.map(|status| thresholds.quota_of(status)),
+            quota_bytes: status.and_then(|status| thresholds.quota_of(status)),
             fragmentation_percent: status.map(|status| snapshot.fragmentation(status)),
             defrag: thresholds.need(member, snapshot).map(Into::into),
             alarms: snapshot.alarms.iter().filter(|it| it.member == member.id).map(|it| it.kind.name()).collect(),

@@ -19,6 +19,9 @@ pub fn story(site: &Site) {
     site.install(VALUES);
     round(site);
     let survivors = removal(site);
+    site.uninstall();
+    assert!(!site.get("nodes").to_string().contains("nodepulse.io/etcd-member"));
+    site.step("the uninstall has removed the finalizers");
     drop(writing);
 
     let (acknowledged, failed) = writer.join().unwrap();

@@ -28,7 +28,7 @@ fn steps(result: &Output) -> Vec<String> {
     steps.map(|step| step.replace("etcd-2", "follower").replace("etcd-3", "follower")).collect()
 }
 
-const ROUND: [&str; 4] = ["defragment follower", "defragment follower", "move-leader etcd-1", "defragment etcd-1"];
+const ROUND: [&str; 3] = ["defragment follower", "defragment follower", "defragment etcd-1"];
 
 #[test]
 fn a_round_over_mutual_tls_frees_the_space_with_the_leader_last_and_loses_no_write() {
@@ -50,18 +50,18 @@ fn a_round_over_mutual_tls_frees_the_space_with_the_leader_last_and_loses_no_wri
     for member in items(&serde_json::from_str::<Value>(&result.out).unwrap()["members"]) {
         assert!(member["beforeBytes"].as_u64() > Some(100 << 20) && member["afterBytes"].as_u64().unwrap() < 10 << 20);
     }
-    assert!(!etcd.leads(1) && (1..=3).all(|number| etcd.size(number) < 10 << 20));
+    assert!(etcd.leads(1) && (1..=3).all(|number| etcd.size(number) < 10 << 20));
     etcd.assert_nothing_lost(&writers, &[1, 2, 3]);
 }
 
 #[test]
-fn without_move_leader_a_round_keeps_its_leader_and_loses_no_write() {
+fn with_move_leader_a_round_hands_leadership_on_and_loses_no_write() {
     let etcd = Etcd::of(3);
     etcd.fragment(8);
     let writers = etcd.writers();
-    let result = defrag(&etcd, &["--move-leader=false", "-o", "json"]);
-    assert_eq!(steps(&result), ["defragment follower", "defragment follower", "defragment etcd-1"]);
-    assert!(result.code == 0 && etcd.leads(1) && (1..=3).all(|number| etcd.size(number) < 4 << 20));
+    let result = defrag(&etcd, &["--move-leader", "-o", "json"]);
+    assert_eq!(steps(&result), [ROUND[0], ROUND[1], "move-leader etcd-1", ROUND[2]]);
+    assert!(result.code == 0 && !etcd.leads(1) && (1..=3).all(|number| etcd.size(number) < 4 << 20));
     etcd.assert_nothing_lost(&writers, &[1, 2, 3]);
 }
 
@@ -163,7 +163,7 @@ fn a_learner_that_is_stuck_is_a_warning_and_fails_no_round() {
     let mut etcd = Etcd::of(3);
     etcd.fragment(4);
     etcd.add_unstarted_learner(4);
-    let result = defrag(&etcd, &["-o", "json", "--member-grace=1s"]);
+    let result = defrag(&etcd, &["-o", "json", "--member-grace=400ms"]);
     assert_eq!((result.code, steps(&result)), (0, ROUND.map(String::from).into()), "{result:?}");
     has(&result.err, "keeps other members from joining");
     has(&defrag(&etcd, &["--dry-run", "--defrag-min-size=1"]).err, "a real round has the members count");
@@ -192,13 +192,13 @@ fn the_quota_comes_from_etcds_metrics_unless_it_is_given() {
 }
 
 #[test]
-fn a_turn_that_times_out_fails_the_round_and_the_others_still_get_theirs() {
+fn a_turn_that_times_out_ends_the_round() {
     let etcd = Etcd::of(3);
     (0..20).for_each(|number| etcd.put(&format!("kept/{number}"), 1 << 20).unwrap());
     etcd.fragment(24);
     let result = defrag(&etcd, &["--defrag-timeout=1ms", "-o", "json"]);
-    assert_eq!((result.code, steps(&result)), (1, ROUND.map(String::from).into()));
-    has(&result.err, "failed: no answer within 1ms");
+    assert_eq!((result.code, steps(&result)), (1, vec!["defragment follower".into()]));
+    has(&result.err, "failed: no answer within 1ms; no other member is tried");
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn under_auth_a_user_without_the_root_role_is_told_so_and_with_it_a_round_works(
     ["role add probe", "role grant-permission probe read health", "user grant-role healthcheck-client probe"]
         .into_iter()
         .for_each(as_root);
-    expect_denial(defrag(&etcd, &["--member-grace=2s", "--move-leader=false"]));
+    expect_denial(defrag(&etcd, &["--member-grace=2s"]));
 
     as_root("user grant-role healthcheck-client root");
     let result = defrag(&etcd, &["-o", "json"]);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::*;
 use crate::deploy::{apply, deployed_flags};
 use crate::etcd_site::{Inventory, Site, actions};
-use crate::proxy::{Proxy, Seen};
+use crate::proxy::{Act, Proxy, Seen};
 use crate::support::etcd::{Etcd, FOR_TESTS, write_certificates};
 
 const STATUS: &str = "nodepulse-etcd-status";
@@ -40,7 +40,7 @@ fn the_overlays_token_alone_defragments_through_a_pause_and_a_failover() {
     let mut leader = site.care_as(&kubeconfig, &flags).ready();
     leader.await_log("nothing is done: paused is set");
     let standby = site.care_as(&kubeconfig, &flags).ready();
-    sleep(4.0);
+    leader.await_refreshes(8);
     assert!(actions(&leader).is_empty() && holds_lock(&leader) && !holds_lock(&standby));
 
     let writers = site.etcd.writers();
@@ -49,7 +49,7 @@ fn the_overlays_token_alone_defragments_through_a_pause_and_a_failover() {
     assert!(actions(&standby).is_empty());
     leader.kill();
     site.c.await_event(STATUS, "EtcdDefragSucceeded", "etcd-1");
-    assert_eq!(actions(&standby)[1..], ["move-leader etcd-1", "defragment etcd-1"]);
+    assert_eq!(actions(&standby)[1..], ["defragment etcd-1"]);
     assert!((1..=3).all(|number| site.etcd.size(number) < 4 << 20));
     site.etcd.assert_nothing_lost(&writers, &[1, 2, 3]);
 
@@ -125,18 +125,36 @@ fn a_full_disk_stops_every_replica_until_a_person_removes_the_annotation() {
 }
 
 #[test]
+fn a_turn_whose_end_could_not_be_stored_stops_the_next_process_and_so_does_a_stop_that_cannot_be_read() {
+    let site = Site::new(Etcd::on_full_disks(), Inventory::Nodes);
+    let proxy = Proxy::start(&site.c);
+    proxy.rule(|seen| (seen.is_write() && seen.body.contains("no space left")).then_some(Act::Refuse(503)));
+    let mut first = site.care_as(&proxy.kubeconfig, &["--inventory=none"]);
+    first.await_log("no space left on device");
+    first.kill();
+
+    proxy.rule(|seen| seen.is("GET", STATUS).then_some(Act::Refuse(403)));
+    let second = site.care_as(&proxy.kubeconfig, &["--inventory=none"]);
+    second.await_log("nothing is done");
+    proxy.heal();
+    second.await_log("its turn did not finish");
+    site.await_condition("DefragDegraded", "TurnUnfinished");
+    assert_eq!((actions(&first).len(), actions(&second).len()), (1, 0));
+}
+
+#[test]
 fn a_dry_run_prints_the_whole_plan_and_writes_nothing() {
     let site = Site::new(Etcd::of(3), Inventory::Nodes);
     site.etcd.fragment(8);
     let proxy = Proxy::start(&site.c);
     let mut care = site.care_as(&proxy.kubeconfig, &["--dry-run", "--leader-elect"]);
-    care.await_log("the plan has 7 steps");
-    sleep(4.0);
+    care.await_log("the plan has 6 steps");
+    care.await_refreshes(8);
     assert_eq!(care.terminate(), Some(0));
     let log = care.log();
     assert_eq!(
         ["Dry run:", " add-hook ", " defragment ", " move-leader "].map(|it| log.matches(it).count()),
-        [1, 3, 3, 1]
+        [1, 3, 3, 0]
     );
     assert!(proxy.seen(Seen::is_write).is_empty() && site.etcd.leads(1) && site.etcd.size(2) > 8 << 20);
 }

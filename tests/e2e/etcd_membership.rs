@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::chart::{is_hook, of_kind, rendered};
 use crate::cluster::*;
 use crate::etcd_site::{Inventory, PRE_TERMINATE, Site, actions};
 use crate::support::etcd::{Etcd, FOR_TESTS};
@@ -47,6 +48,29 @@ fn replace_the_leader(inventory: Inventory, tls: bool, overlay: Option<&str>) {
 }
 
 #[test]
+fn the_charts_job_removes_the_hooks_that_an_uninstall_leaves() {
+    for (inventory, value) in [(Inventory::Nodes, "nodes"), (Inventory::ClusterApi, "cluster-api")] {
+        let site = Site::new(Etcd::of(3), inventory);
+        let mut care = site.care(&[]);
+        site.await_hooks(1..=3, true);
+        assert_eq!(care.terminate(), Some(0));
+
+        let mut hooks = rendered(&[&format!("mode=none,etcd.enabled=true,etcd.inventory={value}")]);
+        hooks.retain(|object| is_hook(object) && object["metadata"]["annotations"]["helm.sh/hook"] == "post-delete");
+        let file = site.c.file("hooks.json");
+        std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": hooks}).to_string()).unwrap();
+        site.c.kubectl(&["apply", "--validate=strict", "-f", file.to_str().unwrap()]);
+        let pod = &of_kind(&hooks, "Job")["spec"]["template"]["spec"];
+        let token = site.c.token_of(pod["serviceAccountName"].as_str().unwrap());
+        let mut job = binary();
+        job.env("KUBECONFIG", site.c.write_kubeconfig(json!({}), json!({"token": token})));
+        job.args(items(&pod["containers"][0]["args"]).iter().map(|word| word.as_str().unwrap()));
+        until("the job succeeds", || output(&mut job).code == 0);
+        assert!((1..=3).all(|number| !site.hooked(number)));
+    }
+}
+
+#[test]
 fn a_node_is_held_until_its_member_is_replaced_with_the_overlays_rights_over_mutual_tls() {
     replace_the_leader(Inventory::Nodes, true, Some("deploy/overlays/etcd-nodes"));
 }
@@ -86,7 +110,7 @@ fn killed_after_every_step_it_still_replaces_and_defragments_and_loses_no_write(
     killed_until("--defrag-interval=1s", &|| (2..=4).all(|number| site.etcd.size(number) < 4 << 20));
     taken.dedup();
     let kinds: Vec<&str> = taken.iter().map(|action| action.split(' ').next().unwrap()).collect();
-    let round = ["defragment", "defragment", "move-leader", "defragment"];
+    let round = ["defragment"; 3];
     assert_eq!(kinds, [&["add-hook", "promote", "move-leader", "remove", "release-hook"], &round[..]].concat());
     assert_eq!(site.etcd.roster(2), ["etcd-2", "etcd-3", "etcd-4"]);
     site.etcd.assert_nothing_lost(&writers, &[2, 3, 4]);
@@ -112,7 +136,7 @@ fn five_members_shrink_to_three_and_then_a_dead_one_goes_only_with_its_host() {
         json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
     );
     site.await_condition("MembersHealthy", "Unhealthy");
-    sleep(5.0);
+    care.await_refreshes(10);
     assert_eq!(site.etcd.roster(3).len(), 3);
     site.delete_host(5);
     site.await_hooks([5], false);
@@ -172,9 +196,9 @@ fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
     site.etcd.kill(4);
     site.c.patch(&node_path("cp-4"), MERGE, json!({"metadata": {"finalizers": null}}));
     site.c.delete(&node_path("cp-4"));
-    sleep(4.0);
+    care.await_refreshes(8);
     site.install_machines(Inventory::ClusterApi);
-    sleep(4.0);
+    care.await_refreshes(8);
 
     let mut foreign = site.machine(9);
     foreign["metadata"]["annotations"][format!("{PRE_TERMINATE}/nodepulse")] = "nodepulse".into();
@@ -185,7 +209,7 @@ fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
     }
     let care = site.care(&[]);
     care.await_log("the Machines are of several clusters");
-    sleep(3.0);
+    care.await_refreshes(6);
     assert_eq!((actions(&care), site.etcd.roster(2).len()), (vec![], 4));
     drop(care);
 
@@ -194,7 +218,7 @@ fn machines_that_are_absent_foreign_or_another_owners_remove_nothing() {
     let elsewhere = format!("--machine-kubeconfig={}", site.c.kubeconfig().display());
     let care = site.care(&["--machine-namespace=default", "--machine-selector=tier notin (edge)", &elsewhere]);
     site.await_condition("MembershipBlocked", "OtherOwner");
-    sleep(3.0);
+    care.await_refreshes(6);
     assert_eq!((actions(&care), site.etcd.roster(2).len()), (vec![], 4));
 
     site.c.patch(&site.inventory.host(3), MERGE, rival(json!(null)));

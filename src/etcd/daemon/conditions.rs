@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::time::{Now, Wall};
 use crate::etcd::plan::action::Blockage;
 use crate::etcd::plan::members::{AlarmKind, Id, Snapshot, names};
+use crate::etcd::plan::planner::UNFINISHED;
 use crate::model::names::API_VERSION;
 
 use super::cache::MemberCache;
@@ -95,6 +96,7 @@ fn no_space(snapshot: &Snapshot) -> Finding {
 
 fn defrag_degraded(failing: &[String], stop: Option<&str>) -> Finding {
     match stop {
+        Some(stop) if stop.contains(UNFINISHED) => finding(Truth::True, "TurnUnfinished", stop),
         Some(stop) => finding(Truth::True, "DiskError", stop),
         None => problem("TurnsFail", (!failing.is_empty()).then(|| failing.join(", "))),
     }

@@ -5,12 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -18,32 +16,15 @@ use crate::base::time::Mono;
 use crate::etcd::output::ClusterView;
 use crate::etcd::plan::action::Action;
 use crate::etcd::plan::members::Snapshot;
-use crate::etcd::plan::settings::{ASSUMED_QUOTA, Settings, Thresholds};
+use crate::etcd::plan::settings::{Settings, Thresholds};
 use crate::runtime::clock::Clock;
 use crate::runtime::listener::Page;
-use crate::runtime::metrics::{add, encode};
+use crate::runtime::metrics::{Labels, Scrape, labels};
 
 use super::cache::MemberCache;
 use super::conditions::{Condition, Conditions, Troubles, Truth};
 
 const ACTIONS: [&str; 7] = ["add-hook", "release-hook", "remove", "promote", "move-leader", "defragment", "disarm"];
-
-#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct ActionLabels {
-    action: &'static str,
-    result: &'static str,
-}
-
-#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct ConditionLabels {
-    r#type: String,
-}
-
-#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
-struct MemberLabels {
-    member: String,
-    id: String,
-}
 
 pub struct Published {
     pub clock: Clock,
@@ -53,7 +34,7 @@ pub struct Published {
     /// The loop is stuck if it has not moved this on by then.
     alive_until: Mutex<Mono>,
     thresholds: Thresholds,
-    actions: Family<ActionLabels, Counter>,
+    actions: Family<Labels, Counter>,
     defrag_duration: Histogram,
 }
 
@@ -111,8 +92,8 @@ impl Published {
     }
 
     fn tries(&self, action: &'static str, worked: bool) -> Counter {
-        let labels = ActionLabels { action, result: if worked { "success" } else { "failure" } };
-        self.actions.get_or_create(&labels).clone()
+        let result = if worked { "success" } else { "failure" };
+        self.actions.get_or_create(&labels([("action", action), ("result", result)])).clone()
     }
 
     pub fn count(&self, action: &Action, worked: bool, took: Duration) {
@@ -142,69 +123,37 @@ impl Published {
         })
     }
 
-    /// Gauges are made anew for each scrape, so a removed member's series end with it.
     fn scrape(&self, cache: &MemberCache, now: Mono) -> String {
-        let mut registry = Registry::with_prefix("nodepulse_etcd");
-        let r = &mut registry;
-        add(r, "actions", "Actions that were tried", self.actions.clone());
-        add(r, "defrag_duration_seconds", "How long a member's defragmentation took", self.defrag_duration.clone());
-        add(r, "lock_held", "1 while this replica holds the lock", Gauge::<i64>::default())
-            .set((now < *self.term.borrow()).into());
-        let conditions =
-            add(r, "condition", "1 while the condition is True", Family::<ConditionLabels, Gauge>::default());
-        for condition in &self.conditions.borrow().conditions {
-            let labels = ConditionLabels { r#type: condition.kind.clone() };
-            conditions.get_or_create(&labels).set((condition.status == Truth::True).into());
-        }
-        let taken = cache.last().map_or(Mono::START, |snapshot| snapshot.taken);
-        add(r, "snapshot_age_seconds", "Time since the members were read", Gauge::<f64, AtomicU64>::default())
-            .set(now.since(taken).as_secs_f64());
+        let mut scrape = Scrape::with_prefix("nodepulse_etcd");
+        scrape.add("actions", "Actions that were tried", &self.actions);
+        scrape.add("defrag_duration_seconds", "How long a member's defragmentation took", &self.defrag_duration);
+        scrape.gauge("lock_held", "1 while this replica holds the lock", now < *self.term.borrow());
+        let is_true = |it: &Condition| (labels([("type", &it.kind)]), it.status == Truth::True);
+        scrape.gauges(
+            "condition",
+            "1 while the condition is True",
+            self.conditions.borrow().conditions.iter().map(is_true),
+        );
+        let age = Gauge::<f64, AtomicU64>::default();
+        age.set(now.since(cache.last().map_or(Mono::START, |snapshot| snapshot.taken)).as_secs_f64());
+        scrape.add("snapshot_age_seconds", "Time since the members were read", &age);
         if let Ok(snapshot) = cache.read(now) {
-            self.add_members(r, snapshot);
+            self.add_members(&mut scrape, snapshot);
         }
-        encode(&registry)
+        scrape.text()
     }
 
-    fn add_members(&self, r: &mut Registry, snapshot: &Arc<Snapshot>) {
-        let healthy =
-            add(r, "member_healthy", "1 while the member is healthy", Family::<MemberLabels, Gauge>::default());
-        let size =
-            add(r, "db_size_bytes", "The size of the member's database", Family::<MemberLabels, Gauge>::default());
-        let in_use =
-            add(r, "db_in_use_bytes", "The part of it that is in use", Family::<MemberLabels, Gauge>::default());
-        for member in snapshot.all() {
-            let labels = MemberLabels { member: member.name.clone(), id: member.id.to_string() };
-            healthy.get_or_create(&labels).set(member.is_healthy().into());
-            if let Some(status) = &member.status {
-                size.get_or_create(&labels).set(status.size);
-                in_use.get_or_create(&labels).set(status.in_use);
-            }
+    fn add_members(&self, scrape: &mut Scrape, snapshot: &Snapshot) {
+        let members = || snapshot.all().map(|it| (labels([("member", &it.name), ("id", &it.id.to_string())]), it));
+        let statuses = || members().filter_map(|(labels, member)| Some((labels, member.status.as_ref()?)));
+        let healthy = members().map(|(labels, member)| (labels, member.is_healthy()));
+        scrape.gauges("member_healthy", "1 while the member is healthy", healthy);
+        let sizes = statuses().map(|(labels, status)| (labels, status.size));
+        scrape.gauges("db_size_bytes", "The size of the member's database", sizes);
+        let in_use = statuses().map(|(labels, status)| (labels, status.in_use));
+        scrape.gauges("db_in_use_bytes", "The part of it that is in use", in_use);
+        if let Some(quota) = snapshot.voters().filter_map(|it| self.thresholds.quota_of(it.status.as_ref()?)).min() {
+            scrape.gauge("quota_bytes", "The smallest quota of any voter", quota);
         }
-        let quotas = snapshot.voters().filter_map(|voter| Some(self.thresholds.quota_of(voter.status.as_ref()?)));
-        add(r, "quota_bytes", "The smallest quota of any voter", Gauge::<i64>::default())
-            .set(quotas.min().or(self.thresholds.quota).unwrap_or(ASSUMED_QUOTA));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn encoded(
-        labels: impl EncodeLabelSet + Clone + Eq + std::hash::Hash + std::fmt::Debug + Send + Sync + 'static,
-    ) -> String {
-        let mut registry = Registry::default();
-        add(&mut registry, "metric", "", Family::<_, Gauge>::default()).get_or_create(&labels).set(1);
-        encode(&registry)
-    }
-
-    #[test]
-    fn labels_keep_their_names_and_their_order() {
-        let action = encoded(ActionLabels { action: "remove", result: "success" });
-        assert!(action.contains(r#"{action="remove",result="success"}"#), "{action}");
-        let condition = encoded(ConditionLabels { r#type: "Available".into() });
-        assert!(condition.contains(r#"{type="Available"}"#), "{condition}");
-        let member = encoded(MemberLabels { member: "cp-1".into(), id: "a1".into() });
-        assert!(member.contains(r#"{member="cp-1",id="a1"}"#), "{member}");
     }
 }

@@ -101,6 +101,7 @@ impl Client {
         match self.send(action, snapshot).await {
             Err(CallError::Refused(refusal, _)) if shows_it_is_done(refusal, action) => Ok(()),
             Err(CallError::Disk(text)) => Err(Failure::Disk(text)),
+            Err(CallError::Failed(text)) if matches!(action, Action::Defragment(_)) => Err(Failure::Unfinished(text)),
             result => result.map_err(|error| Failure::Other(error.to_string())),
         }
     }

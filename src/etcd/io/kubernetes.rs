@@ -95,12 +95,7 @@ impl Kubernetes {
         let (map, stop) = tokio::join!(map, self.stored_stop());
         let map = map.map_err(|error| format!("cannot get configmaps/{NAME}: {error}"))?;
         let mut steering = map.map(|map| Steering::parse(&map.data)).unwrap_or_default();
-        match stop {
-            Ok(stop) => steering.defrag_stopped = stop,
-            // The Role of 0.1.0 lacks this right. Under it, a stop lasts as long as the process.
-            Err(error) if error.code() == Some(403) => {}
-            Err(error) => return Err(format!("cannot get configmaps/{STATUS}: {error}")),
-        }
+        steering.defrag_stopped = stop.map_err(|error| format!("cannot get configmaps/{STATUS}: {error}"))?;
         Ok(steering)
     }
 
@@ -109,7 +104,7 @@ impl Kubernetes {
         Ok(map.as_ref().and_then(stop_in))
     }
 
-    pub async fn store_stop(&self, cause: &str) -> Result<(), ApiError> {
+    pub async fn store_stop(&self, cause: Option<&str>) -> Result<(), ApiError> {
         self.api.json(annotate_config_map(&self.namespace, STATUS, DEFRAG_STOPPED, cause)).await.map(drop)
     }
 

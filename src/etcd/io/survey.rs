@@ -63,7 +63,7 @@ pub async fn survey(client: &mut Client, last: Option<&Snapshot>, now: Mono) -> 
     probe(client, &passed, &mut probes).await;
     let mut snapshot = assemble(&listing, &probes, now)?;
     for (id, status) in snapshot.members.iter_mut().filter_map(|(id, it)| Some((id, it.status.as_mut()?))) {
-        // One failed read must not make a large member look nearly full.
+        // One failed read must not hide that a member is nearly full.
         let earlier = || last?.members.get(id)?.status.as_ref()?.quota_metric;
         status.quota_metric = quotas.get(id).copied().or_else(earlier);
     }

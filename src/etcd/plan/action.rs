@@ -94,6 +94,9 @@ pub enum Failure {
     /// The member's disk is full or broken.
     #[error("{0}")]
     Disk(String),
+    /// A turn may have begun, and did not end well. The member may be dead, or still at it.
+    #[error("{0}")]
+    Unfinished(String),
     #[error("{0}")]
     Other(String),
 }

@@ -7,7 +7,7 @@ use crate::base::time::Mono;
 
 use super::action::{Action, Proposal, Step, TransferFor, Wait};
 use super::members::{AlarmKind, Id, Member, MemberStatus, Snapshot};
-use super::settings::{ASSUMED_QUOTA, DefragPace, Settings, Thresholds};
+use super::settings::{DefragPace, Settings, Thresholds};
 use super::size::{MIB, percent, show};
 
 const URGENT_QUOTA_PERCENT: u32 = 80;
@@ -25,17 +25,14 @@ pub enum Need {
 }
 
 impl Thresholds {
-    pub fn known_quota(&self, status: &MemberStatus) -> Option<i64> {
+    /// A quota that cannot be read is not guessed, and makes nothing urgent.
+    pub fn quota_of(&self, status: &MemberStatus) -> Option<i64> {
         status.quota.or(self.quota).or(status.quota_metric)
-    }
-
-    pub fn quota_of(&self, status: &MemberStatus) -> i64 {
-        self.known_quota(status).unwrap_or(ASSUMED_QUOTA)
     }
 
     pub fn need(&self, member: &Member, snapshot: &Snapshot) -> Option<Need> {
         let status = member.status.as_ref().filter(|_| !member.learner)?;
-        let near_quota = percent(status.size, self.quota_of(status)) >= URGENT_QUOTA_PERCENT;
+        let near_quota = self.quota_of(status).is_some_and(|quota| percent(status.size, quota) >= URGENT_QUOTA_PERCENT);
         // Under NOSPACE the size in use is stale: only a write after the compaction would update it.
         if snapshot.has(AlarmKind::NoSpace) || near_quota && snapshot.fragmentation(status) >= URGENT_FRAGMENTATION {
             return Some(Need::Urgent);
@@ -275,8 +272,7 @@ impl Rounds {
         let fragmented = format!("{size} is {}% fragmented", snapshot.fragmentation(status));
         if snapshot.has(AlarmKind::NoSpace) {
             format!("NOSPACE is set, and it takes {size}")
-        } else if urgent {
-            let quota = self.settings.thresholds.quota_of(status);
+        } else if let Some(quota) = self.settings.thresholds.quota_of(status).filter(|_| urgent) {
             format!("{fragmented}, and {}% of the quota", percent(status.size, quota))
         } else if self.hides_free_space(status) {
             format!("it takes {size}, and what the compaction freed does not show yet")
@@ -289,10 +285,8 @@ impl Rounds {
         let thresholds = self.settings.thresholds;
         let answering = snapshot.voters().chain(snapshot.learners()).filter_map(|it| Some((it, it.status.as_ref()?)));
         for (member, status) in answering {
-            let quota = thresholds.quota_of(status);
-            if percent(status.size, quota) < DISARM_BELOW_QUOTA_PERCENT {
-                continue;
-            }
+            let is_full = |quota: &i64| percent(status.size, *quota) >= DISARM_BELOW_QUOTA_PERCENT;
+            let Some(quota) = thresholds.quota_of(status).filter(is_full) else { continue };
             let source = if status.quota.is_none() && thresholds.quota.is_some() { "--quota" } else { "its quota" };
             let full = format!("{member} takes {DISARM_BELOW_QUOTA_PERCENT}% or more of {source}, {}", show(quota));
             // A full learner would raise the alarm again at the next write.
@@ -308,7 +302,7 @@ impl Rounds {
         let member = member.ok_or_else(|| {
             Wait::new("NOSPACE came back as soon as it was disarmed: is --quota above etcd's --quota-backend-bytes?")
         })?;
-        let reason = format!("NOSPACE, as every member is under {DISARM_BELOW_QUOTA_PERCENT}% of its quota");
+        let reason = format!("NOSPACE, as no member is known to take {DISARM_BELOW_QUOTA_PERCENT}% of its quota");
         Ok(Step::new(Action::Disarm { member, via }, snapshot.name_of(member), reason))
     }
 

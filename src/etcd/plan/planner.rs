@@ -13,7 +13,17 @@ use super::membership::{Context, is_departing, stuck_joiners};
 use super::settings::{DEFRAG_STOPPED, STATUS, Settings, Steering};
 use super::timers::MemberTimers;
 
-pub const MEND_THE_DISK: &str = "restart that member, see that every member's disk has room for a copy of its data";
+/// In the cause of every stop but a disk error's.
+pub const UNFINISHED: &str = "its turn did not finish";
+
+/// What a person must do before turns may go on.
+pub fn remedy(cause: &str) -> &'static str {
+    if cause.contains(UNFINISHED) {
+        "see that that member is well and that no liveness probe, lack of memory or full disk ends its next turn"
+    } else {
+        "restart that member, see that every member's disk has room for a copy of its data"
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authority {
@@ -89,7 +99,7 @@ pub struct Planner {
     failed: BTreeMap<StepKey, Mono>,
     /// The voters to which leadership has failed to move. Others are tried first.
     failed_transferees: BTreeSet<Id>,
-    /// The disk error that has stopped defragmentation, until the steering shows that it is stored.
+    /// The failure that has stopped defragmentation, until the steering shows that it is stored.
     unstored_stop: Option<String>,
 }
 
@@ -199,11 +209,14 @@ impl Planner {
             }
         }
         self.rounds.record(&step.action, worked, snapshot, now);
-        // Members have like disks, and a second one that fails this way can cost the quorum.
-        if let (Action::Defragment(_), Err(Failure::Disk(error))) = (&step.action, result) {
-            self.unstored_stop = Some(format!("{}: {error}", step.object));
-            self.rounds.abandon_round();
-        }
+        // Members are alike, and a second one that fails this way can cost the quorum.
+        let cause = match (&step.action, result) {
+            (Action::Defragment(_), Err(Failure::Disk(error))) => error.clone(),
+            (Action::Defragment(_), Err(Failure::Unfinished(error))) => format!("{UNFINISHED}: {error}"),
+            _ => return,
+        };
+        self.unstored_stop = Some(format!("{}: {cause}", step.object));
+        self.rounds.abandon_round();
     }
 
     pub fn unstored_stop(&self) -> Option<&str> {
@@ -219,7 +232,7 @@ impl Planner {
         // The annotation cannot be removed while etcd refuses writes.
         let full = situation.snapshot.has(AlarmKind::NoSpace);
         let by_hand = if full { "end NOSPACE with nodepulse etcd defrag, " } else { "" };
-        Some(format!("defragmentation has stopped at {cause}; {MEND_THE_DISK}, {by_hand}and {resume}"))
+        Some(format!("defragmentation has stopped at {cause}; {}, {by_hand}and {resume}", remedy(cause)))
     }
 
     /// A refresh failed, so no member is known to have stayed as it was.

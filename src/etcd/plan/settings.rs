@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use crate::base::text::one_line;
 
-use super::size::{GIB, MIB};
+use super::size::MIB;
 
 /// The name of the lock, and of the ConfigMap that holds the [`Steering`].
 pub const NAME: &str = "nodepulse-etcd";
 /// The ConfigMap that holds the conditions.
 pub const STATUS: &str = "nodepulse-etcd-status";
-/// An annotation of that ConfigMap. We set it, so that every replica stops, and only a person removes it.
+/// An annotation of that ConfigMap. It stops every replica. We set it for the length of a turn, and after a turn
+/// that went wrong only a person removes it.
 pub const DEFRAG_STOPPED: &str = "nodepulse.io/defrag-stopped";
-/// etcd's own default.
-pub const ASSUMED_QUOTA: i64 = 2 * GIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DefragPace {
@@ -55,7 +54,7 @@ impl Default for Settings {
             settle: Duration::from_secs(10),
             member_grace: Duration::from_secs(5 * 60),
             pace: DefragPace::Every(Duration::from_secs(11 * 60)),
-            move_leader: true,
+            move_leader: false,
             thresholds: Thresholds { percent: 45, min_size: 100 * MIB, quota: None },
         }
     }

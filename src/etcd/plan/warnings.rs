@@ -3,8 +3,7 @@
 use crate::base::text::one_line;
 
 use super::members::{Member, Snapshot, names};
-use super::settings::{ASSUMED_QUOTA, Thresholds};
-use super::size::show;
+use super::settings::Thresholds;
 
 /// Faults of etcd, each with the first release of every series that is free of it.
 const FAULTS: [(&str, &[&str]); 2] = [
@@ -18,11 +17,11 @@ pub fn warnings(snapshot: &Snapshot, thresholds: &Thresholds) -> Vec<String> {
         let (version, fix) = versions().find_map(|version| Some((version, missing_fix(version, fixes)?)))?;
         Some(format!("in etcd {}, {fault}; {fix} mends that", one_line(version, 40)))
     });
-    let is_unknown = |it: &&Member| it.status.as_ref().is_some_and(|status| thresholds.known_quota(status).is_none());
+    let is_unknown = |it: &&Member| it.status.as_ref().is_some_and(|status| thresholds.quota_of(status).is_none());
     let unknown = Some(names(snapshot.all().filter(is_unknown))).filter(|names| !names.is_empty());
-    let assumed = show(ASSUMED_QUOTA);
-    let quota = unknown
-        .map(|it| format!("no quota can be read from the metrics of {it}, so {assumed} is assumed; set --quota"));
+    let quota = unknown.map(|it| {
+        format!("no quota can be read from the metrics of {it}, so only NOSPACE makes a turn urgent; set --quota")
+    });
     faults.chain(quota).collect()
 }
 

@@ -11,7 +11,7 @@ const INTERVAL: u64 = 11 * MINUTE;
 const ROUND: [&str; 4] = ["defragment 2", "defragment 3", "move 1>2", "defragment 1"];
 
 fn paced(voters: u64, pace: DefragPace) -> World {
-    World::with(voters, Hosts::Unmanaged, Settings { pace, ..Settings::default() })
+    World::with(voters, Hosts::Unmanaged, Settings { pace, move_leader: true, ..Settings::default() })
 }
 
 fn fragmented(voters: u64) -> World {
@@ -47,8 +47,8 @@ fn the_most_fragmented_follower_is_first_and_leadership_goes_to_one_that_is_done
 }
 
 #[test]
-fn without_move_leader_the_leader_goes_last_as_it_is_and_still_hands_on_before_its_removal() {
-    let mut w = World::with(4, Hosts::Nodes, Settings { move_leader: false, ..Settings::default() });
+fn by_default_the_leader_goes_last_as_it_is_and_still_hands_on_before_its_removal() {
+    let mut w = World::with(4, Hosts::Nodes, Settings::default());
     w.fill_all(200, 50);
     w.fill(1, 200, 90);
     w.expect(HOUR, &["defragment 2", "defragment 3", "defragment 4", "defragment 1"]);
@@ -82,38 +82,33 @@ fn a_leader_that_keeps_leading_is_defragmented_only_if_urgent() {
 }
 
 #[test]
-fn a_member_that_always_fails_or_times_out_starves_nobody_and_degrades() {
-    for times_out in [false, true] {
-        let mut w = fragmented(3);
-        w.refills = true;
-        if times_out {
-            w.slow.insert(3);
-        } else {
-            w.refused.push("defragment 3".into());
-        }
-        let turns = |w: &mut World, count: u64| {
-            let steps = w.run_checked(count * (INTERVAL + 4), |w, _| assert_eq!(w.voters(), (3, 3)));
-            let mut turns: Vec<String> = steps.into_iter().filter(|step| !step.starts_with("move")).collect();
-            turns.sort();
-            turns
-        };
-        for round in 1..=3 {
-            assert_eq!(turns(&mut w, 3), ["defragment 1", "defragment 2", "defragment 3 failed"]);
-            assert_eq!(w.planner.failing_turns().collect::<Vec<_>>(), if round == 3 { vec![Id(3)] } else { vec![] });
-        }
-        w.fill(3, 200, 0);
-        w.run(HOUR);
-        assert_eq!(w.planner.failing_turns().count(), 0);
+fn a_member_that_always_refuses_starves_nobody_and_degrades() {
+    let mut w = fragmented(3);
+    w.refills = true;
+    w.refused.push("defragment 3".into());
+    let turns = |w: &mut World, count: u64| {
+        let steps = w.run_checked(count * (INTERVAL + 4), |w, _| assert_eq!(w.voters(), (3, 3)));
+        let mut turns: Vec<String> = steps.into_iter().filter(|step| !step.starts_with("move")).collect();
+        turns.sort();
+        turns
+    };
+    for round in 1..=3 {
+        assert_eq!(turns(&mut w, 3), ["defragment 1", "defragment 2", "defragment 3 failed"]);
+        assert_eq!(w.planner.failing_turns().collect::<Vec<_>>(), if round == 3 { vec![Id(3)] } else { vec![] });
     }
+    w.fill(3, 200, 0);
+    w.run(HOUR);
+    assert_eq!(w.planner.failing_turns().count(), 0);
 }
 
 #[test]
-fn a_member_that_is_still_at_it_after_a_timeout_holds_back_even_urgent_turns() {
+fn a_turn_that_does_not_finish_stops_even_urgent_ones_after_its_member_is_back() {
     let mut w = World::of(3);
     w.fill_all(1800, 50);
     w.slow.insert(2);
-    w.expect(10 * MINUTE - 1, &["defragment 2 failed"]);
-    w.expect(MINUTE, &["defragment 3", "move 1>3", "defragment 1"]);
+    w.expect(HOUR, &["defragment 2 failed"]);
+    assert_eq!(w.voters(), (3, 3));
+    w.expect_wait("stopped at etcd-2 (2): its turn did not finish: no answer; see that that member is well");
 }
 
 #[test]
@@ -162,15 +157,25 @@ fn near_the_quota_a_round_starts_now_and_waits_only_to_settle() {
 }
 
 #[test]
-fn the_quota_is_that_of_the_status_then_the_flag_then_the_metrics_and_else_etcds_default() {
+fn the_quota_is_that_of_the_status_then_the_flag_then_the_metrics() {
     let quota_of = |quota, flag, quota_metric| {
         let thresholds = Thresholds { quota: flag, ..Settings::default().thresholds };
         thresholds.quota_of(&MemberStatus { quota, quota_metric, ..MemberStatus::default() })
     };
-    assert_eq!(quota_of(Some(1), Some(2), Some(3)), 1);
-    assert_eq!(quota_of(None, Some(2), Some(3)), 2);
-    assert_eq!(quota_of(None, None, Some(3)), 3);
-    assert_eq!(quota_of(None, None, None), 2 << 30);
+    assert_eq!(quota_of(Some(1), Some(2), Some(3)), Some(1));
+    assert_eq!(quota_of(None, Some(2), Some(3)), Some(2));
+    assert_eq!(quota_of(None, None, Some(3)), Some(3));
+    assert_eq!(quota_of(None, None, None), None);
+}
+
+#[test]
+fn a_quota_that_is_not_known_makes_nothing_urgent_and_keeps_no_alarm() {
+    let mut w = World::of(3);
+    w.quota = None;
+    w.fill_all(3000, 20);
+    w.expect(HOUR, &[]);
+    w.raise(1, AlarmKind::NoSpace);
+    w.expect(MINUTE, &[&ROUND[..], &["disarm 1"]].concat());
 }
 
 #[test]

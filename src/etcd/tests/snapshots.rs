@@ -106,7 +106,7 @@ fn a_members_name_stays_text_in_a_terminal() {
     let snapshot = changed(|listing, _| listing.list.members[0].name = "a\x1b[2J\nb".into()).unwrap();
     let table = ClusterView::new(&snapshot, &World::of(1).settings.thresholds).render(Form::Table, false);
     assert!(!table.contains('\x1b') && table.lines().count() == 6, "{table}");
-    assert!(table.ends_with("cp-3 (3), so 2.00 GiB is assumed; set --quota\n"), "{table}");
+    assert!(table.ends_with("cp-3 (3), so only NOSPACE makes a turn urgent; set --quota\n"), "{table}");
 }
 
 #[test]

@@ -52,6 +52,8 @@ pub struct World {
     pub slow: BTreeSet<u64>,
     pub full_disks: BTreeSet<u64>,
     pub refills: bool,
+    /// What the members' metrics say.
+    pub quota: Option<i64>,
     /// Nothing is written, so all members are seen at one revision.
     pub quiet: bool,
     pub log: Vec<(Mono, String)>,
@@ -88,9 +90,9 @@ pub fn describe(action: &Action) -> String {
 }
 
 impl World {
-    /// Voters 1 and up, led by 1, on hooked Nodes. That many are desired.
+    /// Voters 1 and up, led by 1, on hooked Nodes. That many are desired, and leadership is moved before a turn.
     pub fn of(voters: u64) -> Self {
-        Self::with(voters, Hosts::Nodes, Settings::default())
+        Self::with(voters, Hosts::Nodes, Settings { move_leader: true, ..Settings::default() })
     }
 
     pub fn with(voters: u64, kind: Hosts, settings: Settings) -> Self {
@@ -110,6 +112,7 @@ impl World {
             slow: BTreeSet::new(),
             full_disks: BTreeSet::new(),
             refills: false,
+            quota: Some(2048 * MIB),
             quiet: false,
             log: vec![],
             plan: Plan::default(),
@@ -194,6 +197,7 @@ impl World {
             let status = MemberStatus {
                 size: server.size,
                 in_use: server.in_use,
+                quota_metric: self.quota,
                 leader: Id(self.leader),
                 revision: if self.quiet { 0 } else { *number as i64 },
                 raft_index: if server.cut_off { 0 } else { self.now.since(Mono::START).as_secs() },
@@ -237,6 +241,9 @@ impl World {
         let result = match step.action {
             Action::Defragment(member) if self.full_disks.contains(&member.0) => Err(Failure::Disk("no space".into())),
             _ if !self.refused.iter().any(|refused| text.starts_with(refused)) && self.apply(&step.action) => Ok(()),
+            Action::Defragment(member) if !self.serves(&self.servers[&member.0]) => {
+                Err(Failure::Unfinished("no answer".into()))
+            }
             _ => Err(Failure::Other("refused".into())),
         };
         self.log.push((self.now, if result.is_ok() { text } else { format!("{text} failed") }));
