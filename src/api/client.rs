@@ -12,7 +12,9 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::{Client, Config};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::DropGuard;
 
 use crate::base::text::causes;
 use crate::base::time::Wall;
@@ -20,10 +22,8 @@ use crate::base::time::Wall;
 use super::connection::Connection;
 use super::error::ApiError;
 use super::frames::{LARGEST_OBJECT, Reader};
-use super::kubeconfig::Target;
 use super::login::{Access, Login};
 use super::transport::{Dialer, SendBy};
-use super::watchdog::Watchdog;
 use super::wire::{self, Resource};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -105,10 +105,17 @@ impl Call {
 /// One connection to the API server.
 #[derive(Clone)]
 pub struct Api {
-    connection: Arc<Connection>,
+    pub(super) connection: Arc<Connection>,
     /// `None` if the client brings its own credentials, or has none.
-    login: Option<Arc<Login>>,
-    watchdog: Option<Arc<Watchdog>>,
+    pub(super) login: Option<Arc<Login>>,
+    pub(super) watchdog: Option<Arc<Watchdog>>,
+}
+
+/// The handle of the task that watches a connection. Dropping it ends the task.
+pub(super) struct Watchdog {
+    pub probe: watch::Sender<String>,
+    pub replacements: watch::Sender<()>,
+    pub _stop: DropGuard,
 }
 
 impl From<Client> for Api {
@@ -118,20 +125,10 @@ impl From<Client> for Api {
 }
 
 impl Api {
-    /// Sends nothing, so it succeeds while the server is down.
-    pub async fn connect(target: &Target) -> anyhow::Result<Self> {
-        Ok(Self::open(Arc::new(Box::pin(Login::start(target)).await?)).watched(None))
-    }
-
-    /// A second connection that shares this one's credentials, and the runs of its plugin.
-    pub fn another(&self) -> Self {
-        self.unwatched().watched(self.watchdog.as_deref())
-    }
-
     /// Names an object by which to judge connections, for a caller that may not read the node Leases.
     pub fn probe_with(&self, path: String) {
         if let Some(watchdog) = &self.watchdog {
-            watchdog.probe_with(path);
+            watchdog.probe.send_replace(path);
         }
     }
 
@@ -140,21 +137,13 @@ impl Api {
         self.login.clone().map_or_else(|| self.clone(), Self::open)
     }
 
-    pub(super) fn connection(&self) -> &Connection {
-        &self.connection
-    }
-
-    fn open(login: Arc<Login>) -> Self {
+    pub(super) fn open(login: Arc<Login>) -> Self {
         let dialer = login.latest().dialer.clone();
         Self {
             connection: Arc::new(Connection::new(dialer.client(), Some(dialer))),
             login: Some(login),
             watchdog: None,
         }
-    }
-
-    fn watched(self, sibling: Option<&Watchdog>) -> Self {
-        Self { watchdog: Some(Arc::new(Watchdog::start(self.clone(), sibling))), ..self }
     }
 
     /// For a server that is not a cluster's, and gets no credentials.

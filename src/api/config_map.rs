@@ -15,8 +15,10 @@ pub fn ensure_config_map(namespace: &str, name: &str) -> Call {
 }
 
 /// Makes the ConfigMap if it is absent. The annotation has a field manager of its own, so writes of the data keep it.
-pub fn annotate_config_map(namespace: &str, name: &str, key: &str, value: &str) -> Call {
-    let metadata = json!({"namespace": namespace, "name": name, "annotations": {key: value}});
+/// `None` removes it.
+pub fn annotate_config_map(namespace: &str, name: &str, key: &str, value: Option<&str>) -> Call {
+    let annotations = value.map_or(json!({}), |value| json!({key: value}));
+    let metadata = json!({"namespace": namespace, "name": name, "annotations": annotations});
     let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
     let path = format!("{}?fieldManager=nodepulse-annotate&force=true", paths::config_map(namespace, name));
     Call::patch(Patch::Apply, path, &body)

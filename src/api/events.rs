@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use lru::LruCache;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::base::time::{Wall, rfc3339};
@@ -70,6 +70,12 @@ impl Event {
         self.create_in(Series::new(at))
     }
 
+    /// Writes the event under a name by which it can be found, in place of any earlier one.
+    pub fn apply(&self, name: &str, at: Wall) -> Call {
+        let path = format!("{}/{name}?fieldManager=nodepulse&force=true", self.collection());
+        Call::patch(Patch::Apply, path, &self.object(name.to_owned(), Series::new(at)))
+    }
+
     fn collection(&self) -> String {
         paths::namespaced(self.subject.namespace.as_deref().unwrap_or("default"), "events")
     }
@@ -80,10 +86,14 @@ impl Event {
     }
 
     fn create_in(&self, series: Series) -> Call {
+        Call::write(Method::POST, self.collection(), &self.object(self.name_in(series), series))
+    }
+
+    fn object(&self, own_name: String, series: Series) -> Value {
         let Subject { kind, namespace, name, uid } = &self.subject;
         let time = |at: Wall| Timestamp::from_second(at.timestamp()).ok().map(Time);
         let event = core::Event {
-            metadata: ObjectMeta { name: Some(self.name_in(series)), ..ObjectMeta::default() },
+            metadata: ObjectMeta { name: Some(own_name), ..ObjectMeta::default() },
             involved_object: core::ObjectReference {
                 api_version: Some("v1".to_owned()),
                 kind: Some((*kind).to_owned()),
@@ -102,7 +112,7 @@ impl Event {
             count: Some(series.count),
             ..core::Event::default()
         };
-        Call::write(Method::POST, self.collection(), &json!(event))
+        json!(event)
     }
 
     /// There is one of these for each pod of an outage, or for each node at start-up.
@@ -138,15 +148,13 @@ pub struct QueuedEvent {
 
 impl QueuedEvent {
     pub async fn write(self, api: Api, send_by: Instant) -> Result<(), ApiError> {
-        let Self { event, mut series } = self;
+        let Self { event, series } = self;
         if series.count > 1 {
             let path = format!("{}/{}", event.collection(), event.name_in(series));
             let body = json!({"count": series.count, "lastTimestamp": rfc3339(series.last)});
             match api.call(Call::patch(Patch::Merge, path, &body).send_by(send_by)).await {
                 // It has expired, or was never written.
                 Err(error) if error.is_not_found() => {}
-                // The RBAC of release 0.1.0 allows no patch.
-                Err(error) if error.code() == Some(403) => series = Series::new(series.last),
                 result => return result,
             }
         }

@@ -45,6 +45,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Dur
 pub struct WatchProgress {
     expected: AtomicU64,
     expectation: Notify,
+    doubt: Notify,
     pub unreadable: AtomicU64,
     pub restarts: AtomicU64,
     pub lists: AtomicU64,
@@ -72,6 +73,11 @@ impl WatchProgress {
         if self.expected.fetch_max(version, Ordering::Relaxed) < version {
             self.expectation.notify_one();
         }
+    }
+
+    /// A reply showed something that a watch cannot bring, as after a restore of etcd.
+    pub fn list_again(&self) {
+        self.doubt.notify_one();
     }
 
     fn skip(&self, plural: &str, raw: Bytes, why: &str, unreadable: &mut Unreadable) {
@@ -177,6 +183,8 @@ pub struct Informer<T, M> {
     pub api: Api,
     /// A collection, with any selectors.
     pub path: String,
+    /// It has only a few objects, so it is listed again whenever its watch ends.
+    pub is_small: bool,
     pub progress: Arc<WatchProgress>,
     pub clock: Clock,
     pub output: mpsc::Sender<M>,
@@ -193,7 +201,7 @@ enum State {
     /// The consumer has been told of everything up to this version.
     #[strum(to_string = "watch")]
     Watching(Version),
-    /// The same, but the server was away, and its etcd may have been restored to an earlier version since.
+    /// The same, but the watch broke, and etcd may have been restored to an earlier version since.
     #[strum(to_string = "list")]
     Checking(Version),
 }
@@ -202,6 +210,7 @@ enum State {
 enum WatchEnd {
     Closed,
     Stalled,
+    Doubted,
 }
 
 impl<T: Resource, M: Send> Informer<T, M> {
@@ -219,7 +228,11 @@ impl<T: Resource, M: Send> Informer<T, M> {
                 State::Watching(version) => self.watch(version, CATCH_UP.after(stalls)).await.map(|end| {
                     let stalled_soon = matches!(end, WatchEnd::Stalled) && began.elapsed() < LONGEST_SILENCE;
                     stalls = if stalled_soon { stalls.saturating_add(1) } else { 0 };
-                    State::Watching(*version)
+                    if self.is_small || matches!(end, WatchEnd::Doubted) {
+                        State::Listing
+                    } else {
+                        State::Watching(*version)
+                    }
                 }),
             };
             // A request that lasted shows that the server had recovered from any earlier failures.
@@ -232,7 +245,7 @@ impl<T: Resource, M: Send> Informer<T, M> {
                     state = next;
                     continue;
                 }
-                (State::Watching(_), Ok(_)) => {}
+                (State::Watching(_), Ok(next)) => state = next,
                 (_, Err(error)) => {
                     if limiter.allow(&error.to_string()) {
                         tracing::warn!("cannot {state} {}, and will keep trying: {error}", T::PLURAL);
@@ -240,7 +253,11 @@ impl<T: Resource, M: Send> Informer<T, M> {
                     self.progress.failed(format!("cannot {state} {}: {error}", T::PLURAL), self.clock.mono());
                     state = match state {
                         _ if cannot_resume(&error) => State::Listing,
-                        State::Watching(version) if error.is_server_fault() => State::Checking(version),
+                        State::Watching(version) if error.is_server_fault() && !self.is_small => {
+                            State::Checking(version)
+                        }
+                        // The server is really away. A restored etcd may pass our version before it is back.
+                        _ if error.is_server_fault() => State::Listing,
                         unchanged => unchanged,
                     };
                     wait = wait.max(error.retry_after().unwrap_or_default());
@@ -290,11 +307,16 @@ impl<T: Resource, M: Send> Informer<T, M> {
         let path = format!("{path}&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={lifetime}");
         let mut stream = self.api.stream(Call::get(path).within(OPEN_TIMEOUT)).await?;
         *self.progress.failure.lock() = None;
-        while let Some(frame) = self.unless_stalled(*version, catch_up, stream.watch_frame()).await {
+        loop {
+            let frame = tokio::select! {
+                biased;
+                () = self.progress.doubt.notified() => return Ok(WatchEnd::Doubted),
+                frame = self.unless_stalled(*version, catch_up, stream.watch_frame()) => frame,
+            };
+            let Some(frame) = frame else { return Ok(WatchEnd::Stalled) };
             let Some(frame) = frame? else { return Ok(WatchEnd::Closed) };
             self.take_event(frame, version).await?;
         }
-        Ok(WatchEnd::Stalled)
     }
 
     /// `None` if the watch, which has reached `version`, stays mute for too long.

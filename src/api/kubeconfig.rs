@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::Config;
-use kube::config::{InClusterError, Kubeconfig};
+use kube::config::{AuthInfo, InClusterError, Kubeconfig};
 
 use crate::base::text::causes;
 
@@ -121,7 +121,7 @@ async fn current_config(kubeconfig: Kubeconfig) -> Result<Config> {
         let roots = certificates(&pem).context("the certificate authority is not PEM")?;
         config.root_cert = Some(roots.iter().map(|root| root.to_vec()).collect());
     }
-    config.auth_info = user;
+    config.auth_info = if config.cluster_url.scheme_str() == Some("https") { user } else { without_credentials(user) };
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some((&cluster).try_into()?);
     }
@@ -130,4 +130,10 @@ async fn current_config(kubeconfig: Kubeconfig) -> Result<Config> {
     config.tls_server_name = cluster.tls_server_name;
     config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url)?;
     Ok(config)
+}
+
+/// As in kubectl, no credential goes without TLS. Impersonation stays, as a proxy would otherwise lend all its rights.
+fn without_credentials(user: AuthInfo) -> AuthInfo {
+    let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = user;
+    AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, ..AuthInfo::default() }
 }

@@ -7,12 +7,18 @@ pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const POLICY: &str = "nodepulse";
 pub const PAUSE: &str = "nodepulse-pause";
 pub const REPORT: &str = "nodepulse-status";
+/// The Event with which a leader says why it cannot store that.
+pub const REPORT_NOT_STORED: &str = "nodepulse-status.not-stored";
 pub const HISTORY: &str = "nodepulse-history";
 pub const LEDGER: &str = "nodepulse-fencing";
+/// The Leases that replicas lead by, unless they are told otherwise.
+pub const LOCK: &str = "nodepulse";
+pub const FENCING_LOCK: &str = "nodepulse-fencing";
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub const PERSISTENT_VOLUMES: &str = "/api/v1/persistentvolumes";
 pub const VOLUME_ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
 
@@ -57,6 +63,10 @@ pub fn config_map(namespace: &str, name: &str) -> String {
     format!("{}/{}", namespaced(namespace, "configmaps"), escape(name))
 }
 
+pub fn event(namespace: &str, name: &str) -> String {
+    format!("{}/{}", namespaced(namespace, "events"), escape(name))
+}
+
 pub fn with_query(path: &str, key: &str, value: &str) -> String {
     format!("{path}{}{key}={}", if path.contains('?') { '&' } else { '?' }, escape(value))
 }
@@ -64,6 +74,11 @@ pub fn with_query(path: &str, key: &str, value: &str) -> String {
 /// A list that the API server may answer from its cache.
 pub fn from_cache(path: &str) -> String {
     with_query(path, "resourceVersion", "0")
+}
+
+/// The pods of kube-controller-manager, where it runs as pods.
+pub fn stock_pods() -> String {
+    with_query(&namespaced(SYSTEM_NAMESPACE, "pods"), "labelSelector", "component=kube-controller-manager")
 }
 
 /// RBAC rules that list `resourceNames` allow a list or watch only in this form.

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail};
 use http::Uri;
-use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
@@ -61,6 +62,22 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
 
 fn ip_address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
+}
+
+/// HTTP/1.1 over TLS to a server that is not the API server, through the environment's proxy if that applies.
+pub fn https_by_environment(server: &Uri, tls: ClientConfig) -> Result<HttpsConnector<Connector>> {
+    let https = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    let stream = match choose(server, None)? {
+        Some(proxy) => through(&proxy, server, https().wrap_connector(tcp))?,
+        None => direct(tcp),
+    };
+    Ok(https().wrap_connector(stream))
+}
+
+pub fn direct(tcp: HttpConnector) -> Connector {
+    Connector::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from))
 }
 
 /// `to_proxy` reaches the proxy itself.

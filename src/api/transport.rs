@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, header};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper_rustls::builderstates::WantsProtocols1;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
@@ -21,7 +21,7 @@ use kube::{Client, Config};
 use rustls::ClientConfig;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::time::Instant;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder};
 
 use super::proxy::{self, Connector};
 
@@ -123,7 +123,7 @@ impl Dialer {
                 let to_proxy = https(&config, tls.clone())?.enable_http1().wrap_connector(tcp);
                 proxy::through(proxy, &config.cluster_url, to_proxy)?
             }
-            None => Connector::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)),
+            None => proxy::direct(tcp),
         };
         let connector = https(&config, tls)?.enable_http1().enable_http2().wrap_connector(stream);
         Ok(Self { connector, base_uri: config.base_uri_layer(), headers, default_namespace: config.default_namespace })

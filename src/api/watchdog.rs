@@ -3,17 +3,20 @@
 
 use std::future::{pending, ready};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use crate::base::backoff::Backoff;
 
-use super::client::{Api, Call, optional};
+use super::client::{Api, Call, Watchdog, optional};
 use super::error::ApiError;
+use super::kubeconfig::Target;
+use super::login::Login;
 use super::paths;
 
 /// How long the old connection has to answer before a new one is tried.
@@ -29,26 +32,25 @@ const ROUNDS: usize = 4;
 const ALLOWANCE: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_secs(2);
 
-/// Dropping this ends the watch.
-pub struct Watchdog {
-    probe: watch::Sender<String>,
-    replacements: watch::Sender<()>,
-    _stop: DropGuard,
-}
-
-impl Watchdog {
-    /// A `sibling` may well be on the same server, so each checks its connection when the other replaces one.
-    pub fn start(api: Api, sibling: Option<&Self>) -> Self {
-        let probe = watch::Sender::new(paths::probe());
-        let replacements = sibling.map(|sibling| sibling.replacements.clone()).unwrap_or_default();
-        let task = Task { api, probe: probe.subscribe(), replacements: replacements.clone() };
-        let stop = CancellationToken::new();
-        tokio::spawn(stop.clone().run_until_cancelled_owned(task.run()));
-        Self { probe, replacements, _stop: stop.drop_guard() }
+impl Api {
+    /// Sends nothing, so it succeeds while the server is down.
+    pub async fn connect(target: &Target) -> anyhow::Result<Self> {
+        Ok(Self::open(Arc::new(Box::pin(Login::start(target)).await?)).watched(None))
     }
 
-    pub fn probe_with(&self, path: String) {
-        self.probe.send_replace(path);
+    /// A second connection that shares this one's credentials, and the runs of its plugin.
+    pub fn another(&self) -> Self {
+        self.unwatched().watched(self.watchdog.as_deref())
+    }
+
+    /// A `sibling` may well be on the same server, so each checks its connection when the other replaces one.
+    fn watched(self, sibling: Option<&Watchdog>) -> Self {
+        let probe = watch::Sender::new(paths::probe());
+        let replacements = sibling.map(|sibling| sibling.replacements.clone()).unwrap_or_default();
+        let task = Task { api: self.clone(), probe: probe.subscribe(), replacements: replacements.clone() };
+        let stop = CancellationToken::new();
+        tokio::spawn(stop.clone().run_until_cancelled_owned(task.run()));
+        Self { watchdog: Some(Arc::new(Watchdog { probe, replacements, _stop: stop.drop_guard() })), ..self }
     }
 }
 
@@ -66,7 +68,7 @@ struct Winner {
 
 impl Task {
     async fn run(self) {
-        let mut trouble = self.api.connection().trouble.subscribe();
+        let mut trouble = self.api.connection.trouble.subscribe();
         let mut replacements = self.replacements.subscribe();
         let mut head_start = HEAD_START;
         loop {
@@ -80,7 +82,7 @@ impl Task {
                 took = self.recovery() => head_start = (took * 2).clamp(HEAD_START, LONGEST_HEAD_START),
                 Winner { api, cause } = self.search(head_start) => {
                     tracing::warn!("replaced a connection to the API server, as a new one works and it does not: {cause}");
-                    self.api.connection().replace_with(api.connection());
+                    self.api.connection.replace_with(&api.connection);
                     self.replacements.send_replace(());
                     head_start = HEAD_START;
                 }

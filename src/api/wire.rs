@@ -9,12 +9,14 @@ use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, Name, Node, Note, Operator,
-    POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Ready, TAINT_EVICTION_REASON, Taint,
-    Toleration, Version, VolumeAttachment,
+    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, MachineId, Name, Node, Note,
+    Operator, POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Ready, ReadyPod, SERVICE_LABEL,
+    TAINT_EVICTION_REASON, Taint, Toleration, Version, VolumeAttachment,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 pub const MAGIC: &[u8] = b"k8s\0";
 
@@ -122,6 +124,7 @@ impl Resource for Node {
         let maps: MetaMaps = message(object.metadata)?;
         let spec: messages::NodeSpec = message(object.spec)?;
         let messages::NodeStatus { conditions, info } = message(object.status)?;
+        let info = info.unwrap_or_default();
         let taints = spec.taints.iter().map(|taint| Taint {
             key: name(&taint.key),
             value: name(&taint.value),
@@ -152,7 +155,8 @@ impl Resource for Node {
             release: lookup(&maps.annotations, RELEASE_ANNOTATION).and_then(|value| parse_rfc3339(&value)),
             release_note: lookup(&maps.annotations, RELEASE_NOTE_ANNOTATION)
                 .and_then(|json| Some(Box::new(serde_json::from_str::<Note>(&json).ok()?.cut()))),
-            boot_id: name(&info.unwrap_or_default().boot_id),
+            boot_id: name(&info.boot_id),
+            system_uuid: MachineId::parse(&text(&info.system_uuid)),
             fence: lookup(&maps.annotations, FENCE_ANNOTATION).and_then(|json| FenceRecord::parse(&json)).map(Box::new),
             has_annotations: !maps.annotations.is_empty(),
         })
@@ -184,16 +188,13 @@ impl Resource for Pod {
         let relevant = spec.tolerations.iter().filter(|toleration| matches!(&*toleration.effect, b"" | b"NoExecute"));
         let tolerations = relevant.map(|toleration| Toleration {
             key: name(&toleration.key),
-            operator: match &*toleration.operator {
-                b"Exists" => Operator::Exists,
-                b"" | b"Equal" => Operator::Equal(name(&toleration.value)),
-                b"Gt" => Operator::Greater(name(&toleration.value)),
-                b"Lt" => Operator::Less(name(&toleration.value)),
-                _ => Operator::Other,
-            },
+            operator: Operator::new(&text(&toleration.operator), &text(&toleration.value)),
             seconds: toleration.seconds,
         });
         let disruption = condition(&conditions, "DisruptionTarget").filter(|disruption| disruption.status == "True");
+        // The annotations are decoded only for a pod that no workload owns.
+        let mirror = meta.owners.iter().all(|owner| owner.kind == "Node")
+            && lookup(&message::<MetaMaps>(object.metadata)?.annotations, MIRROR_ANNOTATION).is_some();
         let scheduled = condition(&conditions, "PodScheduled").and_then(|scheduled| time(scheduled.transition));
         Ok(Self {
             namespace: name(&meta.namespace),
@@ -211,6 +212,8 @@ impl Resource for Pod {
             force_deleted: meta.deletion_grace == Some(0),
             finished: matches!(&*phase, b"Succeeded" | b"Failed"),
             stateful: meta.owners.iter().any(|owner| owner.kind == "StatefulSet"),
+            has_storage: spec.volumes.iter().flat_map(|volume| &volume.source).any(messages::VolumeSource::is_storage),
+            mirror,
         })
     }
 }
@@ -235,7 +238,8 @@ impl Resource for VolumeAttachment {
 
     fn decode(raw: Bytes) -> Result<Self, String> {
         let spec: messages::VolumeAttachmentSpec = message(message::<Object>(raw)?.spec)?;
-        Ok(Self { node: name(&spec.node_name) })
+        let volume = spec.source.and_then(|source| source.persistent_volume);
+        Ok(Self { node: name(&spec.node_name), volume: volume.as_deref().map(name) })
     }
 }
 
@@ -243,10 +247,14 @@ impl Resource for EndpointSlice {
     const PLURAL: &'static str = "endpointslices";
 
     fn decode(raw: Bytes) -> Result<Self, String> {
-        let endpoints = message::<messages::EndpointSlice>(raw)?.endpoints.into_iter();
-        let ready = endpoints.filter(messages::Endpoint::is_ready);
-        Ok(Self {
-            ready_pods: ready.filter_map(|endpoint| Some(text(&endpoint.target?.uid).as_ref().into())).collect(),
-        })
+        let slice: messages::EndpointSlice = message(raw)?;
+        let meta: Meta = message(slice.metadata.clone())?;
+        let labels = message::<MetaMaps>(slice.metadata)?.labels;
+        let service = lookup(&labels, SERVICE_LABEL).unwrap_or_else(|| text(&meta.name));
+        let ready = slice.endpoints.into_iter().filter(messages::Endpoint::is_ready).filter_map(|endpoint| {
+            let uid = text(&endpoint.target?.uid).as_ref().into();
+            Some(ReadyPod { uid, node: text(&endpoint.node_name).as_ref().into() })
+        });
+        Ok(Self { service: (text(&meta.namespace).as_ref().into(), service.as_ref().into()), ready: ready.collect() })
     }
 }

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::time::Wall;
 
 use super::names::API_VERSION;
-use super::{Effect, Name, Node, Taint};
+use super::{Effect, Name, Taint};
 
 pub const FENCE_ANNOTATION: &str = "nodepulse.io/fence";
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The value of our `out-of-service` taint.
+pub const SHUTDOWN: &str = "nodeshutdown";
 pub const POWERED_OFF_REASON: &str = "NodePoweredOff";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -26,7 +28,7 @@ pub enum FenceState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FenceRecord {
-    api_version: String,
+    pub(super) api_version: String,
     pub state: FenceState,
     #[serde(rename = "bootID")]
     pub boot_id: Name,
@@ -41,20 +43,6 @@ pub struct FenceRecord {
 }
 
 impl FenceRecord {
-    /// `at` must be whole seconds, as the taint's time is.
-    pub fn new(state: FenceState, node: &Node, at: Wall, by: &str, reason: String) -> Self {
-        Self {
-            api_version: API_VERSION.to_owned(),
-            state,
-            boot_id: node.boot_id.clone(),
-            heartbeat: node.ready.and_then(|ready| ready.heartbeat),
-            at,
-            by: by.to_owned(),
-            reason,
-            confirmed: false,
-        }
-    }
-
     /// With a record that this release cannot read, the taint counts as somebody else's.
     pub fn parse(json: &str) -> Option<Self> {
         serde_json::from_str::<Self>(json).ok().filter(|record| record.api_version == API_VERSION)
@@ -64,36 +52,13 @@ impl FenceRecord {
         Self { state, ..self.clone() }
     }
 
+    /// Without its words, which would fill the ledger.
+    pub fn bare(&self) -> Self {
+        Self { by: String::new(), reason: String::new(), ..self.clone() }
+    }
+
     pub fn taint(&self) -> Taint {
-        Taint {
-            key: OUT_OF_SERVICE.into(),
-            value: "nodeshutdown".into(),
-            effect: Effect::NoExecute,
-            added: Some(self.at),
-        }
-    }
-}
-
-impl Node {
-    /// The place of the `out-of-service` NoExecute taint, whoever set it.
-    pub fn out_of_service(&self) -> Option<usize> {
-        self.taints.iter().position(|taint| *taint.key == *OUT_OF_SERVICE && taint.effect == Effect::NoExecute)
-    }
-
-    /// The record, if the node has the taint that was written with it.
-    pub fn own_fence(&self) -> Option<&FenceRecord> {
-        let record = self.fence.as_deref().filter(|record| record.state != FenceState::PoweringOff)?;
-        (self.taints[self.out_of_service()?].added == Some(record.at)).then_some(record)
-    }
-
-    pub fn has_booted_since(&self, record: &FenceRecord) -> bool {
-        !self.boot_id.is_empty() && self.boot_id != record.boot_id
-    }
-
-    /// The kubelet has posted since the fence, from the very boot that was taken to be over (F7).
-    pub fn contradicts(&self, record: &FenceRecord) -> bool {
-        let has_posted = self.ready.and_then(|ready| ready.heartbeat) != record.heartbeat;
-        has_posted && !self.boot_id.is_empty() && self.boot_id == record.boot_id
+        Taint { key: OUT_OF_SERVICE.into(), value: SHUTDOWN.into(), effect: Effect::NoExecute, added: Some(self.at) }
     }
 }
 

@@ -1,16 +1,19 @@
-//! A Node, with its conditions and its zone.
+//! A Node, with its conditions, its zone and its fence.
 
 use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
-use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::base::text::{one_line, some_of};
 use crate::base::time::Wall;
 
-use super::{Effect, FenceRecord, Labels, LifecycleTaint, Name, Note, Taint, Uid, Version};
+use super::names::API_VERSION;
+use super::{
+    ConditionStatus, Effect, FenceRecord, FenceState, Labels, LifecycleTaint, MachineId, Name, Note, OUT_OF_SERVICE,
+    Taint, Uid, Version,
+};
 
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
+/// On the nodes of `nodepulse sim`, with the name of its run.
+pub const SIM_LABEL: &str = "nodepulse.io/sim";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
 /// `controlplane` is RKE's spelling.
@@ -23,27 +26,11 @@ pub const CONTROL_PLANE_ROLES: [&str; 4] = [
 
 const LEAVING_TAINTS: [&str; 5] = [
     "node.cloudprovider.kubernetes.io/shutdown",
-    super::OUT_OF_SERVICE,
+    OUT_OF_SERVICE,
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",
     "karpenter.sh/disruption",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
-pub enum ConditionStatus {
-    True,
-    False,
-    Unknown,
-    /// The API server does not validate a node's conditions.
-    #[serde(other)]
-    Other,
-}
-
-impl From<&str> for ConditionStatus {
-    fn from(text: &str) -> Self {
-        Self::VARIANTS.iter().copied().find(|known| <&str>::from(known) == text).unwrap_or(Self::Other)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ready {
@@ -76,6 +63,8 @@ pub struct Node {
     pub release_note: Option<Box<Note>>,
     /// Empty if the kubelet has posted none.
     pub boot_id: Name,
+    /// `None` if the kubelet has posted none, or a placeholder.
+    pub system_uuid: Option<MachineId>,
     pub fence: Option<Box<FenceRecord>>,
     /// A JSON patch must otherwise make the map first.
     pub has_annotations: bool,
@@ -125,8 +114,18 @@ impl Node {
         self.labels.get(EXCLUDE_DISRUPTION).is_none()
     }
 
+    /// Simulated and real nodes are counted apart, as neither kind says anything of the other's way to the API server.
+    pub fn is_simulated(&self) -> bool {
+        self.labels.get(SIM_LABEL).is_some()
+    }
+
     pub fn is_worker(&self) -> bool {
         CONTROL_PLANE_ROLES.iter().all(|label| self.labels.get(label).is_none())
+    }
+
+    /// The taints that keep new pods away.
+    pub fn repelling_taints(&self) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().filter(|taint| matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute))
     }
 
     /// A cloud, an operator or an autoscaler says that the machine is off, or about to be.
@@ -157,6 +156,57 @@ pub fn find_zone(names: impl Iterator<Item = String>, wanted: &str) -> Result<St
     found
         .cloned()
         .ok_or_else(|| format!("zone {} not found; the zones are {}", one_line(wanted, 80), some_of(&known, 10)))
+}
+
+/// Its fence.
+impl Node {
+    /// An `out-of-service` taint, whoever set it. Kubernetes looks only for the key, whatever the effect.
+    pub fn out_of_service(&self) -> Option<&Taint> {
+        let all = self.taints.iter().filter(|taint| *taint.key == *OUT_OF_SERVICE);
+        all.max_by_key(|taint| taint.effect == Effect::NoExecute)
+    }
+
+    /// Whether an `out-of-service` taint drives its pods off. With another effect it only frees those that are deleted.
+    pub fn is_being_emptied(&self) -> bool {
+        self.out_of_service().is_some_and(|taint| taint.effect == Effect::NoExecute)
+    }
+
+    /// The place of the taint that was written with this record.
+    pub fn taint_of(&self, record: &FenceRecord) -> Option<usize> {
+        let is_it = |taint: &Taint| *taint.key == *OUT_OF_SERVICE && taint.added == Some(record.at);
+        self.taints.iter().position(is_it).filter(|_| record.state != FenceState::PoweringOff)
+    }
+
+    /// The record, if the node has the taint that was written with it.
+    pub fn own_fence(&self) -> Option<&FenceRecord> {
+        self.fence.as_deref().filter(|record| self.taint_of(record).is_some())
+    }
+
+    pub fn has_booted_since(&self, record: &FenceRecord) -> bool {
+        !self.boot_id.is_empty() && self.boot_id != record.boot_id
+    }
+
+    /// The kubelet has posted since the fence, from the very boot that was taken to be over (F7).
+    pub fn contradicts(&self, record: &FenceRecord) -> bool {
+        let has_posted = self.ready.and_then(|ready| ready.heartbeat) != record.heartbeat;
+        has_posted && !self.boot_id.is_empty() && self.boot_id == record.boot_id
+    }
+}
+
+impl FenceRecord {
+    /// `at` must be whole seconds, as the taint's time is.
+    pub fn new(state: FenceState, node: &Node, at: Wall, by: &str, reason: String) -> Self {
+        Self {
+            api_version: API_VERSION.to_owned(),
+            state,
+            boot_id: node.boot_id.clone(),
+            heartbeat: node.ready.and_then(|ready| ready.heartbeat),
+            at,
+            by: by.to_owned(),
+            reason,
+            confirmed: false,
+        }
+    }
 }
 
 #[cfg(test)]

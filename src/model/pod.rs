@@ -22,7 +22,17 @@ pub enum Operator {
 }
 
 impl Operator {
-    /// An operator that is not known matches every value, so that no pod is deleted on a guess.
+    pub fn new(operator: &str, value: &str) -> Self {
+        match operator {
+            "Exists" => Self::Exists,
+            "" | "Equal" => Self::Equal(value.into()),
+            "Gt" => Self::Greater(value.into()),
+            "Lt" => Self::Less(value.into()),
+            _ => Self::Other,
+        }
+    }
+
+    /// An operator that is not known may match any value.
     pub fn matches(&self, taint_value: &str) -> bool {
         let order = |own: &str| Some(decimal(taint_value)?.cmp(&decimal(own)?));
         match self {
@@ -39,13 +49,19 @@ fn decimal(text: &str) -> Option<i64> {
     text.parse().ok().filter(|number: &i64| number.to_string() == text)
 }
 
-/// A toleration that can match a NoExecute taint. Those for other effects are not kept.
+/// A toleration, without its effect.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Toleration {
     /// Empty matches every key.
     pub key: Name,
     pub operator: Operator,
     pub seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub fn matches(&self, key: &str, value: &str) -> bool {
+        (self.key.is_empty() || *self.key == *key) && self.operator.matches(value)
+    }
 }
 
 /// A pod that is bound to a node.
@@ -59,6 +75,7 @@ pub struct Pod {
     pub generation: i64,
     /// The later of its creation and `PodScheduled`'s transition, which a kubelet's clock may have stamped.
     pub bound: Option<Wall>,
+    /// Only those that can match a NoExecute taint.
     pub tolerations: Arc<[Toleration]>,
     /// The pod has a Ready condition that is not False.
     pub ready: bool,
@@ -72,4 +89,26 @@ pub struct Pod {
     pub finished: bool,
     /// It is a StatefulSet's, which makes no other of its name until this one is gone.
     pub stateful: bool,
+    /// It has a claim, or a disk that is attached to its node.
+    pub has_storage: bool,
+    /// It only shows a static pod, which runs whether or not this object exists.
+    pub mirror: bool,
+}
+
+impl Pod {
+    /// `namespace/name`.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// The name of its StatefulSet, and its ordinal.
+    pub fn place_in_set(&self) -> Option<(&str, u32)> {
+        let (set, ordinal) = self.name.rsplit_once('-').filter(|_| self.stateful)?;
+        Some((set, ordinal.parse().unwrap_or(u32::MAX)))
+    }
+
+    /// It is an etcd member, as kubeadm and RKE2 run them.
+    pub fn is_etcd(&self) -> bool {
+        self.mirror && *self.namespace == *"kube-system" && self.name.starts_with("etcd-")
+    }
 }

@@ -30,6 +30,23 @@ enum Constraint {
 }
 
 impl Selector {
+    /// From the keys, operators and values of a node affinity. An operator that is not known matches nothing.
+    pub fn of_requirements(requirements: impl Iterator<Item = (String, String, Vec<String>)>) -> Self {
+        let terms = requirements.map(|(key, operator, values)| {
+            let constraint = match (operator.as_str(), values.first().and_then(|value| value.parse().ok())) {
+                ("Exists", _) => Constraint::Present,
+                ("DoesNotExist", _) => Constraint::Absent,
+                ("In", _) => Constraint::In(values),
+                ("NotIn", _) => Constraint::NotIn(values),
+                ("Gt", Some(bound)) => Constraint::Above(bound),
+                ("Lt", Some(bound)) => Constraint::Below(bound),
+                _ => Constraint::In(Vec::new()),
+            };
+            Term { key, constraint }
+        });
+        Self { text: String::new(), terms: terms.collect() }
+    }
+
     pub fn is_everything(&self) -> bool {
         self.terms.is_empty()
     }

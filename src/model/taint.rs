@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::base::time::Wall;
 
-use super::{ConditionStatus, Name};
+use super::Name;
 
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -37,6 +38,22 @@ impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };
         write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+    /// The API server does not validate a node's conditions.
+    #[serde(other)]
+    Other,
+}
+
+impl From<&str> for ConditionStatus {
+    fn from(text: &str) -> Self {
+        Self::VARIANTS.iter().copied().find(|known| <&str>::from(known) == text).unwrap_or(Self::Other)
     }
 }
 

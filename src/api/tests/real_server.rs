@@ -5,14 +5,16 @@ use serde_json::{Value, json};
 
 use crate::api::client::{Api, Call};
 use crate::api::frames::ListPart;
-use crate::api::paths;
 use crate::api::wire::messages::*;
 use crate::api::wire::{self, Resource, message, text};
+use crate::api::{paths, placement};
 use crate::base::time::parse_rfc3339;
-use crate::model::{Node, Operator, Pod};
+use crate::model::{Node, Operator, Pod, VolumeAttachment};
 use crate::sim::seen::RunSpec;
 
 use super::support::control_plane::{ControlPlane, MERGE, items};
+
+const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 
 struct Undecoded(Bytes);
 
@@ -70,7 +72,7 @@ impl Both {
         let taint = json!({"key": "k", "value": "v", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:01Z"});
         let ready = json!({"type": "Ready", "status": "False", "reason": "Why", "lastHeartbeatTime": "2020-01-01T00:00:02Z", "lastTransitionTime": "2020-01-01T00:00:03Z"});
         let metadata = json!({"name": "n", "labels": {"a": "b"}, "finalizers": ["a.example/b"], "annotations": {"nodepulse.io/release": "2020-01-01T00:00:03Z"}});
-        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready], "addresses": [{"type": "InternalIP", "address": "fd00::1"}]}}));
+        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready], "nodeInfo": {"systemUUID": UUID}, "addresses": [{"type": "InternalIP", "address": "fd00::1"}]}}));
         self.plane.patch(&paths::node("n"), MERGE, json!({"spec": {"unschedulable": true, "taints": [taint]}}));
         let (raw, json) = self.read(&paths::node("n"));
         let object: Object = message(raw.clone()).unwrap();
@@ -102,6 +104,7 @@ impl Both {
             assert_eq!(serde_json::from_slice::<Value>(&entry.fields.as_ref().unwrap().raw).unwrap(), json["fieldsV1"]);
         }
         let node = Node::decode(raw).unwrap();
+        assert_eq!(node.system_uuid.unwrap().to_string(), UUID);
         assert!(node.is_released() && node.uid.to_string() == json["metadata"]["uid"]);
     }
 
@@ -154,6 +157,98 @@ impl Both {
             (parse_rfc3339(json["metadata"]["creationTimestamp"].as_str().unwrap()), &Operator::Equal("v".into())),
             "a binding is never before the creation"
         );
+    }
+
+    /// A pod on the node `m`, whose spec has these further fields.
+    fn add_pod(&self, metadata: Value, mut spec: Value) -> Pod {
+        (spec["nodeName"], spec["containers"]) = (json!("m"), json!([{"name": "c", "image": "i"}]));
+        let path = paths::pod("default", metadata["name"].as_str().unwrap());
+        self.plane.create(&paths::namespaced("default", "pods"), json!({"metadata": metadata, "spec": spec}));
+        Pod::decode(self.read(&path).0).unwrap()
+    }
+
+    fn volumes(&self) {
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let sources = [
+            ("awsElasticBlockStore", json!({"volumeID": "v"})),
+            ("azureDisk", json!({"diskName": "v", "diskURI": "https://disks.example/v.vhd"})),
+            ("cinder", json!({"volumeID": "v"})),
+            ("fc", json!({"wwids": ["v"]})),
+            ("gcePersistentDisk", json!({"pdName": "v"})),
+            ("iscsi", json!({"targetPortal": "t", "iqn": "iqn.2001-04.com.example:v", "lun": 0})),
+            ("portworxVolume", json!({"volumeID": "v"})),
+            ("rbd", json!({"monitors": ["m"], "image": "v"})),
+            ("vsphereVolume", json!({"volumePath": "v"})),
+            ("persistentVolumeClaim", json!({"claimName": "v"})),
+            ("ephemeral", json!({"volumeClaimTemplate": {"spec": claim}})),
+            ("emptyDir", json!({})),
+        ];
+        for (kind, source) in sources {
+            let pod =
+                self.add_pod(json!({"name": kind.to_lowercase()}), json!({"volumes": [{"name": "v", kind: source}]}));
+            assert_eq!((pod.has_storage, pod.mirror), (kind != "emptyDir", false), "{kind}");
+        }
+        assert!(
+            self.add_pod(json!({"name": "static", "annotations": {"kubernetes.io/config.mirror": "x"}}), json!({}))
+                .mirror
+        );
+        let spec = json!({"attacher": "a.example", "nodeName": "m", "source": {"persistentVolumeName": "data"}});
+        self.plane.create(paths::VOLUME_ATTACHMENTS, json!({"metadata": {"name": "a"}, "spec": spec}));
+        let attachment = VolumeAttachment::decode(self.read(&format!("{}/a", paths::VOLUME_ATTACHMENTS)).0).unwrap();
+        assert_eq!(attachment, VolumeAttachment { node: "m".into(), volume: Some("data".into()) });
+    }
+
+    /// The node `n` has the labels `a=b` and the taint `k=v:NoExecute`.
+    fn placements(&self) {
+        let only = |kind: &str, key: &str, value: &str| json!({"nodeSelectorTerms": [{kind: [{"key": key, "operator": "In", "values": [value]}]}]});
+        let disk = json!({"csi": {"driver": "a.example", "volumeHandle": "v"}});
+        let local = |value| json!({"local": {"path": "/d"}, "nodeAffinity": {"required": only("matchExpressions", "a", value)}});
+        let by_name = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": only("matchFields", "metadata.name", "m")}}});
+        let cases = [
+            ("disk", "ReadWriteOnce", disk.clone(), json!({}), (true, true)),
+            ("one-pod", "ReadWriteOncePod", disk.clone(), json!({}), (true, true)),
+            ("shared", "ReadWriteMany", disk.clone(), json!({}), (false, true)),
+            ("zonal", "ReadWriteOnce", local("b"), json!({}), (true, true)),
+            ("local", "ReadWriteOnce", local("elsewhere"), json!({}), (true, false)),
+            ("host", "ReadWriteOnce", json!({"hostPath": {"path": "/d"}}), json!({}), (true, false)),
+            ("selected", "ReadWriteOnce", disk.clone(), json!({"nodeSelector": {"a": "c"}}), (true, false)),
+            ("named", "ReadWriteOnce", disk.clone(), by_name, (true, false)),
+            (
+                "repelled",
+                "ReadWriteOnce",
+                disk,
+                json!({"tolerations": [{"operator": "Exists", "effect": "NoSchedule"}]}),
+                (true, false),
+            ),
+        ];
+        let node = Node::decode(self.read(&paths::node("n")).0).unwrap();
+        for (name, mode, mut volume, mut spec, expected) in cases {
+            let (metadata, size) = (json!({"name": name}), json!({"storage": "1Gi"}));
+            (volume["capacity"], volume["accessModes"]) = (size.clone(), json!([mode]));
+            self.plane.create(paths::PERSISTENT_VOLUMES, json!({"metadata": metadata, "spec": volume}));
+            let claim = json!({"accessModes": [mode], "resources": {"requests": size}, "volumeName": name});
+            self.plane.create(
+                &paths::namespaced("default", "persistentvolumeclaims"),
+                json!({"metadata": metadata, "spec": claim}),
+            );
+            spec["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
+            if spec["tolerations"].is_null() {
+                spec["tolerations"] = json!([{"key": "k", "value": "v"}]);
+            }
+            let uid = self.add_pod(metadata, spec).uid;
+            let read = || {
+                self.plane
+                    .runtime
+                    .block_on(placement::on_node(&self.api, "m"))
+                    .unwrap()
+                    .into_iter()
+                    .find(|it| it.pod == uid)
+            };
+            // The list comes from the server's cache.
+            let placement = (0..1000).find_map(|_| read()).unwrap();
+            assert_eq!((placement.has_single_writer, placement.fits(&node)), expected, "{name}");
+            assert_eq!(placement.volumes, [Some(name.into())]);
+        }
     }
 
     fn lease_and_config_map(&self) {
@@ -222,6 +317,8 @@ fn every_decoded_field_matches_the_servers_json() {
     let both = Both { api: plane.client.clone().into(), plane };
     both.node();
     both.pod();
+    both.volumes();
+    both.placements();
     both.lease_and_config_map();
     both.list_watch_and_status();
 }

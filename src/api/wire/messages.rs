@@ -184,6 +184,8 @@ pub struct NodeStatus {
 
 #[derive(Message)]
 pub struct NodeInfo {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub system_uuid: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     pub boot_id: Bytes,
 }
@@ -220,10 +222,54 @@ pub struct LeaseSpec {
 
 #[derive(Message)]
 pub struct PodSpec {
+    #[prost(message, repeated, tag = "1")]
+    pub volumes: Vec<Volume>,
     #[prost(bytes = "bytes", tag = "10")]
     pub node_name: Bytes,
     #[prost(message, repeated, tag = "22")]
     pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Message)]
+pub struct Volume {
+    #[prost(message, optional, tag = "2")]
+    pub source: Option<VolumeSource>,
+}
+
+#[derive(Message)]
+pub struct Unread {}
+
+/// The sources that are a claim or a disk.
+#[derive(Message)]
+pub struct VolumeSource {
+    #[prost(message, optional, tag = "3")]
+    gce: Option<Unread>,
+    #[prost(message, optional, tag = "4")]
+    aws: Option<Unread>,
+    #[prost(message, optional, tag = "8")]
+    iscsi: Option<Unread>,
+    #[prost(message, optional, tag = "10")]
+    claim: Option<Unread>,
+    #[prost(message, optional, tag = "11")]
+    rbd: Option<Unread>,
+    #[prost(message, optional, tag = "13")]
+    cinder: Option<Unread>,
+    #[prost(message, optional, tag = "17")]
+    fibre_channel: Option<Unread>,
+    #[prost(message, optional, tag = "20")]
+    vsphere: Option<Unread>,
+    #[prost(message, optional, tag = "22")]
+    azure: Option<Unread>,
+    #[prost(message, optional, tag = "24")]
+    portworx: Option<Unread>,
+    #[prost(message, optional, tag = "29")]
+    ephemeral: Option<Unread>,
+}
+
+impl VolumeSource {
+    pub fn is_storage(&self) -> bool {
+        self.encoded_len() > 0
+    }
 }
 
 /// A second reading of a pod's spec, for the flags of kube-controller-manager.
@@ -264,7 +310,15 @@ pub struct PodStatus {
 }
 
 #[derive(Message)]
+pub struct AttachmentSource {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    pub persistent_volume: Option<Bytes>,
+}
+
+#[derive(Message)]
 pub struct VolumeAttachmentSpec {
+    #[prost(message, optional, tag = "2")]
+    pub source: Option<AttachmentSource>,
     #[prost(bytes = "bytes", tag = "3")]
     pub node_name: Bytes,
 }
@@ -298,6 +352,8 @@ impl Endpoint {
 pub struct EndpointConditions {
     #[prost(bool, optional, tag = "1")]
     pub ready: Option<bool>,
+    #[prost(bool, tag = "3")]
+    pub terminating: bool,
 }
 
 #[derive(Message)]

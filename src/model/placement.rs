@@ -1,0 +1,42 @@
+//! A pod's volumes, and the nodes on which its successor could run. They are read on demand, and never cached.
+
+use super::selector::Selector;
+use super::{Effect, Labels, Name, Node, Taint, Toleration, Uid};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub pod: Uid,
+    /// The PersistentVolumes. `None` is a disk that the pod's own spec names.
+    pub volumes: Vec<Option<Name>>,
+    /// One of them can be written by only one node, so no successor starts while it is attached.
+    pub has_single_writer: bool,
+    /// One of them is a directory on the node.
+    pub has_host_path: bool,
+    /// What the pod and its volumes ask of a node. One term of each must match.
+    pub affinities: Vec<Vec<NodeTerm>>,
+    /// Each with its effect. `None` stands for every effect.
+    pub tolerations: Vec<(Toleration, Option<Effect>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    pub fields: Selector,
+}
+
+impl Placement {
+    /// Whether the scheduler's rules for volumes, affinity and taints let a successor onto this other node.
+    pub fn fits(&self, node: &Node) -> bool {
+        let fields: Labels = [("metadata.name", &*node.name)].into_iter().collect();
+        let matches = |term: &NodeTerm| term.labels.matches(&node.labels) && term.fields.matches(&fields);
+        !self.has_host_path
+            && self.affinities.iter().all(|terms| terms.iter().any(matches))
+            && node.repelling_taints().all(|taint| self.tolerates(taint))
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|(toleration, effect)| {
+            effect.is_none_or(|effect| effect == taint.effect) && toleration.matches(&taint.key, &taint.value)
+        })
+    }
+}
