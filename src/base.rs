@@ -5,3 +5,8 @@ pub mod duration;
 pub mod screen;
 pub mod text;
 pub mod time;
+
+/// For serde, to leave out a field that says nothing.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

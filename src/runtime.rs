@@ -6,4 +6,5 @@ pub mod file;
 pub mod listener;
 pub mod logging;
 pub mod metrics;
+pub mod nap;
 pub mod tasks;

@@ -54,7 +54,7 @@ pub use self::fault::{ConditionType, Fault};
 pub(crate) use self::objects::{Cleaned, clean};
 pub use self::options::Options;
 
-const LABEL: &str = "nodepulse.io/sim";
+const LABEL: &str = crate::model::SIM_LABEL;
 const FAULT_ANNOTATION: &str = "nodepulse.io/fault";
 const APPLIED_ANNOTATION: &str = "nodepulse.io/fault-applied";
 
@@ -161,7 +161,9 @@ impl Sim {
         if !existing.is_empty() {
             let others = count(existing.len(), "other node");
             tell(Event::Warning {
-                message: format!("the cluster has {others}, and simulated zones count in its cluster-wide brakes"),
+                message: format!(
+                    "the cluster has {others}, and kube-controller-manager counts simulated zones with real ones"
+                ),
             });
         }
         let mut kubelets = BTreeMap::new();
@@ -195,6 +197,7 @@ impl Sim {
         let informer = Informer {
             api: self.shared.api.clone(),
             path: path.to_owned(),
+            is_small: false,
             progress: Arc::default(),
             clock: Clock::start(),
             output,

@@ -38,7 +38,7 @@ pub fn parse_positive(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The exact value, in a form that [`parse`] reads back. For people, use [`brief`](super::time::brief).
+/// The exact value, in a form that [`parse`] reads back. For people, use `time::brief`.
 pub fn exact(span: Duration) -> String {
     let hours = span.as_secs() / 3600;
     let minutes = span.as_secs() % 3600 / 60;

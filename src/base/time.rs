@@ -97,7 +97,7 @@ pub fn parse_rfc3339(text: &str) -> Option<Wall> {
 }
 
 /// A span for people, in its two largest units: `450ms`, `50s`, `4m10s`, `3h`.
-/// For text that must be read back, use [`exact`](super::duration::exact).
+/// For text that must be read back, use `duration::exact`.
 pub fn brief(span: Duration) -> String {
     let seconds = span.as_secs();
     let two_units = |large: u64, large_unit: &str, small: u64, small_unit: &str| match seconds % large / small {

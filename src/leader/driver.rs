@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::client::{Api, Call, optional, within};
@@ -50,6 +50,8 @@ pub(super) struct Driver {
     holder: String,
     term: watch::Sender<Mono>,
     named: watch::Sender<Mono>,
+    /// Another replica should lead, if there is one.
+    unfit: watch::Sender<bool>,
     writes: mpsc::Sender<LockWrite>,
 }
 
@@ -66,6 +68,7 @@ impl Driver {
             holder: String::new(),
             term: watch::Sender::new(Mono::LONG_AGO),
             named: watch::Sender::new(Mono::LONG_AGO),
+            unfit: watch::Sender::new(false),
             writes,
         }
     }
@@ -78,6 +81,11 @@ impl Driver {
     /// Until when the last read of the lock, if it showed our name, counts as recent.
     pub fn named_until(&self) -> watch::Receiver<Mono> {
         self.named.subscribe()
+    }
+
+    /// While this is true, another replica is let lead.
+    pub fn hand_over(&self) -> watch::Sender<bool> {
+        self.unfit.clone()
     }
 
     /// Competes for the lock until `resign`, then frees it.
@@ -113,6 +121,14 @@ impl Driver {
 
     /// Returns a moment at which to try again sooner than usual.
     async fn attempt(&mut self) -> Result<Mono, ApiError> {
+        let unfit = *self.unfit.borrow();
+        if self.elector.hands_over(unfit, self.clock.mono()) {
+            tracing::warn!("handing the lock over, as this replica's own node is Unknown");
+            self.term.send_replace(Mono::LONG_AGO);
+            // What was sent as the leader lands before the next one begins.
+            sleep(self.election.timings.retry_period).await;
+            self.release().await?;
+        }
         // Once our term has run out, as after a freeze, the lock may be another leader's, so it is read again.
         let renewable = self.ours.take().filter(|_| self.clock.mono() < self.elector.term_ends());
         if renewable.is_some() {
@@ -127,6 +143,7 @@ impl Driver {
         let names_us = lock.as_ref().is_some_and(|lock| lock.holder == self.identity);
         self.named.send_replace(if names_us { sent + self.election.timings.renew_deadline } else { Mono::LONG_AGO });
         let free_at = self.elector.observe(lock.as_ref(), self.clock.mono());
+        let free_at = if unfit { free_at.max(self.elector.others_have_tried_at()) } else { free_at };
         self.publish(lock.map(|lock| lock.holder).unwrap_or_default());
         if free_at > self.clock.mono() {
             return Ok(free_at);

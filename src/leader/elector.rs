@@ -5,7 +5,11 @@
 
 use std::time::Duration;
 
+use crate::base::backoff::Backoff;
 use crate::base::time::Mono;
+
+/// Nobody leads during a handover, and there may be no standby to take it.
+const HANDOVER_BACKOFF: Backoff = Backoff { first: Duration::from_secs(60), longest: Duration::from_secs(1800) };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timings {
@@ -31,11 +35,23 @@ pub struct Elector {
     /// Until then, another replica may believe that it leads.
     taken_until: Mono,
     term_ends: Mono,
+    /// Since when the lock has been seen to be free.
+    free_since: Option<Mono>,
+    /// How often we have handed it over in a row, and when we last did.
+    handovers: (u32, Mono),
 }
 
 impl Elector {
     pub fn new(identity: String, timings: Timings) -> Self {
-        Self { identity, timings, seen_version: None, taken_until: Mono::LONG_AGO, term_ends: Mono::LONG_AGO }
+        Self {
+            identity,
+            timings,
+            seen_version: None,
+            taken_until: Mono::LONG_AGO,
+            term_ends: Mono::LONG_AGO,
+            free_since: None,
+            handovers: (0, Mono::LONG_AGO),
+        }
     }
 
     /// We lead until then, and not a moment longer.
@@ -43,8 +59,26 @@ impl Elector {
         self.term_ends
     }
 
+    /// Whether to free the lock now, for a replica that is `unfit` to lead. If so, the term has ended.
+    pub fn hands_over(&mut self, unfit: bool, now: Mono) -> bool {
+        let (count, last) = if unfit { self.handovers } else { (0, Mono::LONG_AGO) };
+        let is_due = unfit && now < self.term_ends && now >= last + HANDOVER_BACKOFF.after(count.saturating_sub(1));
+        self.handovers = if is_due { (count.saturating_add(1), now) } else { (count, last) };
+        if is_due {
+            self.term_ends = Mono::LONG_AGO;
+        }
+        is_due
+    }
+
+    /// For a replica that is unfit to lead: when the others have had their chance at a lock that is free.
+    pub fn others_have_tried_at(&self) -> Mono {
+        self.free_since.map_or(Mono::LONG_AGO, |since| since + self.timings.retry_period.saturating_mul(3))
+    }
+
     /// Returns the moment from which we may write the lock.
     pub fn observe(&mut self, lock: Option<&Lock>, now: Mono) -> Mono {
+        let is_free = lock.is_some_and(|lock| lock.holder.is_empty());
+        self.free_since = is_free.then(|| self.free_since.unwrap_or(now));
         match lock {
             Some(lock) if lock.holder == self.identity => self.taken_until = Mono::LONG_AGO,
             Some(lock) if lock.holder.is_empty() => {
@@ -72,7 +106,7 @@ impl Elector {
     /// The term counts from the sending: the others may have seen the write at any time since.
     pub fn wrote(&mut self, sent: Mono) {
         self.term_ends = sent + self.timings.renew_deadline;
-        self.seen_version = None;
+        (self.seen_version, self.free_since) = (None, None);
     }
 }
 
@@ -115,6 +149,23 @@ mod tests {
         standby.observe(Some(&lock("other", "1")), at(0));
         assert_eq!(standby.observe(None, at(2)), at(17));
         assert_eq!(standby.observe(None, at(4)), at(17));
+    }
+
+    #[test]
+    fn an_unfit_leader_hands_over_lets_others_go_first_and_tries_ever_more_seldom() {
+        let mut leader = elector();
+        let mut handovers = Vec::new();
+        for second in 0..500 {
+            leader.wrote(at(second));
+            assert!(!elector().hands_over(true, at(second)), "a standby has nothing to hand over");
+            if leader.hands_over(second >= 10, at(second)) {
+                handovers.push(second);
+                assert!(leader.term_ends() < at(second));
+                leader.observe(Some(&lock("", "1")), at(second));
+                assert_eq!(leader.others_have_tried_at(), at(second + 6));
+            }
+        }
+        assert_eq!(handovers, [10, 70, 190, 430]);
     }
 
     #[test]

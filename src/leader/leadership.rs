@@ -15,6 +15,7 @@ const LOCK_WRITE_BACKLOG: usize = 8;
 pub struct Leadership {
     term: watch::Receiver<Mono>,
     named_until: watch::Receiver<Mono>,
+    hand_over: watch::Sender<bool>,
     /// Empty without a lock. It is kept apart from the daemon's other tasks because it must outlive them.
     election: Tasks,
     resign: CancellationToken,
@@ -35,6 +36,7 @@ impl Leadership {
         let mut leadership = Self {
             term: for_ever.clone(),
             named_until: for_ever,
+            hand_over: watch::Sender::new(false),
             election: Tasks::default(),
             resign: CancellationToken::new(),
         };
@@ -42,6 +44,7 @@ impl Leadership {
             let driver = Driver::new(api, election, identity, clock, writes);
             leadership.term = driver.term();
             leadership.named_until = driver.named_until();
+            leadership.hand_over = driver.hand_over();
             leadership.election.spawn("the election", driver.run(leadership.resign.clone()));
         }
         (leadership, lock_writes)
@@ -56,6 +59,11 @@ impl Leadership {
     /// etcd refuses all writes no other replica can take the lock either.
     pub fn named_until(&self) -> watch::Receiver<Mono> {
         self.named_until.clone()
+    }
+
+    /// While this is true, another replica is let lead, if there is one.
+    pub fn hand_over(&self) -> watch::Sender<bool> {
+        self.hand_over.clone()
     }
 
     /// Runs `work` to its end, stops `tasks`, and only then frees the lock, so that the next leader acts alone.

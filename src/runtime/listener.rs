@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use http::uri::Authority;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::server::conn::http1;
@@ -21,6 +22,9 @@ const MOST_CONNECTIONS: usize = 128;
 const LARGEST_REQUEST: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// All that a visitor from elsewhere gets, as the listener has no login.
+const PUBLIC_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -86,17 +90,8 @@ impl Listener {
     }
 
     /// `router` is given the path.
-    pub fn serve<F>(self, router: impl Fn(String) -> F + Send + Sync + 'static) -> Result<()>
-    where
-        F: Future<Output = Option<Page>> + Send + 'static,
-    {
-        let address = self.0.local_addr()?;
-        tracing::info!("listening on http://{address}");
-        if !address.ip().is_loopback() {
-            tracing::warn!(
-                "the listener has no login, and on {address} it shows node and pod names to whoever can reach it"
-            );
-        }
+    pub fn serve(self, router: impl Fn(&str) -> Option<Page> + Send + Sync + 'static) -> Result<()> {
+        tracing::info!("listening on http://{}", self.0.local_addr()?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let socket = {
             let _inside = runtime.enter();
@@ -109,13 +104,20 @@ impl Listener {
     }
 }
 
-async fn accept<F>(socket: tokio::net::TcpListener, router: Arc<impl Fn(String) -> F + Send + Sync + 'static>)
-where
-    F: Future<Output = Option<Page>> + Send + 'static,
-{
+/// A browser on this machine can be led here under a foreign name, by a page that then reads the answer.
+fn is_local(peer: IpAddr, host: Option<&HeaderValue>) -> bool {
+    let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
+    let names_loopback = |host: Authority| {
+        let name = host.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(is_loopback)
+    };
+    is_loopback(peer) && host.is_none_or(|host| Authority::try_from(host.as_bytes()).is_ok_and(names_loopback))
+}
+
+async fn accept(socket: tokio::net::TcpListener, router: Arc<impl Fn(&str) -> Option<Page> + Send + Sync + 'static>) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
-        let Ok((stream, _)) = socket.accept().await else {
+        let Ok((stream, peer)) = socket.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
@@ -126,15 +128,15 @@ where
         }
         let router = router.clone();
         let service = service_fn(move |request| {
-            let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-            let answer = is_read.then(|| router(request.uri().path().to_owned()));
-            async move {
-                let page = match answer {
-                    Some(answer) => answer.await.unwrap_or_else(|| Page::error(StatusCode::NOT_FOUND, "not found")),
-                    None => Page::error(StatusCode::METHOD_NOT_ALLOWED, "the listener is read-only"),
-                };
-                Ok::<_, Infallible>(page.into_response())
-            }
+            let path = request.uri().path();
+            let page = if !matches!(*request.method(), Method::GET | Method::HEAD) {
+                Page::error(StatusCode::METHOD_NOT_ALLOWED, "the listener is read-only")
+            } else if PUBLIC_PATHS.contains(&path) || is_local(peer.ip(), request.headers().get(header::HOST)) {
+                router(path).unwrap_or_else(|| Page::error(StatusCode::NOT_FOUND, "not found"))
+            } else {
+                Page::error(StatusCode::FORBIDDEN, "this is served only to localhost; use kubectl port-forward")
+            };
+            std::future::ready(Ok::<_, Infallible>(page.into_response()))
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
@@ -145,5 +147,22 @@ where
         // A client's failure is its own business.
         open.push_back(tokio::spawn(async move { drop(timeout(CONNECTION_TIMEOUT, connection).await) }));
         tokio::task::yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_visitor_is_local_only_from_loopback_and_under_a_name_of_loopback() {
+        let local = |peer: &str, host| is_local(peer.parse().unwrap(), Some(&HeaderValue::from_static(host)));
+        for host in ["localhost", "LocalHost:10290", "127.0.0.1:8080", "[::1]:10290"] {
+            assert!(["127.0.0.1", "::1", "::ffff:127.0.0.1"].iter().all(|peer| local(peer, host)), "{host}");
+            assert!(!local("10.0.0.7", host) && !local("::ffff:10.0.0.7", host), "{host}");
+        }
+        for host in ["example.com", "localhost.example.com:10290", "127.0.0.1.example.com", "10.0.0.7", ""] {
+            assert!(!local("127.0.0.1", host), "{host}");
+        }
     }
 }
