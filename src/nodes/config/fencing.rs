@@ -1,15 +1,21 @@
 //! Groups of nodes, and the devices that read and switch their power.
 
+pub mod agents;
+pub mod check;
 pub mod file;
 mod outlet;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::Labels;
 use crate::model::selector::Selector;
 
-pub use self::outlet::{Digest, Outlet, Params, is_credential};
+use super::yaml::FileError;
+
+pub use self::agents::switch;
+pub use self::outlet::{Digest, Outlet, Reader, is_credential, usual_name};
 
 /// Stands for the node's name in a value.
 pub const NAME: &str = "{name}";
@@ -24,26 +30,51 @@ pub struct Group {
     pub name: String,
     pub selector: Selector,
     pub power_off: bool,
-    /// The wait between the verdict and a power-off.
-    pub after: Duration,
-    pub power_on: bool,
+    /// The wait between the verdict and a power-off. Without one, a pod must need the power-off.
+    pub after: Option<Duration>,
+    /// Without it, only a machine that we switched off is switched on.
+    pub power_on: Option<bool>,
     pub max_per_hour: u32,
     pub devices: Vec<Device>,
+    /// Why the group is off. It keeps its nodes, so that they do not fall to another group's devices.
+    pub fault: Option<FileError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     pub agent: String,
-    pub agent_line: u64,
-    pub params: Params,
-    pub param_files: BTreeMap<String, ParamFile>,
-    pub nodes: BTreeMap<String, Params>,
+    pub line: u64,
+    pub shared: Options,
+    /// Each value is a path.
+    pub param_files: Options,
+    pub nodes: BTreeMap<String, Options>,
+    pub installed: Arc<Installed>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ParamFile {
-    pub path: String,
+/// Options as the file has them.
+pub type Options = BTreeMap<String, Setting>;
+
+/// A value may be a password, so `Debug` shows the line alone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Setting {
+    pub value: String,
     pub line: u64,
+}
+
+impl std::fmt::Debug for Setting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "line {}", self.line)
+    }
+}
+
+/// What a look at the agent's program has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Installed {
+    pub is_python: bool,
+    /// The switches that are off unless they are given. An agent only looks for their keys.
+    pub switches: BTreeSet<String>,
+    /// The options that name a tool which would be given a secret, each with its default.
+    pub tools: BTreeMap<String, String>,
 }
 
 impl Fencing {
@@ -66,13 +97,15 @@ impl Device {
         if own.is_none() && !self.nodes.is_empty() {
             return None;
         }
-        let named = |key: &String, value: &str| (key.clone(), value.replace(NAME, node));
-        let params = self.params.iter().chain(own.into_iter().flat_map(Params::iter));
-        let files = self.param_files.iter().filter(|(key, _)| own.is_none_or(|own| own.get(key).is_none()));
+        let own: Vec<_> = own.into_iter().flatten().collect();
+        let is_shared = |(key, _): &(&String, _)| own.iter().all(|(own, _)| usual_name(own) != usual_name(key));
+        let named = |(key, setting): (&String, &Setting)| (key.clone(), setting.value.replace(NAME, node));
         Some(Outlet {
             agent: self.agent.clone(),
-            params: params.map(|(key, value)| named(key, value)).collect(),
-            param_files: files.map(|(key, file)| named(key, &file.path)).collect(),
+            kind: agents::kind(&self.agent),
+            params: self.shared.iter().filter(is_shared).chain(own.iter().copied()).map(named).collect(),
+            param_files: self.param_files.iter().filter(is_shared).map(named).collect(),
+            installed: self.installed.clone(),
         })
     }
 }

@@ -1,11 +1,12 @@
 //! The pause, as its ConfigMap stores it.
 //!
-//! The key `until` is the end of the last scope. Release 0.1.0 knows no other key, and so holds every node.
+//! The key `until` is the end of the last scope. Alone, as a person may write it, it holds every node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::base::time::{Wall, parse_rfc3339, rfc3339};
 use crate::model::names::API_VERSION;
@@ -14,6 +15,7 @@ use crate::model::{ConfigMap, Labels, Note};
 
 const UNTIL: &str = "until";
 const SCOPES: &str = "scopes.json";
+const RESUMED: &str = "resumed.json";
 const KIND: &str = "Pause";
 
 pub const MOST_SCOPES: usize = 50;
@@ -21,7 +23,19 @@ pub const LONGEST_SELECTOR: usize = 2000;
 
 /// Operators' orders to stop NoExecute taints and deletions.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pause(Arc<[Scope]>);
+pub struct Pause {
+    scopes: Arc<[Scope]>,
+    /// It comes with the edit that ends some scopes.
+    pub resumed: Option<Arc<Resumption>>,
+}
+
+/// Who ended a pause. The time tells one such edit from the next.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resumption {
+    pub at: Wall,
+    #[serde(flatten)]
+    pub note: Note,
+}
 
 /// One such order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,6 +62,11 @@ impl Scope {
         if self.selector.is_everything() { "all nodes".to_owned() } else { format!("nodes with {}", self.selector) }
     }
 
+    /// One person's pause of the same nodes that lasts at least as long makes the earlier one needless.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        self.selector.is_same_as(&earlier.selector) && self.note.by == earlier.note.by && self.rank() >= earlier.rank()
+    }
+
     fn rank(&self) -> Wall {
         self.until.unwrap_or(Wall::MAX_UTC)
     }
@@ -55,7 +74,7 @@ impl Scope {
 
 impl FromIterator<Scope> for Pause {
     fn from_iter<I: IntoIterator<Item = Scope>>(scopes: I) -> Self {
-        Self(scopes.into_iter().collect())
+        Self { scopes: scopes.into_iter().collect(), resumed: None }
     }
 }
 
@@ -82,31 +101,31 @@ impl Pause {
     }
 
     pub fn scopes(&self) -> &[Scope] {
-        &self.0
+        &self.scopes
     }
 
     /// Whether it holds any node.
     pub fn holds_at(&self, now: Wall) -> bool {
-        self.0.iter().any(|scope| scope.holds_at(now))
+        self.scopes.iter().any(|scope| scope.holds_at(now))
     }
 
     /// The scope that holds a node with these labels for longest. It may have run out.
     pub fn scope_for(&self, labels: &Labels) -> Option<&Scope> {
-        self.0.iter().filter(|scope| scope.selector.matches(labels)).max_by_key(|scope| scope.rank())
+        self.scopes.iter().filter(|scope| scope.selector.matches(labels)).max_by_key(|scope| scope.rank())
     }
 
     pub fn holds(&self, labels: &Labels, now: Wall) -> bool {
         self.scope_for(labels).is_some_and(|scope| scope.holds_at(now))
     }
 
-    /// When the last scope ends.
+    /// When the last scope ends. Without any, that is long ago.
     pub fn until(&self) -> Option<Wall> {
-        self.0.iter().max_by_key(|scope| scope.rank())?.until
+        self.scopes.iter().max_by_key(|scope| scope.rank()).map_or(Some(Wall::UNIX_EPOCH), |last| last.until)
     }
 
     /// The ConfigMap's `data`.
     pub fn data(&self) -> BTreeMap<&'static str, String> {
-        let scopes = self.0.iter().cloned().map(|Scope { selector, until, since, note }| StoredScope {
+        let scopes = self.scopes.iter().cloned().map(|Scope { selector, until, since, note }| StoredScope {
             selector: selector.to_string(),
             until,
             since,
@@ -114,7 +133,8 @@ impl Pause {
         });
         let stored = Stored { api_version: API_VERSION.into(), kind: KIND.into(), scopes: scopes.collect() };
         let until = self.until().map(|until| (UNTIL, rfc3339(until)));
-        until.into_iter().chain([(SCOPES, serde_json::to_string(&stored).unwrap_or_default())]).collect()
+        let resumed = self.resumed.as_ref().map(|it| (RESUMED, json!(it).to_string()));
+        until.into_iter().chain([(SCOPES, serde_json::to_string(&stored).unwrap_or_default())]).chain(resumed).collect()
     }
 
     fn parse(json: &[u8]) -> Option<Self> {
@@ -123,7 +143,7 @@ impl Pause {
             let selector = Some(selector).filter(|text| text.len() <= LONGEST_SELECTOR)?.parse().ok()?;
             Some(Scope { selector, until, since, note: note.cut() })
         };
-        let is_known = api_version == API_VERSION && kind == KIND && (1..=MOST_SCOPES).contains(&scopes.len());
+        let is_known = api_version == API_VERSION && kind == KIND && scopes.len() <= MOST_SCOPES;
         scopes.into_iter().map(scope).collect::<Option<Self>>().filter(|_| is_known)
     }
 }
@@ -134,7 +154,9 @@ impl From<&ConfigMap> for Pause {
     fn from(map: &ConfigMap) -> Self {
         let until = map.text(UNTIL).and_then(|until| parse_rfc3339(&until));
         let scoped = map.data.get(SCOPES).and_then(|json| Self::parse(json));
-        scoped.filter(|scoped| scoped.until() == until).unwrap_or_else(|| Self::of_all_nodes(until))
+        let pause = scoped.filter(|scoped| scoped.until() == until).unwrap_or_else(|| Self::of_all_nodes(until));
+        let resumed = map.data.get(RESUMED).and_then(|json| serde_json::from_slice::<Resumption>(json).ok());
+        Self { resumed: resumed.map(|it| Arc::new(Resumption { note: it.note.cut(), ..it })), ..pause }
     }
 }
 

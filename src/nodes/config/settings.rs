@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::base::duration;
 use crate::base::time::brief;
 
 /// How often a kubelet renews its Lease by default.
@@ -26,6 +27,8 @@ pub struct Settings {
     pub fencing: bool,
     /// Writes are skipped, and compared with those of the controller that is in charge.
     pub dry_run: bool,
+    /// The flags whose values are kube-controller-manager's, as it has them.
+    pub inherited: Vec<String>,
 }
 
 impl Default for Settings {
@@ -43,6 +46,7 @@ impl Default for Settings {
             eviction: true,
             fencing: true,
             dry_run: false,
+            inherited: Vec::new(),
         }
     }
 }
@@ -85,6 +89,96 @@ impl Settings {
                 brief(shortest)
             )
         })
+    }
+}
+
+/// The periods, rates and thresholds that kube-controller-manager and nodepulse share. `None` is a flag that is not set.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LifecycleFlags {
+    pub monitor_period: Option<Duration>,
+    pub monitor_grace: Option<Duration>,
+    pub startup_grace: Option<Duration>,
+    pub eviction_rate: Option<f64>,
+    pub secondary_eviction_rate: Option<f64>,
+    pub large_cluster_size: Option<u32>,
+    pub unhealthy_zone_threshold: Option<f64>,
+}
+
+const MONITOR_PERIOD: &str = "--node-monitor-period";
+const MONITOR_GRACE: &str = "--node-monitor-grace-period";
+const STARTUP_GRACE: &str = "--node-startup-grace-period";
+const EVICTION_RATE: &str = "--node-eviction-rate";
+const SECONDARY_RATE: &str = "--secondary-node-eviction-rate";
+const LARGE_CLUSTER_SIZE: &str = "--large-cluster-size-threshold";
+const UNHEALTHY_THRESHOLD: &str = "--unhealthy-zone-threshold";
+
+impl LifecycleFlags {
+    /// `values` gives each replica's value of a flag. They may differ, as during a change, and the most cautious counts.
+    pub fn most_cautious<'a>(values: impl Fn(&str) -> Vec<Option<&'a str>>) -> Self {
+        /// A replica that lacks a flag which another has goes by the default.
+        fn all<T: Copy>(
+            values: Vec<Option<&str>>,
+            parse: fn(&str) -> Option<T>,
+            default: T,
+        ) -> impl Iterator<Item = T> {
+            let values: Vec<Option<T>> = values.into_iter().map(|text| parse(text?)).collect();
+            let is_set = values.iter().any(Option::is_some);
+            values.into_iter().filter(move |_| is_set).map(move |value| value.unwrap_or(default))
+        }
+        let number = |text: &str| text.parse::<f64>().ok().filter(|it| it.is_finite()).map(|it| it.max(0.0));
+        let longest = |flag, default| all(values(flag), |text| duration::parse_positive(text).ok(), default).max();
+        let lowest = |flag, default| all(values(flag), number, default).min_by(f64::total_cmp);
+        let usual = Settings::default();
+        Self {
+            monitor_period: longest(MONITOR_PERIOD, usual.monitor_period),
+            monitor_grace: longest(MONITOR_GRACE, usual.monitor_grace),
+            startup_grace: longest(STARTUP_GRACE, usual.startup_grace),
+            eviction_rate: lowest(EVICTION_RATE, usual.eviction_rate),
+            secondary_eviction_rate: lowest(SECONDARY_RATE, usual.secondary_eviction_rate),
+            large_cluster_size: all(values(LARGE_CLUSTER_SIZE), |text| text.parse().ok(), usual.large_cluster_size)
+                .max(),
+            unhealthy_zone_threshold: lowest(UNHEALTHY_THRESHOLD, usual.unhealthy_zone_threshold),
+        }
+    }
+
+    /// Our own flags come first, then stock's, and then what `rest` has.
+    pub fn settings(self, stock: Self, rest: &Settings) -> Settings {
+        fn pick<T: Copy>(own: Option<T>, stock: Option<T>, rest: T, name: impl FnOnce(T)) -> T {
+            own.or_else(|| stock.inspect(|value| name(*value))).unwrap_or(rest)
+        }
+        let mut inherited = Vec::new();
+        let mut note = |flag: &str, value: String| inherited.push(format!("{flag}={value}"));
+        let mut span = |flag, own, stock, rest| pick(own, stock, rest, |it| note(flag, duration::exact(it)));
+        let monitor_period = span(MONITOR_PERIOD, self.monitor_period, stock.monitor_period, rest.monitor_period);
+        let monitor_grace = span(MONITOR_GRACE, self.monitor_grace, stock.monitor_grace, rest.monitor_grace);
+        let startup_grace = span(STARTUP_GRACE, self.startup_grace, stock.startup_grace, rest.startup_grace);
+        let mut number = |flag, own, stock, rest: f64| pick(own, stock, rest, |it| note(flag, it.to_string()));
+        Settings {
+            monitor_period,
+            monitor_grace,
+            startup_grace,
+            eviction_rate: number(EVICTION_RATE, self.eviction_rate, stock.eviction_rate, rest.eviction_rate),
+            secondary_eviction_rate: number(
+                SECONDARY_RATE,
+                self.secondary_eviction_rate,
+                stock.secondary_eviction_rate,
+                rest.secondary_eviction_rate,
+            ),
+            unhealthy_zone_threshold: number(
+                UNHEALTHY_THRESHOLD,
+                self.unhealthy_zone_threshold,
+                stock.unhealthy_zone_threshold,
+                rest.unhealthy_zone_threshold,
+            ),
+            large_cluster_size: pick(
+                self.large_cluster_size,
+                stock.large_cluster_size,
+                rest.large_cluster_size,
+                |it| note(LARGE_CLUSTER_SIZE, it.to_string()),
+            ),
+            inherited,
+            ..rest.clone()
+        }
     }
 }
 

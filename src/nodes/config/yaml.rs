@@ -139,11 +139,16 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> FileError {
     FileError { line, cause: one_line(&cause, 300) }
 }
 
+/// The known name that a misspelt one is most like, if any is near.
+pub fn closest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |known: &&str| (strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase()) * 100.0) as u32;
+    known.filter(|_| name.len() < 80).max_by_key(likeness).filter(|closest| likeness(closest) >= 75)
+}
+
 fn unknown_field(field: &str, expected: &[&str]) -> String {
-    let likeness = |known: &&&str| (strsim::jaro_winkler(&field.to_lowercase(), &known.to_lowercase()) * 100.0) as u32;
     // What follows an equals sign may be a password.
     let field = one_line(field.split_inclusive('=').next().unwrap_or_default(), 80);
-    match expected.iter().filter(|_| field.len() < 80).max_by_key(likeness).filter(|closest| likeness(closest) >= 75) {
+    match closest(&field, expected.iter().copied()) {
         Some(closest) => format!("unknown field {field:?}; did you mean {closest:?}?"),
         None => format!("unknown field {field:?}; expected one of {}", expected.join(", ")),
     }

@@ -1,4 +1,6 @@
-//! Reads the fencing file. Any error rejects the whole text, names its line, and shows no option's value.
+//! Reads the fencing file. An error here rejects the whole text, names its line, and shows no option's value.
+//!
+//! What is wrong with one device is for `check`, and turns off only its group.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +11,12 @@ use crate::base::duration;
 use crate::model::names::is_dns_name;
 use crate::nodes::config::yaml::{self, FileError, Scalar, boolean, field, present};
 
-use super::{Device, Fencing, Group, ParamFile, Params};
+use super::{Device, Fencing, Group, Options, Setting};
 
 const MOST_GROUPS: usize = 100;
 const MOST_DEVICES: usize = 8;
 
-type Options = Option<BTreeMap<String, Scalar>>;
+type OptionsText = Option<BTreeMap<String, Scalar>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +26,21 @@ struct FencingText {
     #[serde(rename = "kind")]
     _kind: String,
     groups: Option<Vec<Spanned<GroupText>>>,
+}
+
+/// The chart's values, of which only this part matters here.
+#[derive(Deserialize)]
+struct ValuesText {
+    fencing: Option<FencingValues>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FencingValues {
+    groups: Option<Vec<Spanned<GroupText>>>,
+    secrets: Option<Vec<String>>,
+    #[serde(rename = "image")]
+    _image: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -49,34 +66,30 @@ struct GroupText {
 struct DeviceText {
     #[serde(default, deserialize_with = "present")]
     agent: Option<Scalar>,
-    params: Options,
-    param_files: Options,
-    nodes: Option<BTreeMap<String, Spanned<Options>>>,
+    params: OptionsText,
+    param_files: OptionsText,
+    nodes: Option<BTreeMap<String, Spanned<OptionsText>>>,
 }
 
 pub fn parse(text: &str) -> Result<Fencing, FileError> {
-    yaml::parse(text, "Fencing", fencing)
+    yaml::parse(text, "Fencing", |text| fencing(yaml::document::<FencingText>(text)?.groups))
 }
 
-fn fencing(text: &str) -> Result<Fencing, FileError> {
+/// The groups in the chart's values, and the Secrets that it mounts. `None` if the text has no key `fencing`.
+pub fn parse_values(text: &str) -> Result<Option<(Fencing, Vec<String>)>, FileError> {
+    let Some(values) = yaml::document::<ValuesText>(text)?.fencing else { return Ok(None) };
+    Ok(Some((fencing(values.groups)?, values.secrets.unwrap_or_default())))
+}
+
+fn fencing(texts: Option<Vec<Spanned<GroupText>>>) -> Result<Fencing, FileError> {
     let mut groups: Vec<Group> = Vec::new();
-    // Each listed node and its line, by the machine that its outlet reaches.
-    let mut owners = BTreeMap::new();
-    for text in yaml::document::<FencingText>(text)?.groups.unwrap_or_default() {
+    for text in texts.unwrap_or_default() {
         let group = group(&text)?;
         if groups.iter().any(|earlier| earlier.name == group.name) {
             return Err(FileError::at(&text, &format!("there are two groups named {:?}", group.name)));
         }
         if groups.len() == MOST_GROUPS {
             return Err(FileError::at(&text, &format!("there are more than {MOST_GROUPS} groups")));
-        }
-        for (device, text) in group.devices.iter().zip(text.value.devices.iter().flatten()) {
-            for (node, options) in text.value.nodes.iter().flatten() {
-                let Some(outlet) = device.outlet(node) else { continue };
-                if let Some(other) = owners.insert(outlet.address(), node.clone()).filter(|other| other != node) {
-                    return Err(FileError::at(options, &format!("{node} has the same device and plug as {other}")));
-                }
-            }
         }
         groups.push(group);
     }
@@ -94,74 +107,56 @@ fn group(text: &Spanned<GroupText>) -> Result<Group, FileError> {
         name: field("name", &fields.name, yaml::name)?.ok_or_else(|| missing("name"))?,
         selector: field("selector", &fields.selector, str::parse)?.ok_or_else(|| missing("selector"))?,
         power_off: field("powerOff", &fields.power_off, boolean)?.unwrap_or(true),
-        after: field("after", &fields.after, duration::parse)?.unwrap_or_default(),
-        power_on: field("powerOn", &fields.power_on, boolean)?.unwrap_or(false),
+        after: field("after", &fields.after, duration::parse)?,
+        power_on: field("powerOn", &fields.power_on, boolean)?,
         max_per_hour: field("maxPerHour", &fields.max_per_hour, whole_number)?.unwrap_or(3),
         devices: devices.iter().map(device).collect::<Result<_, _>>()?,
+        fault: None,
     })
 }
 
 fn device(text: &Spanned<DeviceText>) -> Result<Device, FileError> {
     let fields = &text.value;
     let agent = field("agent", &fields.agent, agent)?.ok_or_else(|| FileError::at(text, "the device has no agent"))?;
-    let mut device = Device {
-        agent,
-        agent_line: fields.agent.as_ref().map_or(0, |agent| agent.referenced.line()),
-        params: params(&fields.params)?,
-        param_files: BTreeMap::new(),
-        nodes: BTreeMap::new(),
-    };
-    for (key, scalar) in fields.param_files.iter().flatten() {
-        let (key, path) = option(key, scalar)?;
-        if key == "method" || device.params.get(&key).is_some() {
-            return Err(FileError::at(scalar, &format!("{key} must be in params alone, or not there at all")));
-        }
-        device.param_files.insert(key, ParamFile { path, line: scalar.referenced.line() });
-    }
-    for (node, options) in fields.nodes.iter().flatten() {
+    let mut nodes = BTreeMap::new();
+    for (node, own) in fields.nodes.iter().flatten() {
         if !is_dns_name(node) {
-            return Err(FileError::at(options, "the key is not a node's name"));
+            return Err(FileError::at(own, "the key is not a node's name"));
         }
-        device.nodes.insert(node.clone(), params(&options.value)?);
+        nodes.insert(node.clone(), options(&own.value)?);
     }
-    // Without it, the agent takes the last system that the BMC lists.
-    if device.agent == "fence_redfish" && device.params.get("systems_uri").is_none() {
-        let mut nodes = fields.nodes.iter().flatten().peekable();
-        nodes.peek().ok_or_else(|| FileError::at(text, "fence_redfish needs systems_uri"))?;
-        if let Some((node, options)) = nodes.find(|(node, _)| device.nodes[*node].get("systems_uri").is_none()) {
-            return Err(FileError::at(options, &format!("fence_redfish needs systems_uri for {node}")));
-        }
-    }
-    Ok(device)
+    Ok(Device {
+        agent,
+        line: fields.agent.as_ref().map_or(0, |agent| agent.referenced.line()),
+        shared: options(&fields.params)?,
+        param_files: options(&fields.param_files)?,
+        nodes,
+        installed: Default::default(),
+    })
 }
 
-fn params(options: &Options) -> Result<Params, FileError> {
-    options.iter().flatten().map(|(key, value)| option(key, value)).collect()
-}
-
-/// The agents read a dash in a key as an underscore, and strip quotes and space from a value.
-fn option(key: &str, scalar: &Scalar) -> Result<(String, String), FileError> {
-    let refuse = |cause: &str| Err(FileError::at(scalar, cause));
-    if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-        return refuse("an option's name has only letters, digits, '-' and '_', and is written as \"name: value\"");
-    }
-    let key = key.replace('-', "_");
-    let Some(value) = scalar.value.as_ref().filter(|value| !value.trim().is_empty()) else {
-        // The key may be the rest of a password that has a comma.
-        return refuse("an option has no value; put quotes around a value that has a comma");
-    };
-    match key.to_ascii_lowercase().as_str() {
-        _ if value.contains(char::is_control) => {
-            refuse(&format!("the value of {key} has a newline or control character"))
+/// The agents read a dash in a key as an underscore. Leading dashes are how their flags are written.
+fn options(text: &OptionsText) -> Result<Options, FileError> {
+    let mut options = Options::new();
+    // Keys with leading dashes sort first.
+    for (key, scalar) in text.iter().flatten().rev() {
+        let refuse = |cause: &str| Err(FileError::at(scalar, cause));
+        let name = key.trim_start_matches('-').replace('-', "_");
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return refuse("an option's name has only letters, digits, '-' and '_', and is written as \"name: value\"");
         }
-        // `option` is the old name of `action`.
-        "action" | "option" => refuse(&format!("{key} is not allowed: nodepulse chooses the action")),
-        "missing_as_off" => refuse("missing_as_off is not allowed: a machine that is not found is not proven off"),
-        "method" if value.to_ascii_lowercase().contains("cycle") => {
-            refuse("method=cycle is not allowed: the machine must stay off")
+        let Some(value) = scalar.value.as_ref().filter(|value| !value.trim().is_empty()) else {
+            // The key may be the rest of a password that has a comma, so it is not shown.
+            return refuse("an option has no value; a secret belongs in paramFiles, and a list of plugs in quotes");
+        };
+        if value.contains(char::is_control) {
+            return refuse(&format!("the value of {name} has a newline or control character"));
         }
-        _ => Ok((key, value.clone())),
+        // A key that is there twice keeps its dashes, for `check` to find.
+        let name = if options.contains_key(&name) { key.clone() } else { name };
+        options.insert(name, Setting { value: value.clone(), line: scalar.referenced.line() });
     }
+    Ok(options)
 }
 
 fn agent(text: &str) -> Result<String, String> {

@@ -3,11 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::Hasher;
+use std::sync::Arc;
+use std::time::Duration;
 
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Uid;
+
+use super::Installed;
+use super::agents::{Kind, switch};
 
 /// An agent's options with these words in their names say who logs in.
 const CREDENTIAL_WORDS: [&str; 8] = ["pass", "user", "login", "secret", "token", "key", "community", "identity"];
@@ -17,6 +22,18 @@ const TUNING_WORDS: [&str; 9] = ["timeout", "wait", "delay", "retry", "verbose",
 /// Each of these talks to one machine's own controller, and so ignores `plug`.
 const BMC_AGENTS: [&str; 8] =
     ["fence_redfish", "fence_ipmilan", "fence_idrac", "fence_ilo", "fence_imm", "fence_amt", "fence_rsa", "fence_rsb"];
+
+/// The most that a device's own time-outs can add to our limits.
+const LONGEST_EXTRA: Duration = Duration::from_secs(600);
+
+/// What a reading costs while it waits for its device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::VariantArray)]
+pub enum Reader {
+    Socket,
+    /// A small program, such as `ipmitool`.
+    Program,
+    Python,
+}
 
 pub fn is_credential(key: &str) -> bool {
     CREDENTIAL_WORDS.iter().any(|word| key.contains(word))
@@ -31,8 +48,9 @@ impl Params {
         self.0.iter()
     }
 
+    /// `key` is the usual name, and the option may have an older one.
     pub fn get(&self, key: &str) -> Option<&String> {
-        self.0.get(key)
+        self.0.iter().find(|(own, _)| usual_name(own) == key).map(|(_, value)| value)
     }
 }
 
@@ -51,15 +69,32 @@ impl fmt::Debug for Params {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outlet {
     pub agent: String,
+    pub kind: Kind,
     pub params: Params,
     /// Each value is a path.
     pub param_files: Params,
+    pub installed: Arc<Installed>,
 }
 
 /// It is stored, so the hash must never change. The text form keeps it exact in `jq`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest(u64);
+
+impl Digest {
+    pub fn of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut hasher = FnvHasher::default();
+        for part in parts {
+            hasher.write(part.as_ref());
+            hasher.write(b"\n");
+        }
+        Self(hasher.finish())
+    }
+
+    pub fn bytes(self) -> [u8; 8] {
+        self.0.to_be_bytes()
+    }
+}
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
@@ -76,23 +111,54 @@ impl TryFrom<String> for Digest {
 }
 
 impl Outlet {
-    /// Equal for two outlets that reach the same machine, as far as their text tells.
-    pub fn address(&self) -> Digest {
-        self.digest("")
+    pub fn reader(&self) -> Reader {
+        match self.kind {
+            Kind::Redfish => Reader::Socket,
+            Kind::Machine | Kind::Hibernating | Kind::Outlet if self.installed.is_python => Reader::Python,
+            Kind::Ipmi | Kind::Machine | Kind::Hibernating | Kind::Outlet => Reader::Program,
+        }
+    }
+
+    /// What the device's own time-outs and waits add up to. Our limits are that much longer.
+    pub fn extra_time(&self) -> Duration {
+        let waits = self.params.iter().filter(|(key, _)| key.ends_with("timeout") || key.ends_with("_wait"));
+        let waits = waits.filter_map(|(_, value)| Duration::try_from_secs_f64(value.trim().parse().ok()?).ok());
+        waits.fold(Duration::ZERO, Duration::saturating_add).min(LONGEST_EXTRA)
+    }
+
+    /// One for each of its plugs. Two outlets that have one in common reach the same machine.
+    pub fn places(&self) -> Vec<Digest> {
+        let option = |key| self.params.get(key).map(|value| value.trim());
+        let host = option("ip").or(option("plug")).unwrap_or_default().to_lowercase();
+        let bmc = |port, system: Option<&str>| {
+            let address = if host.matches(':').count() == 1 { host.clone() } else { format!("{host}:{port}") };
+            vec![Digest::of([&address, system.unwrap_or_default().trim_end_matches('/')])]
+        };
+        match self.kind {
+            _ if option("port_as_ip").and_then(switch) == Some(true) => vec![self.digest("", None)],
+            Kind::Redfish => bmc(option("ipport").unwrap_or("443"), option("systems_uri")),
+            Kind::Ipmi => bmc(option("ipport").unwrap_or("623"), option("target")),
+            Kind::Machine | Kind::Hibernating | Kind::Outlet => {
+                let plugs = option("plug").unwrap_or_default().split(option("plug_separator").unwrap_or(","));
+                plugs.map(|plug| self.digest("", Some(plug.trim()))).collect()
+            }
+        }
     }
 
     /// Trust belongs to one Node on one outlet. A new password keeps it, and a new address or Node does not.
     pub fn trust_key(&self, node: &Uid) -> Digest {
-        self.digest(&node.to_string())
+        self.digest(&node.to_string(), None)
     }
 
-    fn digest(&self, salt: &str) -> Digest {
+    /// `plug` takes the place of the outlet's own.
+    fn digest(&self, salt: &str, plug: Option<&str>) -> Digest {
         let options = self.params.iter().chain(self.param_files.iter()).filter(|(key, _)| self.names_the_machine(key));
-        let lines: BTreeSet<String> = options.map(|(key, value)| format!("{}={value}\n", usual_name(key))).collect();
-        let mut hasher = FnvHasher::default();
-        hasher.write(format!("{salt}\n{}\n", self.agent).as_bytes());
-        lines.iter().for_each(|line| hasher.write(line.as_bytes()));
-        Digest(hasher.finish())
+        let line = |(key, value): (&String, &String)| match usual_name(key) {
+            "plug" => format!("plug={}", plug.unwrap_or(value)),
+            key => format!("{key}={value}"),
+        };
+        let lines: BTreeSet<String> = options.map(line).collect();
+        Digest::of([salt, &self.agent].into_iter().chain(lines.iter().map(String::as_str)))
     }
 
     fn names_the_machine(&self, key: &str) -> bool {
@@ -104,10 +170,12 @@ impl Outlet {
 }
 
 /// The agents still take these older names.
-fn usual_name(key: &str) -> &str {
+pub fn usual_name(key: &str) -> &str {
     match key {
         "ipaddr" => "ip",
         "port" => "plug",
+        "login" => "username",
+        "passwd" => "password",
         other => other,
     }
 }
