@@ -1,25 +1,21 @@
-//! The plain data that goes into the engine and comes out of it.
+//! The plain data that goes into the engine and comes out of it. `words` has the sentence for each reason.
 
 mod action;
-mod bucket;
-mod fence;
-mod hold;
+mod device;
+mod event;
+mod fence_reason;
 mod input;
-mod notice;
-mod observation;
-mod stall;
+mod reason;
 mod taint;
 mod view;
 mod zone;
 
 pub use self::action::*;
-pub use self::bucket::*;
-pub use self::fence::*;
-pub use self::hold::*;
+pub use self::device::*;
+pub use self::event::*;
+pub use self::fence_reason::*;
 pub use self::input::*;
-pub use self::notice::*;
-pub use self::observation::*;
-pub use self::stall::*;
+pub use self::reason::*;
 pub use self::taint::*;
 pub use self::view::*;
 pub use self::zone::*;

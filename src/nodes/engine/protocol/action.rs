@@ -4,23 +4,23 @@
 //! so nothing here can express Ready=True.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::time::{Mono, Wall, brief};
+use crate::base::time::{Mono, Wall};
 use crate::model::{ConditionStatus, Name, Node, Pod, Uid, Version};
+use crate::nodes::config::fencing::{Digest, Outlet, Reader};
+use crate::nodes::config::ledger::Ledger;
 
-use super::{DeviceRef, FenceWrite, LedgerWrite, NodePatch, Stage, Switch, Tolerance};
+use super::{FenceWrite, NodePatch, Switch, Tolerance};
 
 /// Work is pulled lane by lane, so that bulk writes cannot delay urgent ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Probe,
-    /// Fence agents that switch power.
-    Switches,
-    /// Fence agents that read the power of nodes that are unheard.
-    Looks,
-    /// Fence agents that read the power of nodes that are well.
-    Surveys,
+    PowerOffs,
+    PowerOns,
+    Readings(Reader, Patience),
     Verdicts,
     Taints,
     Pods,
@@ -28,21 +28,39 @@ pub enum Lane {
     ObstructedPods,
 }
 
+/// Whether a reading gets all the time that its device may need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    Patient,
+    /// These have room of their own, which devices that hang cannot fill for long.
+    Hurried,
+}
+
 impl Lane {
-    pub const BY_URGENCY: [Self; 8] = [
+    pub const BY_URGENCY: [Self; 13] = [
         Self::Probe,
-        Self::Switches,
-        Self::Looks,
-        Self::Surveys,
+        Self::PowerOffs,
+        Self::PowerOns,
+        Self::Readings(Reader::Socket, Patience::Patient),
+        Self::Readings(Reader::Socket, Patience::Hurried),
+        Self::Readings(Reader::Program, Patience::Patient),
+        Self::Readings(Reader::Program, Patience::Hurried),
+        Self::Readings(Reader::Python, Patience::Patient),
+        Self::Readings(Reader::Python, Patience::Hurried),
         Self::Verdicts,
         Self::Taints,
         Self::Pods,
         Self::ObstructedPods,
     ];
 
+    /// Its place in [`Self::BY_URGENCY`].
+    pub fn position(self) -> usize {
+        Self::BY_URGENCY.iter().take_while(|lane| **lane != self).count()
+    }
+
     /// Its orders go to the API server, and count under `--kube-api-qps`.
     pub fn is_rate_limited(self) -> bool {
-        self as usize >= Self::Verdicts as usize
+        matches!(self, Self::Verdicts | Self::Taints | Self::Pods | Self::ObstructedPods)
     }
 }
 
@@ -78,17 +96,35 @@ impl From<&Node> for NodeRef {
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Ask whether the API server is serving.
+    Read(ApiRead),
+    Write(ApiWrite),
+    Device(DeviceRef, DeviceCall),
+}
+
+/// The names are part of the logs and the metrics.
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ApiRead {
+    /// Whether the API server is serving.
     Probe,
-    /// Ask whether it would take a write of this Node's status. Nothing is stored.
-    ProbeWrite(NodeRef),
     ReadLease(NodeRef),
-    /// Read every node's Lease at once.
+    /// Every node's Lease at once.
     ListLeases,
-    /// Read the Node and its Lease.
+    /// The Node and its Lease.
     ConfirmSilence(NodeRef),
-    /// Read the Node, its Lease and the pause.
+    /// The Node, its Lease and the pause.
     ConfirmTaints(NodeRef),
+    /// Which pods are ready endpoints of a Service.
+    ListEndpoints,
+    ListAttachments,
+    /// The volumes of the node's pods, and where those could run.
+    ReadVolumes(NodeRef),
+}
+
+#[derive(Clone, Debug)]
+pub enum ApiWrite {
+    /// Asks whether the server would take a write of this Node's status. Nothing is stored.
+    ProbeWrite(NodeRef),
     MarkUnknown(Verdict),
     PatchNode {
         node: NodeRef,
@@ -99,12 +135,32 @@ pub enum Action {
     /// The first half of an eviction: the `DisruptionTarget` condition.
     MarkDisruptionTarget(Eviction),
     DeletePod(Eviction),
-    /// Read which pods are ready endpoints of a Service.
-    ListEndpoints,
-    ReadPower(DeviceRef),
-    SwitchPower(DeviceRef, Switch),
     StoreLedger(Box<LedgerWrite>),
-    ListAttachments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceCall {
+    ReadPower,
+    Switch(Switch),
+}
+
+/// One device of one node.
+#[derive(Clone, Debug)]
+pub struct DeviceRef {
+    pub node: NodeRef,
+    pub outlet: Arc<Outlet>,
+    pub key: Digest,
+    /// A short limit for a reading, while others hang.
+    pub hurry: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LedgerWrite {
+    pub ledger: Ledger,
+    /// The version that it replaces. With `None`, an empty ConfigMap is made first.
+    pub replaces: Option<Version>,
+    /// The node that takes the turn to be powered off, if that is the write's purpose.
+    pub turn_of: Option<Name>,
 }
 
 #[derive(Clone, Debug)]
@@ -134,7 +190,7 @@ pub enum PatchReason {
     ZoneQueue(Name),
     Released,
     FullDisruption,
-    Fence(FenceWrite, String),
+    Fence(FenceWrite),
 }
 
 #[derive(Clone, Debug)]
@@ -156,135 +212,73 @@ pub enum Target<'a> {
 }
 
 impl Action {
+    /// Whether it changes anything, in the cluster or on a machine.
     pub fn is_write(&self) -> bool {
-        match self {
-            Self::Probe
-            | Self::ReadLease(_)
-            | Self::ListLeases
-            | Self::ConfirmSilence(_)
-            | Self::ConfirmTaints(_)
-            | Self::ListEndpoints
-            | Self::ReadPower(_)
-            | Self::ListAttachments => false,
-            Self::ProbeWrite(_)
-            | Self::MarkUnknown(_)
-            | Self::PatchNode { .. }
-            | Self::MarkPodNotReady(_)
-            | Self::MarkDisruptionTarget(_)
-            | Self::DeletePod(_)
-            | Self::SwitchPower(..)
-            | Self::StoreLedger(_) => true,
-        }
+        matches!(self, Self::Write(_) | Self::Device(_, DeviceCall::Switch(_)))
     }
 
     /// The action's name in logs and metrics.
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Probe => "probe",
-            Self::ProbeWrite(_) => "probe-write",
-            Self::ReadLease(_) => "read-lease",
-            Self::ListLeases => "list-leases",
-            Self::ConfirmSilence(_) => "confirm-silence",
-            Self::ConfirmTaints(_) => "confirm-taints",
-            Self::MarkUnknown(_) => "mark-unknown",
-            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Taint, _), .. } => "fence",
-            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Lift, _), .. } => "lift-fence",
-            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Record, _), .. } => "record-fence",
-            Self::PatchNode { patch, .. } if !patch.add.is_empty() => "taint",
-            Self::PatchNode { patch, .. } if !patch.remove.is_empty() => "untaint",
-            Self::PatchNode { .. } => "label",
-            Self::MarkPodNotReady(_) => "mark-not-ready",
-            Self::MarkDisruptionTarget(_) => "mark-disrupted",
-            Self::DeletePod(_) => "evict",
-            Self::ListEndpoints => "list-endpoints",
-            Self::ReadPower(_) => "read-power",
-            Self::SwitchPower(_, Switch::Off { .. }) => "power-off",
-            Self::SwitchPower(_, Switch::On) => "power-on",
-            Self::StoreLedger(_) => "store-ledger",
-            Self::ListAttachments => "list-attachments",
+            Self::Read(read) => read.into(),
+            Self::Write(write) => write.verb(),
+            Self::Device(_, DeviceCall::ReadPower) => "read-power",
+            Self::Device(_, DeviceCall::Switch(Switch::Off { .. })) => "power-off",
+            Self::Device(_, DeviceCall::Switch(Switch::On)) => "power-on",
         }
     }
 
     /// Like [`Self::verb`], but an eviction's two halves have one name.
     pub fn decision(&self) -> &'static str {
-        if matches!(self, Self::MarkDisruptionTarget(_)) { "evict" } else { self.verb() }
+        if matches!(self, Self::Write(ApiWrite::MarkDisruptionTarget(_))) { "evict" } else { self.verb() }
     }
 
     /// Whether it is one of a fence's own writes to a Node.
     pub fn is_fence_write(&self) -> bool {
         matches!(
             self,
-            Self::PatchNode { why: PatchReason::Fence(..), .. } | Self::MarkUnknown(Verdict { powered_off: true, .. })
+            Self::Write(
+                ApiWrite::PatchNode { why: PatchReason::Fence(..), .. }
+                    | ApiWrite::MarkUnknown(Verdict { powered_off: true, .. })
+            )
         )
     }
 
-    /// The node whose step this action serves, and the step.
-    pub fn stage(&self) -> Option<(&Name, Stage)> {
-        match self {
-            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases | Self::ListEndpoints | Self::ListAttachments => None,
-            Self::ReadPower(_) | Self::SwitchPower(..) => None,
-            Self::StoreLedger(write) => Some((write.turn_of.as_ref()?, Stage::Fence)),
-            Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } if self.is_fence_write() => {
-                Some((&node.name, Stage::Fence))
-            }
-            Self::ReadLease(node) | Self::MarkUnknown(Verdict { node, .. }) => Some((&node.name, Stage::Verdict)),
-            Self::PatchNode { node, .. } => Some((&node.name, Stage::Taint)),
-            Self::ConfirmSilence(node) => Some((&node.name, Stage::Mark)),
-            Self::MarkPodNotReady(pod) => Some((&pod.node, Stage::Mark)),
-            Self::ConfirmTaints(node) => Some((&node.name, Stage::Eviction)),
-            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => {
-                Some((&eviction.pod.node, Stage::Eviction))
-            }
-        }
-    }
-
     pub fn target(&self) -> Target<'_> {
+        use {ApiRead::*, ApiWrite::*};
         match self {
-            Self::Probe | Self::ProbeWrite(_) | Self::ListLeases => Target::Server,
-            Self::ListEndpoints | Self::StoreLedger(_) | Self::ListAttachments => Target::Server,
-            Self::ReadPower(device) | Self::SwitchPower(device, _) => Target::Node(&device.node),
-            Self::ReadLease(node) | Self::ConfirmSilence(node) | Self::ConfirmTaints(node) => Target::Node(node),
-            Self::MarkUnknown(Verdict { node, .. }) | Self::PatchNode { node, .. } => Target::Node(node),
-            Self::MarkPodNotReady(pod) => Target::Pod(pod),
-            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => Target::Pod(&eviction.pod),
+            Self::Read(Probe | ListLeases | ListEndpoints | ListAttachments) => Target::Server,
+            Self::Read(ReadLease(node) | ConfirmSilence(node) | ConfirmTaints(node) | ReadVolumes(node)) => {
+                Target::Node(node)
+            }
+            Self::Write(ProbeWrite(_) | StoreLedger(_)) => Target::Server,
+            Self::Write(MarkUnknown(Verdict { node, .. }) | PatchNode { node, .. }) => Target::Node(node),
+            Self::Write(MarkPodNotReady(pod)) => Target::Pod(pod),
+            Self::Write(MarkDisruptionTarget(eviction) | DeletePod(eviction)) => Target::Pod(&eviction.pod),
+            Self::Device(device, _) => Target::Node(&device.node),
         }
-    }
-
-    #[cfg(test)]
-    pub fn node(&self) -> Option<&NodeRef> {
-        if let Target::Node(node) = self.target() { Some(node) } else { None }
     }
 
     pub fn pod(&self) -> Option<&Pod> {
         if let Target::Pod(pod) = self.target() { Some(pod) } else { None }
     }
+}
 
-    pub fn object(&self) -> String {
-        self.target().to_string()
-    }
-
-    pub fn reason(&self) -> String {
+impl ApiWrite {
+    fn verb(&self) -> &'static str {
         match self {
-            Self::Probe | Self::ProbeWrite(_) => "grace periods count only while it serves".to_owned(),
-            Self::ReadLease(_) | Self::ListLeases | Self::ConfirmSilence(_) => "silence needs a live read".to_owned(),
-            Self::ConfirmTaints(_) => "a deletion needs a live read".to_owned(),
-            Self::MarkUnknown(Verdict { powered_off: true, .. }) => "its machine is off".to_owned(),
-            Self::MarkUnknown(Verdict { was: None, grace, .. }) => {
-                format!("no status within the startup grace of {}", brief(*grace))
-            }
-            Self::MarkUnknown(verdict) => format!("silent for {}", brief(verdict.silent_for)),
-            Self::PatchNode { patch, why, .. } if patch.is_empty() => why.to_string(),
-            Self::PatchNode { patch, why, .. } => format!("{patch} ({why})"),
-            Self::MarkPodNotReady(pod) => format!("node {} is Unknown and silent", pod.node),
-            Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => eviction.to_string(),
-            Self::ListEndpoints => "marks are queueing, and those of Services go first".to_owned(),
-            Self::ReadPower(device) => format!("through {}", device.outlet.agent),
-            Self::SwitchPower(device, Switch::Off { .. }) => {
-                format!("Unknown and silent; through {}", device.outlet.agent)
-            }
-            Self::SwitchPower(device, Switch::On) => format!("it is empty; through {}", device.outlet.agent),
-            Self::StoreLedger(_) => "any replica must be able to go on".to_owned(),
-            Self::ListAttachments => "a fenced node must have no volume left".to_owned(),
+            Self::ProbeWrite(_) => "probe-write",
+            Self::MarkUnknown(_) => "mark-unknown",
+            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Taint { .. }), .. } => "fence",
+            Self::PatchNode { why: PatchReason::Fence(FenceWrite::Lift), .. } => "lift-fence",
+            Self::PatchNode { why: PatchReason::Fence(_), .. } => "record-fence",
+            Self::PatchNode { patch, .. } if !patch.add.is_empty() => "taint",
+            Self::PatchNode { patch, .. } if !patch.remove.is_empty() => "untaint",
+            Self::PatchNode { .. } => "label",
+            Self::MarkPodNotReady(_) => "mark-not-ready",
+            Self::MarkDisruptionTarget(_) => "mark-disrupted",
+            Self::DeletePod(_) => "evict",
+            Self::StoreLedger(_) => "store-ledger",
         }
     }
 }
@@ -295,41 +289,6 @@ impl fmt::Display for Target<'_> {
             Self::Server => f.write_str("api-server"),
             Self::Node(node) => write!(f, "node/{}", node.name),
             Self::Pod(pod) => write!(f, "pod/{}/{}", pod.namespace, pod.name),
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}: {}", self.verb(), self.object(), self.reason())
-    }
-}
-
-impl fmt::Display for PatchReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Conditions(Some(status)) => write!(f, "follows the node's state; Ready is {status}"),
-            Self::Conditions(None) => f.write_str("follows the node's state; it has no Ready condition"),
-            Self::ZoneQueue(_) => f.write_str("not Ready, and next in its zone's queue"),
-            Self::Released => f.write_str("not Ready, and released by an operator"),
-            Self::FullDisruption => f.write_str("full disruption: no node is Ready"),
-            Self::Fence(_, why) => f.write_str(why),
-        }
-    }
-}
-
-impl fmt::Display for Eviction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pod, taint, .. } = self;
-        match self.tolerance {
-            _ if self.forced => write!(f, "node {} is out of service, so it is deleted at once", pod.node),
-            Tolerance::Timed(span) => {
-                write!(f, "its toleration of {} for {taint} on node {} ran out", brief(span), pod.node)
-            }
-            Tolerance::Capped(span) => {
-                write!(f, "the pool's cap of {} for {taint} on node {} ran out", brief(span), pod.node)
-            }
-            Tolerance::None | Tolerance::Endless => write!(f, "it does not tolerate {taint} on node {}", pod.node),
         }
     }
 }

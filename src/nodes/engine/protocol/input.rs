@@ -1,22 +1,26 @@
 //! Everything that the engine is told.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::model::{Change, Lease, Name, Node, Pod, Uid, Unreadable, Version, VolumeAttachment};
+use crate::model::{
+    Change, EndpointSlice, Lease, Name, Node, Placement, Pod, Uid, Unreadable, Version, VolumeAttachment,
+};
 use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
+use crate::nodes::config::settings::Settings;
 
-use super::{FencingSetup, Order, Power};
+use super::{DeviceError, FencingSetup, Order, PowerState};
 
 #[derive(Clone, Debug)]
 pub enum Input {
     Node(Change<Node>),
     Lease(Change<Lease>),
     Pod(Change<Pod>),
+    /// Only the periods, rates and thresholds may differ from before.
+    Settings(Box<Settings>),
     Policy(Arc<Policy>),
     /// The stored policy cannot be read, and there is no last good one.
     UnreadablePolicy,
@@ -64,23 +68,23 @@ impl Outcome {
 #[derive(Clone, Debug)]
 pub enum Fact {
     Node(Node),
-    NodeGone {
-        name: Name,
-        uid: Uid,
-    },
+    NodeGone { name: Name, uid: Uid },
     Lease(Lease),
     AllLeases(Vec<Lease>, Unreadable),
     Pod(Pod),
-    PodGone {
-        node: Name,
-        uid: Uid,
-    },
+    PodGone { node: Name, uid: Uid },
     Pause(Pause, Version),
-    /// The pods that are ready endpoints.
-    Endpoints(BTreeSet<Uid>),
-    Power(Power),
+    Power(PowerState),
     Ledger(Box<StoredLedger>),
+    Found(Found),
+}
+
+/// What is read only when a step needs it, and is never watched.
+#[derive(Clone, Debug)]
+pub enum Found {
+    Endpoints(Vec<EndpointSlice>),
     Attachments(Vec<VolumeAttachment>),
+    Placements(Name, Vec<Placement>),
 }
 
 #[derive(Clone, Debug)]
@@ -99,4 +103,12 @@ pub enum FailureKind {
     Refusal,
     /// The request did not leave in time, and was dropped.
     Unsent,
+    /// It says nothing of the API server.
+    Device(DeviceError),
+}
+
+impl From<DeviceError> for Failure {
+    fn from(error: DeviceError) -> Self {
+        Self { kind: FailureKind::Device(error), message: error.to_string(), retry_after: None }
+    }
 }

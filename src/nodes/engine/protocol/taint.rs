@@ -1,6 +1,5 @@
 //! Changes to a node's taints, and what a NoExecute taint means to a pod.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
@@ -38,6 +37,12 @@ pub struct Label {
     pub value: String,
 }
 
+impl PlacedTaint {
+    pub fn of(node: &Node, position: usize) -> Self {
+        Self { position, taint: node.taints[position].clone() }
+    }
+}
+
 impl NodePatch {
     pub fn with_record(node: &Node, record: FenceRecord) -> Self {
         let change = RecordChange::Set { record: Box::new(record), first_annotation: !node.has_annotations };
@@ -46,7 +51,14 @@ impl NodePatch {
 
     /// The `out-of-service` taint and its record, which come in one write.
     pub fn fence(node: &Node, record: FenceRecord) -> Self {
-        Self { add: vec![record.taint()], first_taints: node.taints.is_empty(), ..Self::with_record(node, record) }
+        // An earlier fence of ours may have been contradicted, so this one takes its place.
+        let earlier = node.own_fence().and_then(|earlier| node.taint_of(earlier));
+        Self {
+            remove: earlier.map(|position| PlacedTaint::of(node, position)).into_iter().collect(),
+            add: vec![record.taint()],
+            first_taints: node.taints.is_empty(),
+            ..Self::with_record(node, record)
+        }
     }
 
     pub fn adds_no_execute(&self) -> bool {
@@ -69,15 +81,6 @@ impl NodePatch {
     /// Whether it leaves the taints and labels as they are.
     pub fn is_empty(&self) -> bool {
         self.remove.is_empty() && self.add.is_empty() && self.labels.is_empty()
-    }
-}
-
-impl fmt::Display for NodePatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let added = self.add.iter().map(|taint| format!("+{taint}"));
-        let removed = self.remove.iter().map(|placed| format!("-{}", placed.taint));
-        let labels = self.labels.iter().map(|Label { key, value }| format!("{key}={value}"));
-        f.write_str(&added.chain(removed).chain(labels).collect::<Vec<_>>().join(" "))
     }
 }
 

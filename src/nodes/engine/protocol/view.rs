@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{ConditionStatus, Name};
+use crate::model::{ConditionStatus, FenceRecord, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
-use super::{FenceView, FencingView, Gate, Hold, RunningTaint, Stall, Tally, TokenBucket, ZoneState};
+use super::{
+    ApiTrouble, DeviceError, FencePhase, FenceReason, FencingStop, Gate, Held, KnownBy, Power, RunningTaint, Stage,
+    Tally, TokenBucket, Trust, ZoneState,
+};
 
 #[derive(Clone, Debug)]
 pub struct NodeView {
@@ -24,13 +27,16 @@ pub struct NodeView {
     pub pool: Option<usize>,
     /// `NEVER` for a node that is Unknown, and while the controller is blind.
     pub unknown_at: Mono,
+    /// How the least known of its devices is known to be its own, if all are.
+    pub devices_known_by: Option<KnownBy>,
     /// Absent for a node that is Ready, not quiet, and free of NoExecute taints, stalls and news of its fence.
     pub detail: Option<Box<NodeDetail>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct NodeDetail {
-    pub hold: Option<ShownHold>,
+    pub hold: Option<Held>,
+    pub holds_past_release: Vec<Held>,
     /// A mass silence holds the node, whichever hold is shown: a pause must not silence the alert.
     pub in_mass_silence: bool,
     pub released: bool,
@@ -48,12 +54,6 @@ pub struct NodeDetail {
     pub refusals: Vec<RefusedEviction>,
     pub stalls: Vec<Stall>,
     pub fence: Option<FenceView>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ShownHold {
-    pub hold: Hold,
-    pub detail: String,
 }
 
 #[derive(Clone, Debug)]
@@ -107,13 +107,6 @@ pub struct QuietShare {
     pub of: u32,
 }
 
-/// The controller's own requests keep failing. It is blind too, unless renewals show that kubelets are served.
-#[derive(Clone, Debug)]
-pub struct ApiTrouble {
-    pub since: Mono,
-    pub cause: String,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Overview {
     pub leading: bool,
@@ -132,4 +125,64 @@ pub struct Overview {
     pub zones: Vec<ZoneView>,
     /// Absent without a fencing file.
     pub fencing: Option<FencingView>,
+}
+
+/// A step that is due and does not go through (C7).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    pub stage: Stage,
+    /// From when the step has been due.
+    pub since: Mono,
+    /// How its last request failed, if one did.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FenceView {
+    pub node: Name,
+    pub phase: FencePhase,
+    pub reason: FenceReason,
+    /// Those that bear on the reason.
+    pub devices: Vec<DeviceView>,
+    /// How the node came by our taint, if it has it.
+    pub origin: Option<FenceOrigin>,
+}
+
+/// From the fence's record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FenceOrigin {
+    pub confirmed_by: Option<String>,
+    pub reason: String,
+}
+
+impl From<&FenceRecord> for FenceOrigin {
+    fn from(record: &FenceRecord) -> Self {
+        Self { confirmed_by: record.confirmed.then(|| record.by.clone()), reason: record.reason.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceView {
+    pub agent: String,
+    pub reading: Option<Result<Power, DeviceError>>,
+    pub ignored_order: Option<IgnoredOrder>,
+    pub trust: Trust,
+}
+
+/// The device was told to switch, and has not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IgnoredOrder {
+    pub error: Option<DeviceError>,
+}
+
+/// How automatic fencing stands as a whole.
+#[derive(Clone, Debug, Default)]
+pub struct FencingView {
+    pub groups: usize,
+    /// Nodes in a group.
+    pub nodes: usize,
+    pub stopped: Option<FencingStop>,
+    /// Why the last write of the ledger failed.
+    pub ledger_error: Option<String>,
+    pub latched: Vec<Name>,
 }
