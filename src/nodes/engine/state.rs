@@ -1,79 +1,40 @@
 //! All that the engine knows. Each part has one file, which alone can change its insides.
 //!
-//! `State`'s own methods are the changes that reach across parts. Each says what must be planned again.
+//! `State`'s own methods take in inputs and replies, which reach across parts. Each says what must be planned again.
 
 mod agenda;
-mod announced;
-mod blind_time;
-mod cluster;
+mod brakes;
 mod controls;
-mod device;
-mod due_steps;
-mod fencing;
-mod handover;
-mod health;
-mod lapse;
-mod mass_silence;
-mod obstructions;
-mod on_demand;
+mod fence;
+mod node;
 mod outbox;
-mod pod_record;
 mod pods;
-mod queue;
-mod record;
-mod replan;
 mod requests;
-mod retry;
-mod taint_clocks;
-mod uptime;
-mod wave;
-mod zones;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Lease, Name, Node, Pod, Uid, Unreadable, VolumeAttachment};
-use crate::nodes::config::ledger::StoredLedger;
+use crate::model::{Lease, Name, Node, Pod, Unreadable, VolumeAttachment};
+use crate::nodes::config::ledger::{PowerOff, StoredLedger};
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::safeguard::Safeguard;
 
 use super::protocol::{
-    Action, DeviceRef, FencingSetup, NodeHappening, NodeRef, Notice, Observation, Order, PatchReason, Stage, Switch,
-    Verdict,
+    Action, ApiRead, ApiWrite, DeviceCall, DeviceError, DeviceRef, Event, FencingSetup, Found, NodeEvent, NodeRef,
+    Order, PatchReason, Stage, Switch, Verdict,
 };
 
-use self::cluster::Cluster;
-use self::controls::Controls;
-use self::fencing::Fencing;
-use self::handover::Handover;
-use self::health::{Health, Listening};
-use self::mass_silence::MassSilence;
-use self::obstructions::Obstructions;
-use self::on_demand::OnDemand;
-use self::pods::Pods;
-use self::requests::LeaseList;
-use self::taint_clocks::Arrival;
-use self::uptime::ApiUptime;
-use self::zones::Zones;
+pub use self::agenda::*;
+pub use self::brakes::*;
+pub use self::controls::*;
+pub use self::fence::*;
+pub use self::node::*;
+pub use self::outbox::*;
+pub use self::pods::*;
+pub use self::requests::*;
 
-pub use self::agenda::{Access, Agenda, Job, Work};
-pub use self::device::DeviceState;
-pub use self::due_steps::Due;
-pub use self::fencing::{SETTLES_WITHIN, Trust};
-pub use self::outbox::Outbox;
-pub use self::pod_record::{PodRecord, PodWrite};
-pub use self::record::{NodeRecord, Source};
-pub use self::replan::Replan;
-pub use self::requests::{LiveRead, Reading};
-pub use self::retry::{Ending, Retry};
-pub use self::uptime::Canary;
-pub use self::wave::NEARLY_ALL;
-pub use self::zones::{Zone, ZoneNeed};
-
-/// How long a list of endpoints orders the marks. No other is tried meanwhile.
+/// How long a list of endpoints is used. No other is tried meanwhile.
 pub const ENDPOINTS_KEPT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -89,8 +50,9 @@ pub struct State {
     pub handover: Handover,
     pub fencing: Fencing,
     pub attachments: OnDemand<Vec<VolumeAttachment>>,
-    /// The pods that are ready endpoints of a Service.
-    pub endpoints: OnDemand<BTreeSet<Uid>>,
+    pub endpoints: OnDemand<Endpoints>,
+    /// A node has changed, or turned quiet, which a power-off of another node may wait for.
+    neighbours_changed: bool,
 }
 
 /// A node, with when the API server last recorded a heartbeat of its kubelet.
@@ -116,6 +78,7 @@ impl State {
             fencing: Fencing::default(),
             attachments: OnDemand::default(),
             endpoints: OnDemand::default(),
+            neighbours_changed: false,
         }
     }
 
@@ -133,7 +96,7 @@ impl State {
     }
 
     pub fn set_leading(&mut self, leading: bool, now: Mono) -> Replan {
-        if leading && !self.controls.is_leading() && Safeguard::DoubtTokensAtHandover.is_on() {
+        if leading && !self.controls.is_leading() {
             self.handover.begin();
             self.zones.doubt_tokens_until(now);
         }
@@ -146,6 +109,13 @@ impl State {
         }
     }
 
+    pub fn set_settings(&mut self, settings: Settings) -> Replan {
+        self.uptime.follow(&settings);
+        self.zones.judge_again();
+        self.mass_silence.count_again();
+        self.controls.set_settings(settings)
+    }
+
     pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) -> Replan {
         let replan = self.controls.set_policy(policy);
         for record in self.cluster.nodes_mut() {
@@ -154,19 +124,56 @@ impl State {
         replan
     }
 
-    pub fn set_fencing(&mut self, setup: FencingSetup) -> Replan {
-        self.fencing.configure(setup, self.cluster.nodes().map(NodeRecord::node));
+    pub fn set_fencing(&mut self, setup: FencingSetup, now: Now) -> Replan {
+        self.fencing.configure(setup, self.cluster.nodes().map(NodeRecord::node), now);
         Replan::All
     }
 
-    pub fn store_ledger(&mut self, stored: StoredLedger, listed: bool) -> Replan {
-        self.fencing.store_ledger(stored, listed);
+    pub fn store_ledger(&mut self, stored: StoredLedger) -> Replan {
+        self.fencing.store_ledger(stored);
         self.replan_fencing()
+    }
+
+    /// Whether a machine may lose power depends on the other nodes and their pods.
+    pub fn review_neighbours(&mut self) -> Replan {
+        let changed = std::mem::take(&mut self.neighbours_changed) | self.pods.take_peers_changed();
+        if !changed || self.fencing.members() == 0 {
+            return Replan::Nothing;
+        }
+        self.replan_if(|record| record.lifecycle_taint_start().is_some() && record.node().own_fence().is_none())
+    }
+
+    /// The device may just have cut some machine's power. If it has only a person's word, that may be another's.
+    fn await_bystanders(&mut self, device: &DeviceRef, now: Now) {
+        let name = &device.node.name;
+        let Some(node) = self.cluster.get(name).map(NodeRecord::node).filter(|node| node.own_fence().is_none()) else {
+            return;
+        };
+        let is_it = |entry: &&PowerOff| entry.vouched && entry.devices.contains(&device.key) && entry.has_ended(node);
+        let Some(entry) = self.fencing.ledger().and_then(|ledger| ledger.power_offs.iter().rfind(is_it)) else {
+            return;
+        };
+        let cut = now.mono_at(entry.at);
+        let was_well = |record: &&NodeRecord| {
+            let (node, grace) = (record.node(), record.grace(&self.controls));
+            // An agent may return, or a replica take over, only after the verdict on the node that was hit.
+            let last_heard = record.health.heard_at().unwrap_or(record.health.lost_at(node) - grace);
+            let went_with_it =
+                last_heard + grace / 3 >= cut && now.wall_at(last_heard).is_some_and(|at| entry.may_explain(at));
+            !record.was_expected_to_go_at(cut)
+                && if node.is_unknown() { went_with_it } else { self.missed_at(record) >= cut }
+        };
+        let well: Vec<&Node> = self.cluster.nodes().filter(was_well).map(NodeRecord::node).collect();
+        self.fencing.await_bystanders(name, &well, now);
     }
 
     /// The nodes that the ledger, the turn or the list of VolumeAttachments can matter to.
     fn replan_fencing(&self) -> Replan {
-        self.replan_if(|record| record.node().fence.is_some() || self.fencing.member(record.name()).is_some())
+        self.replan_if(|record| {
+            record.node().fence.is_some()
+                || record.node().out_of_service().is_some()
+                || self.fencing.member(record.name()).is_some()
+        })
     }
 
     fn replan_if(&self, is_affected: impl Fn(&NodeRecord) -> bool) -> Replan {
@@ -193,7 +200,7 @@ impl State {
         }
         let relabelled = node.labels != record.node().labels;
         if relabelled {
-            self.mass_silence.node_relabelled();
+            self.mass_silence.count_again();
         }
         let was_tainted = record.lifecycle_taint_start().is_some();
         self.zones.reseat(&mut record.seat, &node, relabelled);
@@ -201,12 +208,13 @@ impl State {
         let silent_since = record.health.silent_since();
         let was_fenced = record.node().own_fence().is_some();
         record.update(node, source, &self.controls, listening, now);
-        if record.health.silent_since() != silent_since {
-            self.fencing.node_was_heard(record.name(), now.mono);
-        }
+        self.neighbours_changed = true;
         // A fence ends its node's turn.
-        let affects_others =
-            self.fencing.follow(record.node(), relabelled) || record.node().own_fence().is_some() != was_fenced;
+        let mut affects_others =
+            self.fencing.follow(record.node(), relabelled, now) || record.node().own_fence().is_some() != was_fenced;
+        if record.health.silent_since() != silent_since {
+            affects_others |= self.fencing.node_was_heard(record.name(), now);
+        }
         let may_be_anothers = !self.controls.is_leading() || !self.handover.is_over();
         if let Some(start) = record.lifecycle_taint_start().filter(|_| !was_tainted && may_be_anothers) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
@@ -221,7 +229,8 @@ impl State {
         if let Some(start) = record.lifecycle_taint_start().filter(|_| arrival != Arrival::AfterGap) {
             self.zones.count_foreign_taint(record.seat.zone(), start);
         }
-        let affects_others = self.fencing.follow(record.node(), true);
+        let affects_others = self.fencing.follow(record.node(), true, now);
+        self.neighbours_changed = true;
         let replan = self.cluster.insert_node(record);
         if affects_others { Replan::All } else { replan }
     }
@@ -229,18 +238,14 @@ impl State {
     /// The node leaves the agenda. What its going means to others shows when the zones are next judged.
     pub fn remove_node(&mut self, name: &Name, agenda: &mut Agenda, outbox: &mut Outbox) {
         let Some(record) = self.cluster.remove_node(name) else { return };
-        if self.controls.is_leading() && self.controls.settings().lifecycle {
-            outbox.push(Notice::Removed(record.node().into()));
-        }
-        let (node, zone) = (record.node().into(), record.seat.zone().clone());
-        outbox.observe([Observation::Node { node, zone, what: NodeHappening::Deleted }]);
+        outbox.push(record.event(NodeEvent::Deleted));
         outbox.view_changed(name);
         agenda.forget(name, record.timer);
         self.zones.unseat(name, record.seat);
         self.mass_silence.unseat(name, record.wave);
         self.pods.on_mut(name).iter_mut().for_each(PodRecord::forget_eviction);
+        self.fencing.forget(name);
         if self.fencing.setup().is_some() {
-            self.fencing.forget(name);
             agenda.invalidate(self.replan_fencing());
         }
     }
@@ -254,18 +259,18 @@ impl State {
         let missed_a_renewal = gap.is_some_and(|gap| record.health.is_unusual(gap));
         let heard = record.observe_renewal(lease.renew_time, at_startup, listening);
         if heard {
-            outbox.observe(gap.map(|gap| Observation::Heartbeat {
+            outbox.extend(gap.map(|gap| Event::Heartbeat {
                 node: record.name().clone(),
                 pool: record.pool(),
                 gap,
                 missed_a_renewal,
             }));
-            self.fencing.node_was_heard(&lease.name, now.mono);
         }
+        let was_awaited = heard && self.fencing.node_was_heard(&lease.name, now);
         if heard && source == Source::Watch {
             self.uptime.saw_renewal(record.health.median_gap(), now.mono);
         }
-        Replan::Node(record.name().clone())
+        if was_awaited { Replan::All } else { Replan::Node(record.name().clone()) }
     }
 
     /// A live list is a read of every node's Lease, but for those that it could not decode.
@@ -292,14 +297,24 @@ impl State {
         if record.threatens_pods() { Replan::Node(node) } else { Replan::Nothing }
     }
 
+    /// The nodes that wait for it are planned when its order is finished.
+    pub fn store_found(&mut self, found: Found, sent: Mono) {
+        match found {
+            Found::Endpoints(slices) => self.endpoints.store(Endpoints::of(&slices, &self.cluster), sent),
+            Found::Attachments(attachments) => self.attachments.store(attachments, sent),
+            Found::Placements(node, placements) => self.fencing.placements_mut(&node).store(placements, sent),
+        }
+    }
+
     /// Counts the node as quiet in its zone and its wave, or no longer. It is for a node that is about to be planned.
     pub fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.cluster.get_mut(name) else { return };
         let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
+        self.neighbours_changed |= record.seat.is_quiet() != (now >= quiet_at);
         self.zones.set_quiet(&mut record.seat, now >= quiet_at);
         let lapse = record.health.lapse(now >= quiet_at, record.grace(&self.controls));
-        let role = record.role();
-        self.mass_silence.reseat(&mut record.wave, role, lapse);
+        let seat = WaveSeat::of(record.node(), record.role(), lapse);
+        self.mass_silence.reseat(&mut record.wave, seat);
     }
 
     /// Brings zone states and rates up to date with the tallies.
@@ -307,10 +322,10 @@ impl State {
         if !self.zones.needs_judging() {
             return Replan::Nothing;
         }
-        let was_in_full_disruption = self.zones.in_full_disruption();
+        let before = self.zones.full_disruptions();
         let replan = self.zones.judge(self.controls.settings(), now, outbox);
         // As in stock, every node gets a new grace period when full disruption ends.
-        if was_in_full_disruption && !self.zones.in_full_disruption() {
+        if before.into_iter().zip(self.zones.full_disruptions()).any(|(was, is)| was && !is) {
             self.cluster.nodes_mut().for_each(|record| record.health.restart_grace(now));
         }
         replan
@@ -337,7 +352,7 @@ impl State {
 
     /// Notes that an order is in flight.
     pub fn begin(&mut self, order: &Order, outbox: &mut Outbox) -> Replan {
-        if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action {
+        if let Action::Write(ApiWrite::PatchNode { why: PatchReason::ZoneQueue(zone), .. }) = &order.action {
             self.zones.spend_token(zone, order.sent);
         }
         match Tracker::of(&order.action) {
@@ -346,12 +361,13 @@ impl State {
             Tracker::LeaseList => self.lease_list.begin(),
             Tracker::Endpoints => self.endpoints.begin(),
             Tracker::Attachments => self.attachments.begin(),
-            Tracker::Ledger => self.fencing.begin_ledger_write(),
+            Tracker::Ledger(_) => self.fencing.keeper.begin_write(),
+            Tracker::Placements(node) => self.fencing.placements_mut(&node.name).begin(),
             Tracker::PowerRead(device) => self.fencing.begin_read(device),
             Tracker::Switch(device, switch) => self.fencing.begin_switch(device, switch),
-            Tracker::Node(node) => {
+            Tracker::Node(node, request) => {
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
-                    record.requests.begin(&order.action);
+                    record.requests.begin(request);
                 }
             }
             Tracker::Pod(pod, write) => {
@@ -370,22 +386,23 @@ impl State {
         order: &Order,
         ending: &Ending,
         reading: Reading,
-        now: Mono,
+        moment: Now,
         outbox: &mut Outbox,
     ) -> Replan {
-        if let Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } = &order.action
+        let now = moment.mono;
+        if let Action::Write(ApiWrite::PatchNode { why: PatchReason::ZoneQueue(zone), .. }) = &order.action
             && !ending.may_have_landed()
         {
             self.zones.refund_token(zone, order.sent);
         }
         // A verdict is a write like a kubelet's, so its fate tells whether kubelets are served (V4).
-        if let Action::MarkUnknown(Verdict { node, .. }) | Action::ProbeWrite(node) = &order.action
+        if let Action::Write(ApiWrite::MarkUnknown(Verdict { node, .. }) | ApiWrite::ProbeWrite(node)) = &order.action
             && ending.tells_of_the_server()
         {
             self.uptime.saw_status_write(node, order.sent, ending.error(), now);
         }
         if let Some(error) = ending.error()
-            && let Some((node, stage)) = order.action.stage()
+            && let Some((node, stage)) = Tracker::of(&order.action).stage()
             && let Some(record) = self.cluster.get_mut(node)
         {
             record.due_steps.failed(stage, error);
@@ -397,23 +414,42 @@ impl State {
             Tracker::LeaseList => self.lease_list.finish(order.sent, ending, now),
             Tracker::Endpoints => self.endpoints.finish(ending, now),
             Tracker::Attachments => self.attachments.finish(ending, now),
-            Tracker::Ledger => self.fencing.finish_ledger_write(ending, now),
+            Tracker::Ledger(_) => self.fencing.keeper.finish_write(ending, now),
+            Tracker::Placements(node) => self.fencing.placements_mut(&node.name).finish(ending, now),
             Tracker::PowerRead(device) => {
                 let was_heard = self
                     .cluster
                     .get(&device.node.name)
                     .is_some_and(|record| record.health.heard_at().is_some() && now < self.missed_at(record));
-                let power = reading.power.map(Ok).or(ending.error().map(Err));
-                self.fencing.finish_read(device, LiveRead { sent: order.sent, answered: now }, power, was_heard);
+                let answer = match (reading.power, ending.device_error()) {
+                    (Some(state), _) => Answer::Given(state),
+                    (None, Some(DeviceError::NoAnswer)) if device.hurry.is_some() => Answer::GaveWay,
+                    (None, Some(error)) => Answer::Failed(error),
+                    (None, None) => Answer::Unsent,
+                };
+                if self.fencing.finish_read(
+                    device,
+                    LiveRead { sent: order.sent, answered: now },
+                    answer,
+                    was_heard,
+                    moment,
+                ) {
+                    self.await_bystanders(device, moment);
+                    self.neighbours_changed = true;
+                }
             }
-            Tracker::Switch(device, switch) => self.fencing.finish_switch(device, switch, ending, now),
-            Tracker::Node(node) => {
-                if ending.is_done() && matches!(order.action, Action::ConfirmSilence(_) | Action::ConfirmTaints(_)) {
+            Tracker::Switch(device, switch) => {
+                if self.fencing.finish_switch(device, switch, ending, now) {
+                    self.await_bystanders(device, moment);
+                }
+            }
+            Tracker::Node(node, request) => {
+                if ending.is_done() && matches!(request, NodeRequest::ConfirmSilence | NodeRequest::ConfirmTaints) {
                     self.fencing.node_was_read(&node.name, order.sent);
                 }
                 if let Some(record) = self.cluster.get_exactly(&node.name, &node.uid) {
                     let held = record.node().version;
-                    record.requests.finish(order, ending, reading.against(held), now);
+                    record.requests.finish(request, order.sent, ending, reading.against(held), now);
                     if order.action.is_write() && ending.is_done() {
                         self.handover.wrote(held);
                     }
@@ -437,11 +473,13 @@ impl State {
     fn replan_for(&self, action: &Action) -> Replan {
         match Tracker::of(action) {
             Tracker::Probe | Tracker::ProbeWrite | Tracker::LeaseList => Replan::Nothing,
-            Tracker::Node(node) | Tracker::PowerRead(DeviceRef { node, .. }) => Replan::Node(node.name.clone()),
+            Tracker::Node(node, _) | Tracker::Placements(node) | Tracker::PowerRead(DeviceRef { node, .. }) => {
+                Replan::Node(node.name.clone())
+            }
             Tracker::Pod(pod, _) => Replan::Node(pod.node.clone()),
             Tracker::Endpoints => self.replan_if(NodeRecord::threatens_pods),
             Tracker::Attachments => self.replan_if(|record| record.node().fence.is_some()),
-            Tracker::Ledger | Tracker::Switch(..) => self.replan_fencing(),
+            Tracker::Ledger(_) | Tracker::Switch(..) => self.replan_fencing(),
         }
     }
 }
@@ -457,11 +495,13 @@ enum Tracker<'a> {
     Probe,
     ProbeWrite,
     LeaseList,
-    Node(&'a NodeRef),
+    Node(&'a NodeRef, NodeRequest),
     Pod(&'a Pod, PodWrite),
     Endpoints,
     Attachments,
-    Ledger,
+    Placements(&'a NodeRef),
+    /// With the node whose turn it stores, if any.
+    Ledger(Option<&'a Name>),
     PowerRead(&'a DeviceRef),
     Switch(&'a DeviceRef, Switch),
 }
@@ -469,21 +509,45 @@ enum Tracker<'a> {
 impl<'a> Tracker<'a> {
     fn of(action: &'a Action) -> Self {
         match action {
-            Action::Probe => Self::Probe,
-            Action::ProbeWrite(_) => Self::ProbeWrite,
-            Action::ListLeases => Self::LeaseList,
-            Action::ReadLease(node) | Action::ConfirmSilence(node) | Action::ConfirmTaints(node) => Self::Node(node),
-            Action::MarkUnknown(verdict) => Self::Node(&verdict.node),
-            Action::PatchNode { node, .. } => Self::Node(node),
-            Action::MarkPodNotReady(pod) => Self::Pod(pod, PodWrite::Mark),
-            Action::MarkDisruptionTarget(eviction) => Self::Pod(&eviction.pod, PodWrite::DisruptionTarget),
-            Action::DeletePod(eviction) if eviction.forced => Self::Pod(&eviction.pod, PodWrite::ForceDelete),
-            Action::DeletePod(eviction) => Self::Pod(&eviction.pod, PodWrite::Delete),
-            Action::ListEndpoints => Self::Endpoints,
-            Action::ListAttachments => Self::Attachments,
-            Action::StoreLedger(_) => Self::Ledger,
-            Action::ReadPower(device) => Self::PowerRead(device),
-            Action::SwitchPower(device, switch) => Self::Switch(device, *switch),
+            Action::Read(ApiRead::Probe) => Self::Probe,
+            Action::Read(ApiRead::ListLeases) => Self::LeaseList,
+            Action::Read(ApiRead::ReadLease(node)) => Self::Node(node, NodeRequest::ReadLease),
+            Action::Read(ApiRead::ConfirmSilence(node)) => Self::Node(node, NodeRequest::ConfirmSilence),
+            Action::Read(ApiRead::ConfirmTaints(node)) => Self::Node(node, NodeRequest::ConfirmTaints),
+            Action::Read(ApiRead::ListEndpoints) => Self::Endpoints,
+            Action::Read(ApiRead::ListAttachments) => Self::Attachments,
+            Action::Read(ApiRead::ReadVolumes(node)) => Self::Placements(node),
+            Action::Write(write) => Self::of_write(write),
+            Action::Device(device, DeviceCall::ReadPower) => Self::PowerRead(device),
+            Action::Device(device, DeviceCall::Switch(switch)) => Self::Switch(device, *switch),
+        }
+    }
+
+    fn of_write(write: &'a ApiWrite) -> Self {
+        match write {
+            ApiWrite::ProbeWrite(_) => Self::ProbeWrite,
+            ApiWrite::MarkUnknown(verdict) if verdict.powered_off => Self::Node(&verdict.node, NodeRequest::Fence),
+            ApiWrite::MarkUnknown(verdict) => Self::Node(&verdict.node, NodeRequest::Verdict),
+            ApiWrite::PatchNode { node, why, .. } => Self::Node(node, NodeRequest::of_patch(why)),
+            ApiWrite::MarkPodNotReady(pod) => Self::Pod(pod, PodWrite::Mark),
+            ApiWrite::MarkDisruptionTarget(it) if it.forced => Self::Pod(&it.pod, PodWrite::Fail),
+            ApiWrite::MarkDisruptionTarget(it) => Self::Pod(&it.pod, PodWrite::DisruptionTarget),
+            ApiWrite::DeletePod(it) if it.forced => Self::Pod(&it.pod, PodWrite::ForceDelete),
+            ApiWrite::DeletePod(it) => Self::Pod(&it.pod, PodWrite::Delete),
+            ApiWrite::StoreLedger(write) => Self::Ledger(write.turn_of.as_ref()),
+        }
+    }
+
+    /// The node whose step the order serves, and the step.
+    fn stage(self) -> Option<(&'a Name, Stage)> {
+        match self {
+            Self::Node(node, request) => Some((&node.name, request.stage())),
+            Self::Pod(pod, write) => {
+                Some((&pod.node, if write == PodWrite::Mark { Stage::Mark } else { Stage::Eviction }))
+            }
+            Self::Ledger(turn_of) => Some((turn_of?, Stage::Fence)),
+            Self::Probe | Self::ProbeWrite | Self::LeaseList | Self::Endpoints | Self::Attachments => None,
+            Self::Placements(_) | Self::PowerRead(_) | Self::Switch(..) => None,
         }
     }
 }

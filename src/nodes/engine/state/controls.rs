@@ -8,7 +8,7 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
 
-use super::replan::Replan;
+use super::Replan;
 
 #[derive(Debug)]
 pub struct Controls {
@@ -78,6 +78,11 @@ impl Controls {
     pub fn paused_until(&self, labels: &Labels, now: Now) -> Mono {
         let scope = self.pause().and_then(|pause| pause.scope_for(labels));
         scope.map_or(Mono::LONG_AGO, |scope| scope.until.map_or(Mono::NEVER, |until| now.mono_at(until)))
+    }
+
+    pub fn set_settings(&mut self, settings: Settings) -> Replan {
+        self.settings = settings;
+        Replan::All
     }
 
     pub fn set_leading(&mut self, leading: bool) -> Replan {

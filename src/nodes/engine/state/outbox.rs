@@ -3,35 +3,30 @@
 use std::collections::BTreeSet;
 
 use crate::model::Name;
-use crate::nodes::engine::protocol::{Notice, Observation};
+use crate::nodes::engine::protocol::Event;
 
 #[derive(Debug, Default)]
 pub struct Outbox {
-    notices: Vec<Notice>,
-    observations: Vec<Observation>,
+    events: Vec<Event>,
     /// Nodes whose view is out of date.
     changed: BTreeSet<Name>,
 }
 
 impl Outbox {
-    pub fn push(&mut self, notice: Notice) {
-        self.notices.push(notice);
+    pub fn push(&mut self, event: Event) {
+        self.events.push(event);
     }
 
-    pub fn observe(&mut self, observations: impl IntoIterator<Item = Observation>) {
-        self.observations.extend(observations);
-    }
-
-    pub fn take_observations(&mut self) -> Vec<Observation> {
-        std::mem::take(&mut self.observations)
+    pub fn extend(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.events.extend(events);
     }
 
     pub fn view_changed(&mut self, node: &Name) {
         self.changed.insert(node.clone());
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
     }
 
     pub fn take_changed(&mut self) -> BTreeSet<Name> {

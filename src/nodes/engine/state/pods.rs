@@ -1,13 +1,20 @@
 //! The cache of pods, by node. Names and toleration lists are shared, as there may be a million records.
 
+mod endpoints;
+mod obstructions;
+mod record;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::time::Now;
 use crate::model::{Name, Pod, Toleration, Uid, Unreadable};
 
-use super::pod_record::PodRecord;
-use super::replan::Replan;
+use super::Replan;
+
+pub use self::endpoints::*;
+pub use self::obstructions::*;
+pub use self::record::*;
 
 /// Shared copies of values. Unused ones are dropped whenever the set has doubled.
 #[derive(Debug)]
@@ -43,6 +50,8 @@ pub struct Pods {
     names: Shared<str>,
     tolerations: Shared<[Toleration]>,
     listed: bool,
+    /// A pod has changed that a power-off of another node may wait for.
+    peers_changed: bool,
 }
 
 fn position(records: &[PodRecord], uid: &Uid) -> Result<usize, usize> {
@@ -68,12 +77,21 @@ impl Pods {
         position(records, uid).ok().map(|at| &mut records[at])
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.by_node.values().flatten().map(PodRecord::pod)
+    }
+
+    pub fn take_peers_changed(&mut self) -> bool {
+        std::mem::take(&mut self.peers_changed)
+    }
+
     pub fn are_listed(&self) -> bool {
         self.listed
     }
 
     /// Returns whether anything changed.
     pub fn store(&mut self, mut pod: Pod, listed: bool, now: Now) -> bool {
+        self.peers_changed |= pod.stateful || pod.mirror;
         self.names.share(&mut pod.namespace);
         self.names.share(&mut pod.node);
         self.tolerations.share(&mut pod.tolerations);
@@ -94,7 +112,8 @@ impl Pods {
     pub fn remove(&mut self, node: &Name, uid: &Uid) -> Replan {
         if let Some(records) = self.by_node.get_mut(node) {
             if let Ok(at) = position(records, uid) {
-                records.remove(at);
+                let gone = records.remove(at);
+                self.peers_changed |= gone.pod().stateful || gone.pod().mirror;
             }
             if records.is_empty() {
                 self.by_node.remove(node);

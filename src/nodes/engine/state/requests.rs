@@ -1,14 +1,109 @@
-//! The requests about Nodes and Leases that are under way, and what the finished ones proved.
+//! Requests of any kind: when one may be sent again, and what an answer shows.
 
 use std::time::Duration;
 
 use crate::base::backoff::Backoff;
-use crate::base::time::{Mono, Wall};
-use crate::model::Version;
-use crate::nodes::config::pause::Pause;
-use crate::nodes::engine::protocol::{Action, Fact, Order, PatchReason, Power};
+use crate::base::time::Mono;
+use crate::nodes::engine::protocol::{DeviceError, Fact, Failure, FailureKind, Outcome};
 
-use super::retry::{Ending, Retry};
+/// An outcome without its facts.
+#[derive(Debug)]
+pub enum Ending {
+    Done,
+    /// Nothing happened, and nothing is wrong: the step is worked out again.
+    Void,
+    Failed(Failure),
+    Skipped,
+}
+
+impl Ending {
+    pub fn split(outcome: Outcome) -> (Self, Vec<Fact>) {
+        match outcome {
+            Outcome::Done(facts) => (Self::Done, facts),
+            Outcome::Stale(facts) => (Self::Void, facts),
+            Outcome::Failed(Failure { kind: FailureKind::Unsent, .. }) => (Self::Void, Vec::new()),
+            Outcome::Failed(failure) => (Self::Failed(failure), Vec::new()),
+            Outcome::Skipped => (Self::Skipped, Vec::new()),
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self, Self::Done)
+    }
+
+    pub fn is_server_fault(&self) -> bool {
+        matches!(self, Self::Failed(Failure { kind: FailureKind::Server, .. }))
+    }
+
+    /// Being told to slow down is no refusal of this request in particular.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Failed(Failure { kind: FailureKind::Refusal, retry_after: None, .. }))
+    }
+
+    pub fn error(&self) -> Option<String> {
+        if let Self::Failed(failure) = self { Some(failure.message.clone()) } else { None }
+    }
+
+    pub fn device_error(&self) -> Option<DeviceError> {
+        if let Self::Failed(Failure { kind: FailureKind::Device(error), .. }) = self { Some(*error) } else { None }
+    }
+
+    /// Whether the server took the write, or would not.
+    pub fn tells_of_the_server(&self) -> bool {
+        matches!(self, Self::Done | Self::Failed(_))
+    }
+
+    /// A dry run's write counts as landed, so that the dry run keeps the pace of a real one.
+    pub fn may_have_landed(&self) -> bool {
+        matches!(self, Self::Done | Self::Skipped) || self.is_server_fault()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Retry {
+    #[default]
+    Free,
+    Failed {
+        failures: u32,
+        not_before: Mono,
+    },
+    /// A dry run skipped the write, which is not asked for again until its object changes.
+    Skipped,
+}
+
+impl Retry {
+    pub fn not_before(self) -> Mono {
+        match self {
+            Self::Free => Mono::LONG_AGO,
+            Self::Failed { not_before, .. } => not_before,
+            Self::Skipped => Mono::NEVER,
+        }
+    }
+
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+
+    pub fn fail(&mut self, backoff: Backoff, now: Mono) {
+        let earlier = if let Self::Failed { failures, .. } = *self { failures } else { 0 };
+        *self = Self::Failed { failures: earlier.saturating_add(1), not_before: now + backoff.after(earlier) };
+    }
+
+    pub fn follow(&mut self, ending: &Ending, backoff: Backoff, now: Mono) {
+        match ending {
+            Ending::Done => *self = Self::Free,
+            Ending::Void => {}
+            Ending::Failed(_) => self.fail(backoff, now),
+            Ending::Skipped => *self = Self::Skipped,
+        }
+    }
+
+    pub fn object_changed(&mut self) {
+        if *self == Self::Skipped {
+            *self = Self::Free;
+        }
+    }
+}
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
 
@@ -16,7 +111,7 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: D
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot {
     in_flight: bool,
-    retry: Retry,
+    pub(super) retry: Retry,
 }
 
 impl Slot {
@@ -41,6 +136,10 @@ impl Slot {
         self.in_flight = false;
         self.retry.follow(ending, BACKOFF, now);
     }
+
+    pub fn fail(&mut self, now: Mono) {
+        self.retry.fail(BACKOFF, now);
+    }
 }
 
 /// A request that was answered. It showed the world as it was at some moment in between.
@@ -51,211 +150,11 @@ pub struct LiveRead {
 }
 
 impl LiveRead {
-    const NONE: Self = Self { sent: Mono::LONG_AGO, answered: Mono::LONG_AGO };
+    pub const NONE: Self = Self { sent: Mono::LONG_AGO, answered: Mono::LONG_AGO };
 
     /// Two reads together are as old as the older.
     pub fn and(self, other: Self) -> Self {
         Self { sent: self.sent.min(other.sent), answered: self.answered.min(other.answered) }
-    }
-}
-
-/// The newest live reads of one node.
-#[derive(Clone, Copy, Debug)]
-pub struct Evidence {
-    pub lease: LiveRead,
-    /// A guarded write that went through proves the Node's state as well as a read does.
-    pub node: LiveRead,
-    /// A read that showed the version of the Node that we hold, and no pause.
-    pub taints: LiveRead,
-    /// When a Ready pod last changed. Only a live kubelet readies pods, so older reads do not justify a mark.
-    pub ready_pod_seen: Mono,
-}
-
-impl Default for Evidence {
-    fn default() -> Self {
-        Self { lease: LiveRead::NONE, node: LiveRead::NONE, taints: LiveRead::NONE, ready_pod_seen: Mono::LONG_AGO }
-    }
-}
-
-/// What a reply showed, as far as later steps depend on it.
-#[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    paused: bool,
-    node_version: Option<Version>,
-    pub power: Option<Power>,
-}
-
-impl Reading {
-    pub fn of(facts: &[Fact], now: Wall) -> Self {
-        let node = facts.iter().find_map(|fact| if let Fact::Node(node) = fact { Some(node) } else { None });
-        let holds = |pause: &Pause| node.map_or(pause.holds_at(now), |node| pause.holds(&node.labels, now));
-        Self {
-            paused: facts.iter().any(|fact| matches!(fact, Fact::Pause(pause, _) if holds(pause))),
-            node_version: node.map(|node| node.version),
-            power: facts.iter().find_map(|fact| if let Fact::Power(power) = fact { Some(*power) } else { None }),
-        }
-    }
-
-    /// `held` is our version of the Node, once the reply's facts have been stored.
-    pub fn against(self, held: Version) -> Shown {
-        if self.paused {
-            Shown::Paused
-        } else if self.node_version == Some(held) {
-            Shown::CurrentNode
-        } else {
-            Shown::Other
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Shown {
-    Paused,
-    /// The version of the Node that we hold, and no pause.
-    CurrentNode,
-    Other,
-}
-
-/// One node's requests.
-#[derive(Debug, Default)]
-pub struct Requests {
-    verdict: Slot,
-    patch: Slot,
-    confirmation: Slot,
-    fence: Slot,
-    evidence: Evidence,
-    no_execute_skipped: bool,
-}
-
-impl Requests {
-    /// For the read of the Lease and the verdict that follows it.
-    pub fn verdict(&self) -> Slot {
-        self.verdict
-    }
-
-    /// For taints and labels.
-    pub fn patch(&self) -> Slot {
-        self.patch
-    }
-
-    /// For the reads before pod writes.
-    pub fn confirmation(&self) -> Slot {
-        self.confirmation
-    }
-
-    /// For a fence's writes to the Node.
-    pub fn fence(&self) -> Slot {
-        self.fence
-    }
-
-    pub fn evidence(&self) -> Evidence {
-        self.evidence
-    }
-
-    /// A dry run would have added the node's NoExecute taint, and must not spend another token on it.
-    pub fn no_execute_skipped(&self) -> bool {
-        self.no_execute_skipped
-    }
-
-    pub fn begin(&mut self, action: &Action) {
-        if let Some(slot) = self.slot_for(action) {
-            slot.begin();
-        }
-    }
-
-    pub fn finish(&mut self, order: &Order, ending: &Ending, shown: Shown, now: Mono) {
-        let action = &order.action;
-        // A good read of the Lease must not cancel the backoff of the verdict that keeps failing after it.
-        let keeps_backoff = ending.is_done() && matches!(action, Action::ReadLease(_));
-        if let Some(slot) = self.slot_for(action) {
-            slot.finish(if keeps_backoff { &Ending::Void } else { ending }, now);
-        }
-        if ending.is_done() {
-            self.take_evidence(order, shown, now);
-        }
-        let adds_no_execute =
-            matches!(action, Action::PatchNode { why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. });
-        self.no_execute_skipped |= adds_no_execute && matches!(ending, Ending::Skipped);
-    }
-
-    pub fn node_changed(&mut self) {
-        self.evidence.taints = LiveRead::NONE;
-        self.verdict.retry.object_changed();
-        self.patch.retry.object_changed();
-    }
-
-    pub fn node_recovered(&mut self) {
-        self.no_execute_skipped = false;
-        self.fence.retry.object_changed();
-    }
-
-    pub fn node_heard(&mut self) {
-        self.verdict.retry = Retry::Free;
-    }
-
-    pub fn saw_ready_pod(&mut self, now: Mono) {
-        self.evidence.ready_pod_seen = now;
-    }
-
-    pub fn lease_was_read(&mut self, read: LiveRead) {
-        self.evidence.lease = self.evidence.lease.max(read);
-    }
-
-    fn node_was_read(&mut self, read: LiveRead) {
-        self.evidence.node = self.evidence.node.max(read);
-    }
-
-    fn take_evidence(&mut self, order: &Order, shown: Shown, now: Mono) {
-        let read = LiveRead { sent: order.sent, answered: now };
-        match order.action {
-            Action::ReadLease(_) => self.lease_was_read(read),
-            Action::ConfirmSilence(_) => {
-                self.lease_was_read(read);
-                self.node_was_read(read);
-            }
-            Action::ConfirmTaints(_) => match shown {
-                Shown::Paused => {
-                    self.evidence.taints = LiveRead::NONE;
-                    // The watch may claim that the pause is over, and the read would then be repeated at once.
-                    self.confirmation.retry.fail(BACKOFF, now);
-                }
-                Shown::CurrentNode => self.evidence.taints = read,
-                Shown::Other => {}
-            },
-            Action::MarkUnknown(_) | Action::PatchNode { .. } => self.node_was_read(read),
-            Action::Probe
-            | Action::ProbeWrite(_)
-            | Action::ListLeases
-            | Action::MarkPodNotReady(_)
-            | Action::MarkDisruptionTarget(_)
-            | Action::DeletePod(_)
-            | Action::ListEndpoints
-            | Action::ReadPower(_)
-            | Action::SwitchPower(..)
-            | Action::StoreLedger(_)
-            | Action::ListAttachments => {}
-        }
-    }
-
-    /// `None` for an action that is not about one node.
-    fn slot_for(&mut self, action: &Action) -> Option<&mut Slot> {
-        match action {
-            _ if action.is_fence_write() => Some(&mut self.fence),
-            Action::ReadLease(_) | Action::MarkUnknown(_) => Some(&mut self.verdict),
-            Action::PatchNode { .. } => Some(&mut self.patch),
-            Action::ConfirmSilence(_) | Action::ConfirmTaints(_) => Some(&mut self.confirmation),
-            Action::Probe
-            | Action::ProbeWrite(_)
-            | Action::ListLeases
-            | Action::MarkPodNotReady(_)
-            | Action::MarkDisruptionTarget(_)
-            | Action::DeletePod(_)
-            | Action::ListEndpoints
-            | Action::ReadPower(_)
-            | Action::SwitchPower(..)
-            | Action::StoreLedger(_)
-            | Action::ListAttachments => None,
-        }
     }
 }
 
@@ -290,5 +189,64 @@ impl LeaseList {
         if ending.is_done() {
             self.last_sent = sent;
         }
+    }
+}
+
+/// A list that is read only while some step needs it, and is never watched.
+#[derive(Debug)]
+pub struct OnDemand<T> {
+    slot: Slot,
+    found: T,
+    /// When the list that `found` comes from was sent.
+    sent: Mono,
+    /// When the last try ended, well or not.
+    tried: Mono,
+    error: Option<String>,
+}
+
+impl<T: Default> Default for OnDemand<T> {
+    fn default() -> Self {
+        Self { slot: Slot::default(), found: T::default(), sent: Mono::LONG_AGO, tried: Mono::LONG_AGO, error: None }
+    }
+}
+
+impl<T: Default> OnDemand<T> {
+    pub fn found(&self) -> &T {
+        &self.found
+    }
+
+    pub fn sent(&self) -> Mono {
+        self.sent
+    }
+
+    pub fn tried(&self) -> Mono {
+        self.tried
+    }
+
+    pub fn free_at(&self) -> Mono {
+        self.slot.free_at()
+    }
+
+    pub fn error(&self) -> Option<&String> {
+        self.error.as_ref()
+    }
+
+    pub fn begin(&mut self) {
+        self.slot.begin();
+    }
+
+    pub fn store(&mut self, found: T, sent: Mono) {
+        self.found = found;
+        self.sent = sent;
+    }
+
+    pub fn finish(&mut self, ending: &Ending, now: Mono) {
+        self.slot.finish(ending, now);
+        self.error = ending.error();
+        self.tried = now;
+    }
+
+    pub fn clear(&mut self) {
+        self.store(T::default(), Mono::LONG_AGO);
     }
 }

@@ -8,9 +8,7 @@ use std::time::Duration;
 use crate::base::time::Mono;
 use crate::model::{Name, Pod, Uid};
 use crate::nodes::engine::protocol::HANGS_AFTER;
-
-use super::pod_record::PodWrite;
-use super::retry::Ending;
+use crate::nodes::engine::state::{Ending, PodWrite};
 
 const REFUSALS_IN_A_ROW: u8 = 3;
 

@@ -1,11 +1,11 @@
-//! Since when each of a node's steps has been due, and how it last failed (C7).
+//! What is known of one node's steps: since when each has been due (C7), and what has been told of them.
 
 use std::time::Duration;
 
 use strum::{EnumCount, VariantArray};
 
 use crate::base::time::Mono;
-use crate::nodes::engine::protocol::{Stage, Stall};
+use crate::nodes::engine::protocol::{FencePhase, Hold, Stage, Stall};
 
 /// A step that has been due for this long is stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
@@ -52,5 +52,50 @@ impl DueSteps {
 
     fn get(&self, stage: Stage) -> Option<&Stall> {
         self.0.iter().find(|step| step.stage == stage)
+    }
+}
+
+/// So that each thing is told once.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Announced {
+    /// This replica has planned the node as the leader.
+    registered: bool,
+    hold: Option<Hold>,
+    has_timed_pods: bool,
+    fence: Option<FencePhase>,
+}
+
+impl Announced {
+    pub fn is_registered(self) -> bool {
+        self.registered
+    }
+
+    /// The node's hold at its last plan.
+    pub fn hold(self) -> Option<Hold> {
+        self.hold
+    }
+
+    /// A new leader tells of every hold, as nobody knows how far the last one got.
+    pub fn needs_announcing(self, hold: Hold) -> bool {
+        self.hold != Some(hold) || !self.registered
+    }
+
+    /// One of the node's pods had an eviction deadline at its last plan.
+    pub fn has_timed_pods(self) -> bool {
+        self.has_timed_pods
+    }
+
+    /// Returns whether the phase is news.
+    pub fn set_fence(&mut self, phase: Option<FencePhase>) -> bool {
+        std::mem::replace(&mut self.fence, phase) != phase
+    }
+
+    pub fn planned(&mut self, hold: Option<Hold>, leading: bool) {
+        self.hold = hold;
+        self.registered |= leading;
+    }
+
+    pub fn set_has_timed_pods(&mut self, any: bool) {
+        self.has_timed_pods = any;
     }
 }

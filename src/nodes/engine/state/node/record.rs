@@ -1,22 +1,13 @@
-//! What the engine keeps for each node.
+//! What the engine keeps for each node, and when each of its NoExecute taints began (E3).
 
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Name, Node, Version};
-use crate::nodes::engine::protocol::RunningTaint;
-use crate::nodes::safeguard::Safeguard;
-
-use super::agenda::Timer;
-use super::announced::Announced;
-use super::controls::Controls;
-use super::due_steps::DueSteps;
-use super::health::{Health, Listening};
-use super::mass_silence::WaveSeat;
-use super::requests::Requests;
-use super::taint_clocks::{Arrival, running_taints};
-use super::wave::Role;
-use super::zones::ZoneSeat;
+use crate::model::{Effect, LifecycleTaint, Name, Node, OUT_OF_SERVICE, Taint, Version};
+use crate::nodes::engine::protocol::{Event, NodeEvent, RunningTaint};
+use crate::nodes::engine::state::{
+    Announced, Controls, DueSteps, Health, Listening, Requests, Role, Timer, WaveSeat, ZoneSeat,
+};
 
 /// Where a version of an object came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +35,8 @@ pub struct NodeRecord {
     /// A position in the policy.
     pool: Option<usize>,
     taints: Vec<RunningTaint>,
-    /// Its kubelet's last post said so. A verdict overwrites that on the Node.
-    shutting_down: bool,
+    /// Since when its kubelet's posts say so. A verdict overwrites that on the Node.
+    shutting_down: Option<Mono>,
     /// The boot ID under which it was last Ready.
     ready_boot: Name,
     /// Kept, as it is asked for at every heartbeat.
@@ -64,7 +55,10 @@ impl NodeRecord {
         let mut record = Self {
             received: now.mono,
             pool: None,
-            shutting_down: node.shutting_down,
+            shutting_down: node
+                .ready
+                .filter(|_| node.shutting_down)
+                .map(|it| it.transition.map_or(now.mono, |at| now.restore(at))),
             ready_boot: node.boot_id.clone(),
             role: Role::Absent,
             wave: WaveSeat::EMPTY,
@@ -87,6 +81,10 @@ impl NodeRecord {
 
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    pub fn event(&self, what: NodeEvent) -> Event {
+        Event::Node { node: (&self.node).into(), zone: self.seat.zone().clone(), what }
     }
 
     pub fn pool(&self) -> Option<usize> {
@@ -143,7 +141,7 @@ impl NodeRecord {
             self.ready_boot = self.node.boot_id.clone();
         }
         if !self.node.is_unknown() {
-            self.shutting_down = self.node.shutting_down;
+            self.shutting_down = self.node.shutting_down.then(|| self.shutting_down.unwrap_or(now.mono));
         }
         self.choose_role(controls);
     }
@@ -167,12 +165,17 @@ impl NodeRecord {
         if self.health.ever_ran(&self.node) { self.role } else { Role::Absent }
     }
 
+    /// Whether its silence was foreseeable by then. A shutdown that is announced later may be the effect of our order.
+    pub fn was_expected_to_go_at(&self, moment: Mono) -> bool {
+        let is_leaving = self.node.is_leaving() && self.node.own_fence().is_none();
+        !self.health.ever_ran(&self.node) || is_leaving || self.shutting_down.is_some_and(|since| since < moment)
+    }
+
     fn choose_role(&mut self, controls: &Controls) {
-        let heeds_expected = Safeguard::ExpectedSilence.is_on();
         let expects_outages = self.pool.and_then(|at| controls.pool(at)).is_some_and(|pool| !pool.mark_pods);
-        self.role = if heeds_expected && (self.shutting_down || self.node.is_leaving()) {
+        self.role = if self.shutting_down.is_some() || self.node.is_leaving() {
             Role::Absent
-        } else if heeds_expected && expects_outages {
+        } else if expects_outages {
             Role::Bystander
         } else if self.node.is_worker() {
             Role::Worker
@@ -180,4 +183,50 @@ impl NodeRecord {
             Role::ControlPlane
         };
     }
+}
+
+/// How a version of a node reached the controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// In the first list.
+    AtStartup,
+    /// Straight after the version before it.
+    InOrder,
+    /// Versions in between may have been missed.
+    AfterGap,
+    /// In one look at the cluster, from which an estimate is made. Stored times are all that there is.
+    Estimated,
+}
+
+pub fn running_taints(node: &Node, before: &[RunningTaint], arrival: Arrival, now: Now) -> Vec<RunningTaint> {
+    let no_execute = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
+    let running = no_execute.map(|taint| {
+        let stored = taint.added.filter(|_| trusts_time_added(taint, arrival));
+        let start = match continued(taint, before, arrival) {
+            Some(old) => old.start,
+            None => stored.map_or(now.mono, |added| now.restore(added)),
+        };
+        RunningTaint { key: taint.key.clone(), value: taint.value.clone(), added: taint.added, start }
+    });
+    running.collect()
+}
+
+/// Anybody can write any `timeAdded`, and a copied manifest carries an old one.
+fn trusts_time_added(taint: &Taint, arrival: Arrival) -> bool {
+    match arrival {
+        Arrival::AtStartup => LifecycleTaint::of_key(&taint.key).is_some(),
+        Arrival::InOrder | Arrival::AfterGap => false,
+        Arrival::Estimated => true,
+    }
+}
+
+/// The earlier taint whose clock runs on: the same one, or the other of `not-ready` and `unreachable`.
+fn continued<'a>(taint: &Taint, before: &'a [RunningTaint], arrival: Arrival) -> Option<&'a RunningTaint> {
+    let is_lifecycle = LifecycleTaint::of_key(&taint.key).is_some();
+    let same = before.iter().find(|old| old.key == taint.key && old.value == taint.value);
+    let swapped = || before.iter().find(|old| is_lifecycle && old.lifecycle().is_some());
+    // After a gap, a different `timeAdded` can mean that the taint went and came back unseen.
+    // On `out-of-service` it always marks a new fence.
+    let may_be_restamped = arrival == Arrival::InOrder && *taint.key != *OUT_OF_SERVICE;
+    same.or_else(swapped).filter(|old| old.added == taint.added || may_be_restamped)
 }

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::base::time::Mono;
-use crate::model::{Name, Node};
+use crate::model::{Name, Node, Version};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Notice, Tally, TokenBucket, ZoneState};
+use crate::nodes::engine::protocol::{Event, Tally, TokenBucket, ZoneState};
+use crate::nodes::engine::state::{Outbox, Queue, Replan};
 
-use super::outbox::Outbox;
-use super::queue::Queue;
-use super::replan::Replan;
-
-/// Fewer nodes than this are never a partial disruption or a mass silence.
+/// Fewer nodes than this are never a partial disruption, and seldom a mass silence.
 pub const SMALLEST_OUTAGE: u32 = 3;
 
 /// A node's place in its zone's tally. Only [`Zones`] makes or changes one, so seats and tallies always agree.
@@ -35,13 +32,14 @@ impl ZoneSeat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ZoneCount {
     counted: bool,
+    simulated: bool,
     ready: bool,
     quiet: bool,
 }
 
 impl ZoneCount {
     fn of(node: &Node, quiet: bool) -> Self {
-        Self { counted: node.counts_in_zone(), ready: node.is_ready(), quiet }
+        Self { counted: node.counts_in_zone(), simulated: node.is_simulated(), ready: node.is_ready(), quiet }
     }
 
     fn add_to(self, tally: &mut Tally, sign: i32) {
@@ -89,6 +87,7 @@ fn rate_of(unhealthy: u32, counted: u32, all_zones_down: bool, settings: &Settin
 #[derive(Debug, Default)]
 pub struct Zone {
     tally: Tally,
+    real_nodes: u32,
     state: ZoneState,
     queue: Queue,
     bucket: TokenBucket,
@@ -135,7 +134,9 @@ pub struct Zones {
     by_key: BTreeMap<Name, Zone>,
     /// The nodes that need their zone's rate or a token, each with that zone.
     dependants: BTreeMap<Name, Name>,
-    full_disruption: bool,
+    /// Of the real nodes, and of the simulated ones.
+    totals: [Tally; 2],
+    full_disruption: [bool; 2],
     /// A tally has changed since the zones were last judged.
     recounted: bool,
 }
@@ -149,13 +150,19 @@ impl Zones {
         self.by_key.iter()
     }
 
-    fn total(&self, field: fn(&Tally) -> u32) -> u32 {
-        self.by_key.values().map(|zone| field(&zone.tally)).sum()
+    /// No counted node anywhere is Ready. Simulated nodes decide that only where there are no others.
+    pub fn in_full_disruption(&self) -> bool {
+        self.full_disruption[usize::from(self.totals[0].members == 0)]
     }
 
-    /// No counted node anywhere is Ready.
-    pub fn in_full_disruption(&self) -> bool {
+    /// Among the real nodes, and among the simulated ones.
+    pub fn full_disruptions(&self) -> [bool; 2] {
         self.full_disruption
+    }
+
+    /// Among the nodes of this one's kind.
+    pub fn has_full_disruption_around(&self, seat: &ZoneSeat) -> bool {
+        self.full_disruption[usize::from(seat.count.simulated)]
     }
 
     /// The first node that `may_go` in the queue of a zone that has a token.
@@ -236,6 +243,10 @@ impl Zones {
         self.by_key.values_mut().for_each(|zone| zone.bucket.set_maybe_spent(at));
     }
 
+    pub fn judge_again(&mut self) {
+        self.recounted = true;
+    }
+
     pub fn needs_judging(&self) -> bool {
         self.recounted
     }
@@ -244,15 +255,15 @@ impl Zones {
     pub fn judge(&mut self, settings: &Settings, now: Mono, outbox: &mut Outbox) -> Replan {
         self.recounted = false;
         self.by_key.retain(|_, zone| zone.tally.members > 0);
-        let counted = self.total(|tally| tally.counted);
-        let all_unhealthy = counted > 0 && self.total(|tally| tally.unhealthy) == counted;
-        let all_doubtful = counted > 0 && self.total(|tally| tally.unhealthy_or_quiet) == counted;
+        let all_are =
+            |field: fn(Tally) -> u32| self.totals.map(|total| total.counted > 0 && field(total) == total.counted);
+        let (all_unhealthy, all_doubtful) = (all_are(|it| it.unhealthy), all_are(|it| it.unhealthy_or_quiet));
         let mut new_rates = Vec::new();
         for (key, zone) in &mut self.by_key {
             let tally = zone.tally;
-            let old_rate = zone.rate();
-            let stock_rate = rate_of(tally.unhealthy, tally.counted, all_unhealthy, settings);
-            let cautious_rate = rate_of(tally.unhealthy_or_quiet, tally.counted, all_doubtful, settings);
+            let (old_rate, kind) = (zone.rate(), usize::from(zone.real_nodes == 0));
+            let stock_rate = rate_of(tally.unhealthy, tally.counted, all_unhealthy[kind], settings);
+            let cautious_rate = rate_of(tally.unhealthy_or_quiet, tally.counted, all_doubtful[kind], settings);
             zone.bucket.set_rates(stock_rate, cautious_rate, now);
             if zone.rate() != old_rate {
                 new_rates.push(key);
@@ -260,12 +271,15 @@ impl Zones {
             let state = state_of(tally.unhealthy, tally.counted, settings);
             if state != zone.state {
                 zone.state = state;
-                outbox.push(Notice::Zone { key: key.clone(), state, tally });
+                outbox.push(Event::Zone { key: key.clone(), state, tally });
             }
         }
         if self.full_disruption != all_unhealthy {
+            let before = self.in_full_disruption();
             self.full_disruption = all_unhealthy;
-            outbox.push(Notice::FullDisruption(all_unhealthy));
+            if self.in_full_disruption() != before {
+                outbox.push(Event::FullDisruption(!before));
+            }
             return Replan::All;
         }
         if new_rates.is_empty() {
@@ -278,15 +292,68 @@ impl Zones {
     fn join(&mut self, key: &str, count: ZoneCount) -> ZoneSeat {
         // The nodes of a zone share one copy of its key.
         let zone = self.by_key.get_key_value(key).map_or_else(|| key.into(), |(shared, _)| shared.clone());
-        count.add_to(&mut self.by_key.entry(zone.clone()).or_default().tally, 1);
-        self.recounted = true;
-        ZoneSeat { zone, count }
+        self.by_key.entry(zone.clone()).or_default();
+        let seat = ZoneSeat { zone, count };
+        self.count(&seat, 1);
+        seat
     }
 
     fn leave(&mut self, seat: &ZoneSeat) {
-        if let Some(zone) = self.by_key.get_mut(&seat.zone) {
-            seat.count.add_to(&mut zone.tally, -1);
+        self.count(seat, -1);
+    }
+
+    fn count(&mut self, ZoneSeat { zone, count }: &ZoneSeat, sign: i32) {
+        if let Some(zone) = self.by_key.get_mut(zone) {
+            count.add_to(&mut zone.tally, sign);
+            count.add_to(&mut self.totals[usize::from(count.simulated)], sign);
+            zone.real_nodes = zone.real_nodes.saturating_add_signed(if count.simulated { 0 } else { sign });
             self.recounted = true;
         }
+    }
+}
+
+/// Whether the Node watch has shown all that the last leader wrote. Until then, it may have spent any token.
+#[derive(Debug, Default)]
+pub struct Handover {
+    /// The newest version that the watch has delivered.
+    watched: Version,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Over,
+    Begun,
+    /// Our first write has this version, which is later than all of the last leader's.
+    Awaits(Version),
+}
+
+impl Handover {
+    pub fn is_over(&self) -> bool {
+        self.phase == Phase::Over
+    }
+
+    pub fn begin(&mut self) {
+        self.phase = Phase::Begun;
+    }
+
+    pub fn wrote(&mut self, version: Version) {
+        if self.phase == Phase::Begun {
+            self.phase = Phase::Awaits(version);
+        }
+    }
+
+    pub fn watched(&mut self, version: Version) {
+        self.watched = version;
+    }
+
+    /// Returns whether the handover has just ended.
+    pub fn review(&mut self) -> bool {
+        let caught_up = matches!(self.phase, Phase::Awaits(version) if self.watched >= version);
+        if caught_up {
+            self.phase = Phase::Over;
+        }
+        caught_up
     }
 }

@@ -1,12 +1,21 @@
 //! The caches of Nodes and Leases. The Nodes' records are the health map.
 
+mod health;
+mod record;
+mod requests;
+mod steps;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::time::{Mono, Wall};
 use crate::model::{Lease, Name, Uid, Unreadable, Version};
 
-use super::record::{NodeRecord, Source};
-use super::replan::Replan;
+use super::Replan;
+
+pub use self::health::*;
+pub use self::record::*;
+pub use self::requests::*;
+pub use self::steps::*;
 
 #[derive(Debug)]
 struct LeaseRecord {

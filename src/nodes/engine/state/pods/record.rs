@@ -5,11 +5,8 @@ use std::time::Duration;
 use crate::base::backoff::Backoff;
 use crate::base::time::{Mono, Now};
 use crate::model::Pod;
-use crate::nodes::engine::protocol::Notice;
-use crate::nodes::safeguard::Safeguard;
-
-use super::outbox::Outbox;
-use super::retry::{Ending, Retry};
+use crate::nodes::engine::protocol::Event;
+use crate::nodes::engine::state::{Ending, Outbox, Retry};
 
 /// A refused eviction is tried again for as long as it is due (E6).
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
@@ -19,6 +16,8 @@ pub enum PodWrite {
     Mark,
     /// The first half of an eviction.
     DisruptionTarget,
+    /// The same for a forced one, which also ends the pod.
+    Fail,
     Delete,
     ForceDelete,
 }
@@ -34,6 +33,8 @@ pub struct PodRecord {
     pod: Pod,
     bound: Mono,
     timed: bool,
+    /// The first half of its eviction, once the server has taken it. A webhook may have stripped it from the pod.
+    accepted: Option<PodWrite>,
     /// Present only while a write is in flight or has failed, as there may be a million records.
     writes: Option<Box<Writes>>,
     /// A relist is running and has not shown the pod yet.
@@ -56,8 +57,8 @@ fn bound_at(pod: &Pod, now: Now) -> Mono {
 impl PodRecord {
     /// A pod that arrives on the watch has just been bound, whatever a kubelet's clock has stamped on it (E3).
     pub fn new(pod: Pod, listed: bool, now: Now) -> Self {
-        let bound = if listed || !Safeguard::OwnClockForBindings.is_on() { bound_at(&pod, now) } else { now.mono };
-        Self { bound, pod, timed: false, writes: None, unlisted: false }
+        let bound = if listed { bound_at(&pod, now) } else { now.mono };
+        Self { bound, pod, timed: false, accepted: None, writes: None, unlisted: false }
     }
 
     pub fn pod(&self) -> &Pod {
@@ -76,15 +77,22 @@ impl PodRecord {
 
     /// A pod that is merely terminating is not done with, if its machine is off and the eviction is `forced`.
     pub fn is_evicted(&self, forced: bool) -> bool {
-        if forced { self.pod.force_deleted } else { self.pod.terminating && self.pod.disruption_target }
+        let is_announced = self.pod.disruption_target || self.accepted.is_some();
+        if forced { self.pod.force_deleted } else { self.pod.terminating && is_announced }
+    }
+
+    /// Whether the first half of an eviction for a taint is done, by us or by anybody.
+    pub fn is_disrupted_by_taint(&self) -> bool {
+        self.pod.disrupted_by_taint || self.accepted.is_some()
     }
 
     /// The half of its eviction that comes next.
     pub fn next_eviction_write(&self, forced: bool) -> PodWrite {
-        match (self.pod.disrupted_by_taint, forced) {
+        match (self.is_disrupted_by_taint(), forced) {
+            (false, false) => PodWrite::DisruptionTarget,
             (true, false) => PodWrite::Delete,
-            (true, true) if self.pod.finished => PodWrite::ForceDelete,
-            _ => PodWrite::DisruptionTarget,
+            (true, true) if self.pod.finished || self.accepted == Some(PodWrite::Fail) => PodWrite::ForceDelete,
+            (_, true) => PodWrite::Fail,
         }
     }
 
@@ -123,6 +131,8 @@ impl PodRecord {
         if self.pod.bound < pod.bound {
             self.bound = self.bound.max(bound_at(&pod, now));
         }
+        // kube-controller-manager resets a condition that no deletion has followed for two minutes.
+        self.accepted.take_if(|_| self.pod.disrupted_by_taint && !pod.disrupted_by_taint && !pod.terminating);
         self.pod = pod;
         if let Some(writes) = &mut self.writes {
             writes.mark.object_changed();
@@ -142,6 +152,7 @@ impl PodRecord {
 
     pub fn forget_eviction(&mut self) {
         self.timed = false;
+        self.accepted.take_if(|_| !self.pod.terminating);
         self.edit_writes(|writes| {
             *writes = Writes { in_flight: writes.in_flight, mark: writes.mark, ..Writes::default() };
         });
@@ -152,20 +163,23 @@ impl PodRecord {
         writes.in_flight = true;
         if write != PodWrite::Mark && !writes.eviction_announced {
             writes.eviction_announced = true;
-            outbox.push(Notice::EvictionStarted(self.pod.clone()));
+            outbox.push(Event::EvictionStarted(self.pod.clone()));
         }
     }
 
     pub fn finish(&mut self, write: PodWrite, ending: &Ending, now: Mono, outbox: &mut Outbox) {
         self.pod.terminating |= write.deletes() && ending.is_done();
         self.pod.force_deleted |= write == PodWrite::ForceDelete && ending.is_done();
+        if matches!(write, PodWrite::DisruptionTarget | PodWrite::Fail) && ending.is_done() {
+            self.accepted = Some(write);
+        }
         self.edit_writes(|writes| {
             writes.in_flight = false;
             match write {
                 PodWrite::Mark => writes.mark.follow(ending, BACKOFF, now),
                 // The condition going through must not cancel the backoff of a DELETE that keeps failing.
-                PodWrite::DisruptionTarget if ending.is_done() => {}
-                PodWrite::DisruptionTarget | PodWrite::Delete | PodWrite::ForceDelete => {
+                PodWrite::DisruptionTarget | PodWrite::Fail if ending.is_done() => {}
+                PodWrite::DisruptionTarget | PodWrite::Fail | PodWrite::Delete | PodWrite::ForceDelete => {
                     writes.eviction.follow(ending, BACKOFF, now)
                 }
             }
@@ -175,7 +189,7 @@ impl PodRecord {
             && self.refusal() != Some(&failure.message)
         {
             self.edit_writes(|writes| writes.refusal = Some(failure.message.clone()));
-            outbox.push(Notice::EvictionRefused { pod: self.pod.clone(), cause: failure.message.clone() });
+            outbox.push(Event::EvictionRefused { pod: self.pod.clone(), cause: failure.message.clone() });
         }
     }
 

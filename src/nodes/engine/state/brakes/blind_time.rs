@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::nodes::safeguard::Safeguard;
 
 /// Past this many spans the two oldest are joined, which can only lengthen a grace period.
 const MOST_SPANS: usize = 4096;
@@ -26,6 +25,10 @@ impl BlindTime {
     pub fn new(longest_wait: Duration) -> Self {
         let unsettled = Mono::LONG_AGO..Mono::LONG_AGO;
         Self { longest_wait, spans: Vec::new(), since: None, unsettled, total: Duration::ZERO }
+    }
+
+    pub fn set_longest_wait(&mut self, longest_wait: Duration) {
+        self.longest_wait = longest_wait;
     }
 
     /// The moment at which `span` of serving time has passed since `from`. It is `NEVER` while that is unknown.
@@ -64,7 +67,7 @@ impl BlindTime {
     /// The same for a step that is `due`. Its waits add up to the longest, however often the server fails (V4).
     pub fn recovered_for(&self, due: Mono) -> Mono {
         let waited_enough = self.deadline(due.max(self.unsettled.start), self.longest_wait);
-        if Safeguard::BoundedWaits.is_on() { self.unsettled.end.min(waited_enough) } else { self.unsettled.end }
+        self.unsettled.end.min(waited_enough)
     }
 
     /// Starts, moves or finishes the running span. Returns whether deadlines have moved.
@@ -92,9 +95,7 @@ impl BlindTime {
         let is_fresh = span.start > self.unsettled.end + self.longest_wait;
         let start = if is_fresh { span.start } else { self.unsettled.start.min(span.start) };
         self.unsettled = start..self.unsettled.end.max(span.end + length.min(self.longest_wait));
-        if Safeguard::BlindTime.is_on() {
-            self.spans.push(span);
-        }
+        self.spans.push(span);
         if self.spans.len() > MOST_SPANS {
             let oldest = self.spans.remove(0);
             self.spans[0].start = oldest.start;

@@ -1,4 +1,4 @@
-//! Mass silence (P3): so many workers went quiet together that the likely fault is their path to the API server.
+//! Mass silence (P3): so many workers lost their heartbeats together that the likely fault is their path to the API server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,16 +6,10 @@ use std::time::Duration;
 use crate::base::time::Mono;
 use crate::model::Name;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Notice, QuietShare, WaveCount};
-use crate::nodes::safeguard::Safeguard;
-
-use super::cluster::Cluster;
-use super::lapse::Lapse;
-use super::outbox::Outbox;
-use super::record::NodeRecord;
-use super::replan::Replan;
-use super::wave::{Role, WaveRule, Witness};
-use super::zones::SMALLEST_OUTAGE;
+use crate::nodes::engine::protocol::{Event, QuietShare, WaveCount};
+use crate::nodes::engine::state::{
+    Cluster, Lapse, NodeRecord, Outbox, Replan, Role, SMALLEST_OUTAGE, SMALLEST_WAVE, WaveNode, WaveRule, WaveSeat,
+};
 
 /// A count takes a pass over all nodes. While it is only for show, it is made no more often than this.
 const SHOWN_EVERY: Duration = Duration::from_secs(1);
@@ -30,15 +24,11 @@ enum Phase {
     Confirmed { listed: Mono },
 }
 
-/// A node's place in the totals. Only [`MassSilence`] changes one, so seats and totals always agree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WaveSeat {
-    role: Role,
-    lapse: Option<Lapse>,
-}
-
-impl WaveSeat {
-    pub const EMPTY: Self = Self { role: Role::Absent, lapse: None };
+#[derive(Debug, Default)]
+struct Totals {
+    workers: QuietShare,
+    /// Of any role.
+    quiet_nodes: u32,
 }
 
 #[derive(Debug, Default)]
@@ -50,9 +40,8 @@ pub struct MassSilence {
     reprieves: BTreeMap<Name, Mono>,
     /// Nodes that have joined the cluster during it. They were not alive before its wave, so they do not dilute it.
     newcomers: BTreeSet<Name>,
-    workers: QuietShare,
-    /// Of any role.
-    quiet_nodes: u32,
+    /// Of the real nodes, and of the simulated ones.
+    totals: [Totals; 2],
     count: Option<WaveCount>,
     counted_at: Option<Mono>,
     /// A node has changed since the last count.
@@ -96,17 +85,24 @@ impl MassSilence {
 
     /// When the waves must be counted again.
     pub fn count_due(&self, settings: &Settings) -> Mono {
-        let has_waves = self.quiet_nodes >= SMALLEST_OUTAGE;
+        let has_waves = self.quiet_nodes() >= SMALLEST_WAVE;
         let was_idle = self.count.is_none() && self.members.is_empty();
         match rule(settings).filter(|_| self.changed && (has_waves || !was_idle)) {
             None => Mono::NEVER,
-            Some(rule) if rule.may_apply(self.workers) || !self.members.is_empty() => Mono::LONG_AGO,
+            Some(rule) if self.may_have_a_wave(rule) || !self.members.is_empty() => Mono::LONG_AGO,
             Some(_) => self.counted_at.map_or(Mono::LONG_AGO, |at| at + SHOWN_EVERY),
         }
     }
 
-    pub fn reseat(&mut self, seat: &mut WaveSeat, role: Role, lapse: Option<Lapse>) {
-        let new = WaveSeat { role, lapse };
+    fn may_have_a_wave(&self, rule: WaveRule) -> bool {
+        self.totals.iter().any(|totals| totals.quiet_nodes > 0 && rule.may_apply(totals.workers))
+    }
+
+    fn quiet_nodes(&self) -> u32 {
+        self.totals.iter().map(|totals| totals.quiet_nodes).sum()
+    }
+
+    pub fn reseat(&mut self, seat: &mut WaveSeat, new: WaveSeat) {
         if new != *seat {
             self.add(*seat, -1);
             self.add(new, 1);
@@ -116,7 +112,7 @@ impl MassSilence {
     }
 
     pub fn unseat(&mut self, node: &str, mut seat: WaveSeat) {
-        self.reseat(&mut seat, Role::Absent, None);
+        self.reseat(&mut seat, WaveSeat::EMPTY);
         self.reprieves.remove(node);
         self.newcomers.remove(node);
         self.changed = true;
@@ -128,8 +124,8 @@ impl MassSilence {
         }
     }
 
-    /// A node has changed its labels, and so perhaps its zone.
-    pub fn node_relabelled(&mut self) {
+    /// For a change that no seat shows, as of a node's zone.
+    pub fn count_again(&mut self) {
         self.changed = true;
     }
 
@@ -162,7 +158,7 @@ impl MassSilence {
             return replan;
         }
         self.changed |= !std::mem::take(&mut self.newcomers).is_empty();
-        outbox.push(Notice::MassSilence(self.is_confirmed()));
+        outbox.push(Event::MassSilence(self.is_confirmed()));
         Replan::All
     }
 
@@ -174,21 +170,23 @@ impl MassSilence {
         // Neither kind of time is always right, so a wave by either one is held.
         let differ = cluster.nodes().filter_map(|record| record.wave.lapse).any(|it| it.observed != it.claimed);
         let timelines: [fn(Lapse) -> Mono; 2] = [|lapse| lapse.observed, |lapse| lapse.claimed];
-        for time_of in timelines.into_iter().take(if differ { 2 } else { 1 }) {
-            let witnesses: Vec<Witness> = cluster.nodes().map(|record| self.witness(record, time_of)).collect();
-            let waves = rule.find(&witnesses);
-            let covered = cluster.nodes().zip(witnesses).filter(|(_, witness)| rule.covers(&waves, *witness));
+        let timelines = timelines.into_iter().take(if differ { 2 } else { 1 });
+        for (time_of, simulated) in timelines.flat_map(|time_of| [(time_of, false), (time_of, true)]) {
+            let nodes = || cluster.nodes().filter(|record| record.wave.simulated == simulated);
+            let all: Vec<WaveNode> = nodes().map(|record| self.wave_node(record, time_of)).collect();
+            let waves = rule.find(&all);
+            let covered = nodes().zip(all).filter(|(_, node)| rule.covers(&waves, *node));
             let was_empty = members.is_empty();
             members.extend(covered.map(|(record, _)| record.name().clone()));
             if self.count.is_none() || (was_empty && !members.is_empty()) {
-                self.count = waves.count.filter(|_| self.quiet_nodes >= SMALLEST_OUTAGE);
+                self.count = waves.count.filter(|_| self.quiet_nodes() >= SMALLEST_OUTAGE || !members.is_empty());
             }
         }
         let lasts = !members.is_empty();
         let leavers: Vec<&NodeRecord> =
             self.members.difference(&members).filter_map(|name| cluster.get(name)).collect();
         for record in leavers {
-            let WaveSeat { role, lapse } = record.wave;
+            let WaveSeat { role, lapse, .. } = record.wave;
             let is_back = lapse.is_none() && !record.node().is_unknown();
             if is_back || role == Role::Absent {
                 continue;
@@ -205,18 +203,18 @@ impl MassSilence {
         Replan::Nodes(moved)
     }
 
-    fn witness<'a>(&self, record: &'a NodeRecord, time_of: fn(Lapse) -> Mono) -> Witness<'a> {
-        let time_of = if Safeguard::OnlyTheWave.is_on() { time_of } else { |_| Mono::START };
-        let WaveSeat { role, lapse } = record.wave;
+    fn wave_node<'a>(&self, record: &'a NodeRecord, time_of: fn(Lapse) -> Mono) -> WaveNode<'a> {
+        let WaveSeat { role, takes_pods, lapse, .. } = record.wave;
         let role = if lapse.is_none() && self.newcomers.contains(record.name()) { Role::Absent } else { role };
-        Witness { zone: record.seat.zone(), role, lapse: lapse.map(time_of) }
+        WaveNode { zone: record.seat.zone(), role, takes_pods, lapse: lapse.map(time_of) }
     }
 
     fn add(&mut self, seat: WaveSeat, sign: i32) {
         let add = |field: &mut u32, applies: bool| *field = field.saturating_add_signed(if applies { sign } else { 0 });
-        add(&mut self.quiet_nodes, seat.lapse.is_some());
-        add(&mut self.workers.of, seat.role == Role::Worker);
-        add(&mut self.workers.quiet, seat.role == Role::Worker && seat.lapse.is_some());
+        let Totals { workers, quiet_nodes } = &mut self.totals[usize::from(seat.simulated)];
+        add(quiet_nodes, seat.lapse.is_some());
+        add(&mut workers.of, seat.role == Role::Worker);
+        add(&mut workers.quiet, seat.role == Role::Worker && seat.lapse.is_some());
     }
 }
 

@@ -1,14 +1,11 @@
-//! One node's entry in the health map: when it was heard, and when its grace period began.
+//! One node's entry in the health map: when it was heard, when its grace period began, and when it was last well.
 
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{ConditionStatus, Node};
 use crate::nodes::config::settings::USUAL_RENEWAL;
-use crate::nodes::safeguard::Safeguard;
-
-use super::lapse::{Lapse, LastWell};
-use super::uptime::ApiUptime;
+use crate::nodes::engine::state::ApiUptime;
 
 const GAPS_KEPT: usize = 5;
 const SHORTEST_MISS: Duration = Duration::from_secs(1);
@@ -56,8 +53,6 @@ pub struct Health {
     gaps_doubted: u8,
     /// The newest gaps between heartbeats, newest first.
     gaps: [Option<Duration>; GAPS_KEPT],
-    /// The same for renewals alone, by the node's own clock.
-    renewal_gaps: [Option<Duration>; 3],
 }
 
 impl Health {
@@ -82,7 +77,6 @@ impl Health {
             flapping: false,
             gaps_doubted: 0,
             gaps: [None; GAPS_KEPT],
-            renewal_gaps: [None; 3],
         }
     }
 
@@ -121,6 +115,11 @@ impl Health {
         self.silent_since
     }
 
+    /// Like `silent_since`, but a node that was found Unknown counts from its verdict.
+    pub fn lost_at(&self, node: &Node) -> Mono {
+        if !self.ever_heard && node.is_unknown() { self.last_verdict } else { self.silent_since }
+    }
+
     /// When a heartbeat was last seen, if one ever was.
     pub fn heard_at(&self) -> Option<Mono> {
         self.ever_heard.then_some(self.silent_since)
@@ -156,13 +155,10 @@ impl Health {
         if node.is_unknown() && !self.heard_since_unknown {
             return self.silent_since;
         }
-        uptime.deadline(self.silent_since, missed_after(self.usual_gap(grace)))
-    }
-
-    /// Posts come between renewals, so the median can be far below the gap that is to be expected.
-    fn usual_gap(&self, grace: Duration) -> Duration {
+        // Posts come between renewals, so the median can be far below the gap that is to be expected.
         let longest = self.gaps.iter().flatten().copied().filter(|gap| *gap < grace / 2).max();
-        self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4))
+        let expected = self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4));
+        uptime.deadline(self.silent_since, missed_after(expected))
     }
 
     /// When the node was last well, unless it is well now.
@@ -178,21 +174,16 @@ impl Health {
     /// The gap that a renewal would end, if the node has been heard before. A watch that lags makes a gap look longer
     /// than the node's own clock says, and a controller's live read would see through that.
     pub fn gap_ended_by(&self, renew_time: Option<Wall>, uptime: &ApiUptime, now: Mono) -> Option<Duration> {
-        let claimed = self.claimed_gap(renew_time);
+        let claimed = renew_time.zip(self.lease_renew_time).and_then(|(new, old)| (new - old).to_std().ok());
         let observed = uptime.blind().served(self.heard_at()?, now);
         Some(claimed.map_or(observed, |claimed| claimed.min(observed)))
     }
 
-    /// Whether a gap is longer than this node's renewals usually leave.
+    /// Whether a gap is longer than this node's heartbeats usually leave.
     pub fn is_unusual(&self, gap: Duration) -> bool {
-        let mut gaps = self.renewal_gaps;
-        gaps.sort_unstable();
-        let known = gaps.iter().flatten().count();
-        gap > missed_after(gaps.into_iter().flatten().nth(known / 2).unwrap_or(USUAL_RENEWAL))
-    }
-
-    fn claimed_gap(&self, renew_time: Option<Wall>) -> Option<Duration> {
-        (renew_time? - self.lease_renew_time?).to_std().ok()
+        // A new node's first post and renewal come together, so its first gaps say nothing.
+        let usual = self.median_gap().filter(|_| self.gaps.iter().all(Option::is_some));
+        gap > missed_after(usual.unwrap_or(USUAL_RENEWAL))
     }
 
     /// Returns whether it was a heartbeat. Any change is, backwards too: a node's clock is not its health (V5).
@@ -208,8 +199,6 @@ impl Health {
             return false;
         }
         let is_first_lease = at_startup && self.lease_renew_time.is_none();
-        self.renewal_gaps.rotate_right(1);
-        self.renewal_gaps[0] = self.claimed_gap(renew_time);
         self.lease_renew_time = renew_time;
         if is_first_lease {
             self.probe_timestamp = now;
@@ -267,7 +256,7 @@ impl Health {
         let now = listening.now.mono;
         self.hear(node, listening);
         let follows_verdict = now < listening.uptime.deadline(self.last_verdict, listening.grace.saturating_mul(2));
-        if follows_verdict && self.lease_renew_time.is_some() && Safeguard::RoundAfterRound.is_on() {
+        if follows_verdict && self.lease_renew_time.is_some() {
             // A post that comes just after a renewal is no flap.
             self.flapping = self.renewed_at.is_none_or(|renewed| renewed < self.last_verdict);
         } else {
@@ -298,5 +287,53 @@ impl Health {
         self.heard_since_unknown = true;
         self.silent_since = now;
         self.probe_timestamp = now;
+    }
+}
+
+/// A stored renewal of this age is taken for old, and not for the work of a wrong clock.
+const LONGEST_SKEW: Duration = Duration::from_secs(24 * 3600);
+
+/// The last moment at which a node that is now quiet was well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lapse {
+    /// By what controllers saw and wrote. It is too late if none was running then.
+    pub observed: Mono,
+    /// By the node's stored Lease, which its own clock stamped. It is the same once the node has been heard.
+    pub claimed: Mono,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum LastWell {
+    Heard(Mono),
+    /// This process has yet to hear the node well.
+    Found {
+        seen: Mono,
+        /// The stored time of its verdict, if it was Unknown.
+        verdict: Option<Mono>,
+        renewal: Option<Mono>,
+    },
+}
+
+impl LastWell {
+    pub fn found(node: &Node, renew_time: Option<Wall>, now: Now) -> Self {
+        let verdict = node.ready.filter(|_| node.is_unknown()).and_then(|ready| ready.transition);
+        let restore = |stored| now.restore(stored);
+        Self::Found { seen: now.mono, verdict: verdict.map(restore), renewal: renew_time.map(restore) }
+    }
+
+    /// The first list of Leases came after the node.
+    pub fn found_lease(&mut self, renew_time: Option<Wall>, now: Now) {
+        if let Self::Found { renewal, .. } = self {
+            *renewal = renew_time.map(|stored| now.restore(stored));
+        }
+    }
+
+    pub fn lapse(self, grace: Duration) -> Lapse {
+        let (observed, renewal) = match self {
+            Self::Heard(at) => (at, None),
+            Self::Found { seen, verdict, renewal } => (verdict.map_or(seen, |verdict| verdict - grace), renewal),
+        };
+        let claimed = renewal.map_or(observed, |renewal| renewal.min(observed));
+        Lapse { observed: if claimed + LONGEST_SKEW < observed { claimed } else { observed }, claimed }
     }
 }

@@ -8,14 +8,10 @@ use std::time::Duration;
 
 use strum::EnumCount;
 
-use crate::base::time::{Mono, brief};
+use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{ApiTrouble, NodeRef, Notice};
-use crate::nodes::safeguard::Safeguard;
-
-use super::blind_time::BlindTime;
-use super::outbox::Outbox;
-use super::replan::Replan;
+use crate::nodes::engine::protocol::{ApiTrouble, Canary, Event, NodeRef, Setback};
+use crate::nodes::engine::state::{BlindTime, Outbox, Replan};
 
 /// Failing writes are trouble for this long after the last, as a standby may never send another.
 const WRITE_FAILURE_REACH: Duration = Duration::from_secs(15);
@@ -23,17 +19,6 @@ const PROBE_WRITE_EVERY: Duration = Duration::from_secs(2);
 
 /// After a bad probe the next comes after this share of the period, so that no rhythm of failures hits them all.
 const OFF_BEAT: f64 = 0.618;
-
-/// The requests whose fate tells of the kubelets'.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, strum::Display)]
-pub enum Canary {
-    #[strum(to_string = "probes of the API server fail")]
-    Probe,
-    #[strum(to_string = "writes of the lock fail")]
-    Lock,
-    #[strum(to_string = "verdicts cannot be written")]
-    Verdict,
-}
 
 /// A run of failures of one kind of request.
 #[derive(Debug)]
@@ -45,7 +30,7 @@ struct Trouble {
     sent: Mono,
     /// When it is taken to be over, unless another request fails.
     lapses: Mono,
-    error: String,
+    error: Setback,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +89,12 @@ impl ApiUptime {
         }
     }
 
+    pub fn follow(&mut self, settings: &Settings) {
+        (self.probe_period, self.probe_timeout) = (settings.monitor_period, settings.probe_timeout());
+        self.grace = settings.monitor_grace;
+        self.blind.set_longest_wait(settings.monitor_grace / 2);
+    }
+
     pub fn blind(&self) -> &BlindTime {
         &self.blind
     }
@@ -120,7 +111,7 @@ impl ApiUptime {
     /// The oldest trouble, whether or not it makes the controller blind.
     pub fn trouble(&self) -> Option<ApiTrouble> {
         let oldest = self.troubles().min_by_key(|trouble| trouble.from)?;
-        Some(ApiTrouble { since: oldest.sent, cause: format!("{}: {}", oldest.canary, oldest.error) })
+        Some(ApiTrouble { since: oldest.sent, canary: oldest.canary, error: oldest.error.clone() })
     }
 
     /// A probe that was sent before a read may yet fail, and so show that the read's moment was blind.
@@ -151,7 +142,7 @@ impl ApiUptime {
         // A probe that is overdue is bad, whether the server sits on it or this process was frozen and never sent it.
         let (Probe::Due(waiting_since) | Probe::Sent(waiting_since)) = self.probe;
         if now > waiting_since + self.probe_timeout && self.troubles[Canary::Probe as usize].is_none() {
-            self.failed(Canary::Probe, waiting_since, self.overdue(), now);
+            self.failed(Canary::Probe, waiting_since, Setback::NoAnswerWithin(self.probe_timeout), now);
         }
         self.judge(now);
         for canary in [Canary::Lock, Canary::Verdict] {
@@ -165,10 +156,8 @@ impl ApiUptime {
     pub fn tick(&mut self, now: Mono, outbox: &mut Outbox) -> Replan {
         self.advance(now);
         match (self.announced_blind, self.blind.since()) {
-            (None, Some(_)) => {
-                outbox.push(Notice::Blind { cause: self.trouble().map(|trouble| trouble.cause).unwrap_or_default() });
-            }
-            (Some(since), None) => outbox.push(Notice::ServedAgain { after: now.since(since) }),
+            (None, Some(_)) => outbox.push(Event::Blind(self.trouble())),
+            (Some(since), None) => outbox.push(Event::ServedAgain { after: now.since(since) }),
             (None, None) | (Some(_), Some(_)) => {}
         }
         self.announced_blind = self.blind.since();
@@ -180,7 +169,8 @@ impl ApiUptime {
     }
 
     pub fn finish_probe(&mut self, sent: Mono, error: Option<String>, now: Mono) {
-        let error = error.or_else(|| (now > sent + self.probe_timeout).then(|| self.overdue()));
+        let is_late = now > sent + self.probe_timeout;
+        let error = error.map(Setback::Error).or(is_late.then_some(Setback::NoAnswerWithin(self.probe_timeout)));
         let period = if error.is_some() { self.probe_period.mul_f64(OFF_BEAT) } else { self.probe_period };
         self.probe = Probe::Due((sent + period).max(now));
         self.answered_once |= error.is_none();
@@ -203,7 +193,7 @@ impl ApiUptime {
             // A lock in an exempt namespace proves nothing about Nodes, but the converse holds.
             self.saw(Canary::Lock, sent, None, now);
         }
-        self.saw(Canary::Verdict, sent, error, now);
+        self.saw(Canary::Verdict, sent, error.map(Setback::Error), now);
         if self.troubles[Canary::Verdict as usize].is_none() {
             self.probe_write = None;
         }
@@ -218,7 +208,7 @@ impl ApiUptime {
     }
 
     /// A request that was sent at `sent` went through, or failed with `error`.
-    pub fn saw(&mut self, canary: Canary, sent: Mono, error: Option<String>, now: Mono) {
+    pub fn saw(&mut self, canary: Canary, sent: Mono, error: Option<Setback>, now: Mono) {
         match error {
             None => {
                 self.last_success[canary as usize] = now;
@@ -245,10 +235,6 @@ impl ApiUptime {
         self.troubles.iter().flatten()
     }
 
-    fn overdue(&self) -> String {
-        format!("no answer within {}", brief(self.probe_timeout))
-    }
-
     fn probe_write_at(&self) -> Mono {
         match self.probe_write {
             Some(ProbeWrite { probe: Probe::Due(due), .. }) if self.blind.since().is_some() => due,
@@ -262,7 +248,7 @@ impl ApiUptime {
         self.last_renewal + expected.clamp(self.grace / 4, self.grace.mul_f64(0.75))
     }
 
-    fn failed(&mut self, canary: Canary, sent: Mono, error: String, now: Mono) {
+    fn failed(&mut self, canary: Canary, sent: Mono, error: Setback, now: Mono) {
         let (from, lapses) = match canary {
             Canary::Probe => (sent, Mono::NEVER),
             // A server that only reads passes its probes. That may have begun just after the last good write.
@@ -297,9 +283,7 @@ impl ApiUptime {
     }
 
     fn judge(&mut self, now: Mono) {
-        let is_vouched_for = |trouble: &&Trouble| {
-            self.last_renewal >= trouble.sent && now < self.vouched_until() && Safeguard::RenewalsVouch.is_on()
-        };
+        let is_vouched_for = |trouble: &&Trouble| self.last_renewal >= trouble.sent && now < self.vouched_until();
         let unproven = self.troubles().filter(|trouble| !is_vouched_for(trouble));
         let since = unproven.map(|trouble| trouble.from.max(self.last_renewal)).min();
         self.changed |= self.blind.set_since(since, now);
