@@ -6,6 +6,6 @@ pub mod daemon;
 pub mod engine;
 pub mod history;
 pub mod report;
-mod safeguard;
 pub mod scheduler;
 pub mod status;
+pub mod words;

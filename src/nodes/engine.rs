@@ -6,15 +6,12 @@
 // A new action, input or hold must fail to compile until every match handles it.
 #![deny(clippy::wildcard_enum_match_arm, unused_must_use)]
 
-mod describe;
-mod dry_run;
-mod forecast;
+mod facts;
 mod lanes;
-mod observe;
 mod protocol;
 mod rules;
-mod run_ahead;
 mod state;
+mod views;
 
 #[cfg(test)]
 pub mod tests;
@@ -24,22 +21,26 @@ use std::sync::Arc;
 
 use crate::base::time::{Mono, Now};
 use crate::model::{Change, Lease, Name, Node, Pod, Uid, Version};
-use crate::nodes::config::pause::Pause;
-use crate::nodes::config::policy::Policy;
-use crate::nodes::config::settings::Settings;
 
-use self::dry_run::DryRun;
+use super::config::fencing::Reader;
+use super::config::ledger::StoredLedger;
+use super::config::pause::Pause;
+use super::config::policy::Policy;
+use super::config::settings::Settings;
+
+use self::facts::{NodeContext, deadlines};
 use self::lanes::{Sendable, Supply};
-use self::rules::{NodeContext, NodePlan, evict, fence, holds, mark, taints, verdict};
-use self::state::{Access, Agenda, Canary, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State};
+use self::rules::{NodePlan, fence, holds, mark, taints, verdict};
+use self::state::{Access, Agenda, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State, Urgency};
+use self::views::dry_run::DryRun;
+use self::views::{describe, observe};
 
-pub use self::forecast::taint_times;
+pub use self::facts::deadlines::is_stuck;
 pub use self::protocol::*;
-pub use self::rules::evict::is_stuck;
-pub use self::rules::holds::{brake_detail, is_passed_by_release};
 pub use self::rules::taints::no_schedule_causes;
-pub use self::run_ahead::Future;
 pub use self::state::{HeardNode, NEARLY_ALL};
+pub use self::views::describe::taint_times;
+pub use self::views::run_ahead::*;
 
 /// Decides what to read and write, and does neither.
 ///
@@ -52,8 +53,7 @@ pub use self::state::{HeardNode, NEARLY_ALL};
 ///    once, or not at all if its `send_by` has passed: work is pulled so that none goes stale in a queue. Every order
 ///    must get exactly one [`Input::Reply`], or its node waits for ever.
 /// 3. Call [`settle`](Self::settle), so that what follows reflects those orders.
-/// 4. Take the [notices](Self::take_notices) and [observations](Self::take_observations), which pile up otherwise,
-///    and whenever they are wanted the
+/// 4. Take the [events](Self::take_events), which pile up otherwise, and whenever they are wanted the
 ///    [changed views](Self::take_changed) and the [overview](Self::overview).
 /// 5. Sleep until [`next_wake`](Self::next_wake), an input, or room in a full lane, whichever comes first.
 #[derive(Debug)]
@@ -101,14 +101,15 @@ impl Engine {
             Input::Node(change) => self.on_node(change, now),
             Input::Lease(change) => self.on_lease(change, now),
             Input::Pod(change) => self.on_pod(change, now),
+            Input::Settings(settings) => self.state.set_settings(*settings),
             Input::Policy(policy) => self.state.set_policy(Some(policy)),
             Input::UnreadablePolicy => self.state.set_policy(None),
             Input::Pause { pause, version, listed } => self.set_pause(pause, version, listed, now),
-            Input::Fencing(setup) => self.state.set_fencing(setup),
-            Input::Ledger { stored, listed } => self.state.store_ledger(*stored, listed),
+            Input::Fencing(setup) => self.state.set_fencing(setup, now),
+            Input::Ledger { stored, listed } => self.store_ledger(*stored, listed),
             Input::Leading(leading) => self.state.set_leading(leading, now.mono),
             Input::LockWrite { sent, error } => {
-                self.state.uptime.saw(Canary::Lock, sent, error, now.mono);
+                self.state.uptime.saw(Canary::Lock, sent, error.map(Setback::Error), now.mono);
                 Replan::Nothing
             }
             Input::Reply(order, outcome) => self.on_reply(&order, outcome, now),
@@ -133,6 +134,7 @@ impl Engine {
         }
         self.agenda.invalidate(self.state.judge_zones(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.judge_mass_silence(now.mono, &mut self.outbox));
+        self.agenda.invalidate(self.state.review_neighbours());
         stale.append(&mut self.take_stale(now.mono));
         for name in &stale {
             self.plan(name, now);
@@ -145,7 +147,7 @@ impl Engine {
     /// The lane's most urgent action, worked out from the state at this moment. It counts as in flight from now on.
     pub fn poll(&mut self, lane: Lane, now: Now) -> Option<Order> {
         self.settle(now);
-        let Sendable { action, send_by } = lanes::supplies(lane).iter().find_map(|supply| self.draw(*supply, now))?;
+        let Sendable { action, send_by } = lanes::supplies(lane).find_map(|supply| self.draw(supply, now))?;
         let order = Order { action, lane, sent: now.mono, stamp: now.wall, send_by };
         self.agenda.invalidate(self.state.begin(&order, &mut self.outbox));
         Some(order)
@@ -160,7 +162,7 @@ impl Engine {
             state.mass_silence.count_due(state.controls.settings()),
             state.obstructions.review_due(),
             state.lease_list.free_at(),
-            state.fencing.findings_due(),
+            state.fencing.keeper.comparison_due(),
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
         let tokens = state.controls.is_leading().then(|| state.zones.awaited_tokens());
@@ -168,12 +170,19 @@ impl Engine {
         moments.filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.outbox.take_notices()
+    /// Whether an order that is in flight should be stopped. It must still get its reply.
+    pub fn has_called_off(&self, order: &Order, now: Now) -> bool {
+        let Action::Device(device, DeviceCall::Switch(Switch::Off { .. })) = &order.action else { return false };
+        NodeContext::of(&self.state, &device.node.name, now).is_none_or(|it| fence::calls_off(&it, order.sent))
     }
 
-    pub fn take_observations(&mut self) -> Vec<Observation> {
-        self.outbox.take_observations()
+    /// Whether another replica should lead, because this one's own machine may have to be fenced.
+    pub fn should_hand_over(&self) -> bool {
+        self.state.fencing.own_host_is_silent()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.outbox.take_events()
     }
 
     /// The nodes whose view may differ since the last call. A deleted one has none.
@@ -189,6 +198,14 @@ impl Engine {
     pub fn views(&self, now: Now) -> Vec<(Name, NodeView)> {
         let view = |record| describe::node(&NodeContext { state: &self.state, record, now });
         self.state.cluster.nodes().map(|record| (record.name().clone(), view(record))).collect()
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.state.controls.is_leading()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.state.controls.settings()
     }
 
     /// The policy that pools' positions refer to.
@@ -255,18 +272,18 @@ impl Engine {
         if let (Ending::Skipped, Some(dry_run)) = (&ending, &mut self.dry_run) {
             dry_run.skipped(&order.action, &self.state, now);
         }
-        if let Action::DeletePod(Eviction { pod, .. }) = &order.action
+        if let Action::Write(ApiWrite::DeletePod(Eviction { pod, .. })) = &order.action
             && ending.is_done()
             && let Some(context) = NodeContext::of(&self.state, &pod.node, now)
         {
-            self.outbox.observe(observe::evicted_pod(&context, pod));
+            self.outbox.extend(observe::evicted_pod(&context, pod));
         }
         let reading = Reading::of(&facts, now.wall);
         for fact in facts {
             let replan = self.on_fact(fact, order.sent, now);
             self.agenda.invalidate(replan);
         }
-        self.state.finish(order, &ending, reading, now.mono, &mut self.outbox)
+        self.state.finish(order, &ending, reading, now, &mut self.outbox)
     }
 
     /// Replies only update objects that are known: one may outrun the watch, but must not undo a deletion.
@@ -283,13 +300,9 @@ impl Engine {
             Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
             Fact::Lease(lease) => self.state.store_lease(&lease, source, now, &mut self.outbox),
             Fact::Pause(pause, version) => self.set_pause(Some(pause), version, false, now),
-            Fact::Ledger(stored) => self.state.store_ledger(*stored, false),
-            Fact::Endpoints(pods) => {
-                self.state.endpoints.store(pods, sent);
-                Replan::Nothing
-            }
-            Fact::Attachments(attachments) => {
-                self.state.attachments.store(attachments, sent);
+            Fact::Ledger(stored) => self.store_ledger(*stored, false),
+            Fact::Found(found) => {
+                self.state.store_found(found, sent);
                 Replan::Nothing
             }
             // It is taken in with its order, which names the device.
@@ -307,7 +320,7 @@ impl Engine {
         if let Some(context) = NodeContext::of(&self.state, &node.name, now) {
             let is_successor = context.node().uid != node.uid && context.record.is_superseded_by(&node, source);
             if context.node().uid == node.uid && context.record.is_superseded_by(&node, source) {
-                self.outbox.observe(observe::changed_node(&context, &node));
+                self.outbox.extend(observe::changed_node(&context, &node));
             }
             let token = self.dry_run.as_mut().and_then(|dry_run| dry_run.saw_node(&context, &node, &mut self.outbox));
             if let Some(spent) = token {
@@ -318,7 +331,7 @@ impl Engine {
                 self.state.remove_node(&node.name, &mut self.agenda, &mut self.outbox);
             }
         } else if !self.state.cluster.nodes_are_listed() {
-            self.outbox.observe(observe::found_node(&node));
+            self.outbox.extend(observe::found_node(&node));
         }
         self.state.store_node(node, source, now)
     }
@@ -333,13 +346,21 @@ impl Engine {
         let controls = &mut self.state.controls;
         let (old, found) = (controls.pause().cloned(), !controls.is_pause_loaded());
         let replan = controls.set_pause(pause, version, listed);
-        self.outbox.observe(observe::changed_pause(old.as_ref(), controls.pause(), found, now.wall));
+        self.outbox.extend(observe::changed_pause(old.as_ref(), controls.pause(), found, now.wall));
         replan
+    }
+
+    fn store_ledger(&mut self, stored: StoredLedger, listed: bool) -> Replan {
+        if !self.state.fencing.keeper.is_superseded_by(&stored, listed) {
+            return Replan::Nothing;
+        }
+        self.outbox.extend(observe::changed_ledger(&self.state, &stored));
+        self.state.store_ledger(stored)
     }
 
     fn observe_pod(&mut self, pod: &Pod, is_gone: bool, now: Now) {
         let context = NodeContext::of(&self.state, &pod.node, now).filter(|context| context.record.threatens_pods());
-        self.outbox.observe(context.and_then(|context| observe::changed_pod(&context, pod, is_gone)));
+        self.outbox.extend(context.iter().flat_map(|context| observe::changed_pod(context, pod, is_gone)));
     }
 
     fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
@@ -366,22 +387,23 @@ impl Engine {
         let leading = self.state.controls.is_leading();
         let announced = context.record.announced;
         if leading && context.settings().lifecycle && !announced.is_registered() {
-            self.outbox.push(Notice::Registered(context.node().into()));
+            self.outbox.push(context.record.event(NodeEvent::Registered));
         }
         if let Some(hold) = plan.hold.filter(|hold| leading && hold.is_announced() && announced.needs_announcing(*hold))
         {
-            self.outbox.push(Notice::Held { node: context.node().into(), hold, detail: holds::detail(&context, hold) });
+            self.outbox.push(context.record.event(NodeEvent::Held(holds::held(&context, hold))));
         }
         let fence = fence::view(&context).filter(|_| leading);
         self.outbox.view_changed(name);
         let Some(record) = self.state.cluster.get_mut(name) else { return };
         let is_news = record.announced.set_fence(fence.as_ref().map(|view| view.phase));
         if let Some(view) = fence.filter(|_| is_news) {
-            self.outbox.push(Notice::Fence(record.node().into(), view));
+            self.outbox.push(record.event(NodeEvent::FencePhase(Box::new(view))));
         }
         record.announced.planned(plan.hold, leading);
         record.due_steps.set(plan.due, now.mono);
         self.state.zones.set_need(name, &record.seat, plan.zone_need);
+        self.agenda.set_looks(name, plan.looks);
         self.agenda.set(name, &mut record.timer, plan.work, plan.wake);
     }
 
@@ -391,11 +413,11 @@ impl Engine {
         if !context.record.announced.has_timed_pods() && context.record.taints().is_empty() {
             return;
         }
-        let timed: Vec<bool> = context.pods().iter().map(|pod| evict::is_timed(&context, pod)).collect();
+        let timed: Vec<bool> = context.pods().iter().map(|pod| deadlines::is_timed(&context, pod)).collect();
         for (pod, timed) in self.state.pods.on_mut(name).iter_mut().zip(&timed) {
             let cancelled = pod.set_timed(*timed);
             if cancelled && self.state.controls.is_leading() && !pod.pod().terminating {
-                self.outbox.push(Notice::EvictionCancelled(pod.pod().clone()));
+                self.outbox.push(Event::EvictionCancelled(pod.pod().clone()));
             }
         }
         if let Some(record) = self.state.cluster.get_mut(name) {
@@ -407,15 +429,24 @@ impl Engine {
 
     fn draw(&mut self, supply: Supply, now: Now) -> Option<Sendable> {
         match supply {
-            Supply::Probe => self.state.uptime.is_probe_due(now.mono).then(|| Sendable::read(Action::Probe)),
+            Supply::Probe => {
+                self.state.uptime.is_probe_due(now.mono).then(|| Sendable::read(Action::Read(ApiRead::Probe)))
+            }
             Supply::ProbeWrite => {
                 let node = self.state.uptime.probe_write_due(now.mono).filter(|_| self.state.controls.is_leading())?;
-                Some(Sendable::unproved(Action::ProbeWrite(node.clone()), self.state.controls.settings(), now.mono))
+                Some(Sendable::unproved(
+                    Action::Write(ApiWrite::ProbeWrite(node.clone())),
+                    self.state.controls.settings(),
+                    now.mono,
+                ))
             }
-            Supply::LeaseList => self.wants_lease_list(now.mono).then(|| Sendable::read(Action::ListLeases)),
+            Supply::LeaseList => {
+                self.wants_lease_list(now.mono).then(|| Sendable::read(Action::Read(ApiRead::ListLeases)))
+            }
             Supply::EndpointList => mark::wants_endpoints(&self.state, &self.agenda, now.mono)
-                .then(|| Sendable::read(Action::ListEndpoints)),
+                .then(|| Sendable::read(Action::Read(ApiRead::ListEndpoints))),
             Supply::Findings => self.draw_findings(now),
+            Supply::Readings(reader, patience) => self.draw_reading(reader, patience, now),
             Supply::ZoneQueues => self.draw_from_zones(now),
             Supply::Queue(job, access) => self.draw_from_queue(job, access, now),
             Supply::InTurn(jobs, access) => self.agenda.in_turn(jobs).into_iter().find_map(|job| {
@@ -438,17 +469,29 @@ impl Engine {
         }
     }
 
-    fn draw_findings(&self, now: Now) -> Option<Sendable> {
-        let State { controls, cluster, fencing, .. } = &self.state;
+    fn draw_reading(&mut self, reader: Reader, patience: Patience, now: Now) -> Option<Sendable> {
+        loop {
+            let next = self.agenda.next_reading(reader)?.clone();
+            if patience == Patience::Hurried && matches!(next.0, Urgency::Hanging(..)) {
+                return None;
+            }
+            self.plan(&next.1, now);
+            if self.agenda.next_reading(reader) == Some(&next) {
+                let context = NodeContext::of(&self.state, &next.1, now)?;
+                let device = fence::looks(&context).order(reader, patience)?;
+                return Some(Sendable::read(Action::Device(device, DeviceCall::ReadPower)));
+            }
+        }
+    }
+
+    fn draw_findings(&mut self, now: Now) -> Option<Sendable> {
+        let State { controls, cluster, fencing, .. } = &mut self.state;
         let may_write = controls.is_leading() && !controls.settings().dry_run && cluster.nodes_are_listed();
-        if !may_write || now.mono < fencing.findings_due() {
+        if !may_write || fencing.setup().is_none() || now.mono < fencing.keeper.comparison_due() {
             return None;
         }
-        Some(Sendable::unproved(
-            Action::StoreLedger(Box::new(fencing.findings(now.wall)?)),
-            controls.settings(),
-            now.mono,
-        ))
+        let write = Action::Write(ApiWrite::StoreLedger(Box::new(fencing.take_findings(cluster, now)?)));
+        Some(Sendable::unproved(write, controls.settings(), now.mono))
     }
 
     fn draw_from_zones(&self, now: Now) -> Option<Sendable> {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, Now};
 
-use super::engine::{Engine, Failure, HANGS_AFTER, Input, Lane, Order, Outcome};
-use super::safeguard::Safeguard;
+use super::config::fencing::Reader;
+use super::engine::{Engine, Failure, HANGS_AFTER, Input, Lane, Order, Outcome, Patience};
 
 use self::throttle::{Request, Signal, Window};
 
@@ -26,23 +26,27 @@ const MOST_POD_REQUESTS: usize = 96;
 /// Obstructed pods get no room beyond this many, which leaves the rest to the others.
 const MOST_WHILE_OBSTRUCTED: usize = 56;
 
-/// An agent that takes this long waits for a dead BMC, and must not keep the living from being read.
-const AGENT_HANGS_AFTER: Duration = Duration::from_secs(3);
-/// Agents that may run at once, those that hang included. Each is a Python process.
-const MOST_LOOKS: usize = 16;
-const MOST_SURVEYS: usize = 4;
-
 const POD_LANES: [Lane; 2] = [Lane::Pods, Lane::ObstructedPods];
 
 fn window(lane: Lane) -> Window {
     match lane {
         Lane::Probe => Window::new(1, Duration::MAX),
-        Lane::Switches => Window::new(4, Duration::MAX),
-        Lane::Looks => Window::new(8, AGENT_HANGS_AFTER),
-        Lane::Surveys => Window::new(2, AGENT_HANGS_AFTER),
+        Lane::PowerOffs | Lane::PowerOns => Window::new(1, Duration::MAX),
+        Lane::Readings(reader, patience) => Window::new(readings_at_once(reader, patience), Duration::MAX),
         Lane::Verdicts => Window::new(32, Duration::MAX),
         Lane::Taints => Window::new(8, Duration::MAX),
         Lane::Pods | Lane::ObstructedPods => Window::new(8, HANGS_AFTER),
+    }
+}
+
+/// These bound the memory of agents, and the chart's request follows from them.
+fn readings_at_once(reader: Reader, patience: Patience) -> u32 {
+    match (reader, patience) {
+        (Reader::Socket, Patience::Patient) => 64,
+        (Reader::Socket, Patience::Hurried) => 128,
+        (Reader::Program, Patience::Patient) => 16,
+        (Reader::Program, Patience::Hurried) => 32,
+        (Reader::Python, _) => 4,
     }
 }
 
@@ -87,7 +91,7 @@ impl Scheduler {
             while self.has_room(lane, now.mono)
                 && let Some(order) = engine.poll(lane, now)
             {
-                self.windows[lane as usize].enter(request(&order));
+                self.windows[lane.position()].enter(request(&order));
                 if order.action.is_write() && self.dry_run {
                     self.finish(engine, order.clone(), Outcome::Skipped, now);
                     orders.skipped.push(order);
@@ -106,11 +110,11 @@ impl Scheduler {
     /// Frees the order's place in its lane, and gives the engine its reply.
     pub fn finish(&mut self, engine: &mut Engine, order: Order, outcome: Outcome, now: Now) {
         let signal = Signal::of(outcome.failure(), order.action.is_write());
-        self.windows[order.lane as usize].leave(request(&order), signal, now.mono);
+        self.windows[order.lane.position()].leave(request(&order), signal, now.mono);
         // The server throttles the requests of both lanes as one flow.
         if let Some(wait) = outcome.failure().and_then(|it| it.retry_after).filter(|_| POD_LANES.contains(&order.lane))
         {
-            POD_LANES.into_iter().for_each(|lane| self.windows[lane as usize].rest(now.mono + wait));
+            POD_LANES.into_iter().for_each(|lane| self.windows[lane.position()].rest(now.mono + wait));
         }
         engine.handle(Input::Reply(Box::new(order), outcome), now);
     }
@@ -120,13 +124,12 @@ impl Scheduler {
         if self.events.in_flight() > 0 {
             return Mono::NEVER;
         }
-        let others = &self.windows[Lane::Verdicts as usize..];
+        let others = &self.windows[Lane::Verdicts.position()..];
         let others_busy = others.iter().any(|window| window.in_flight() > 0 || window.rests_until() > now);
         let its_turn = if others_busy { self.last_event + EVENT_TRICKLE } else { Mono::LONG_AGO };
         // Under a fixed limit, a read is in vain if no token is left for its write. So events get only what overflows.
         let overflows = match &self.rate_limit {
             None => Mono::LONG_AGO,
-            Some(limit) if !Safeguard::EventsGoLast.is_on() => limit.free_at(),
             Some(_) if others.iter().any(Window::is_reading) => Mono::NEVER,
             Some(limit) => limit.full_at(),
         };
@@ -152,16 +155,14 @@ impl Scheduler {
     }
 
     fn has_room(&self, lane: Lane, now: Mono) -> bool {
-        let window = |lane: Lane| &self.windows[lane as usize];
+        let window = |lane: Lane| &self.windows[lane.position()];
         let own = window(lane);
         let gives_way = || own.gives_way_to(window(Lane::Verdicts), now);
         let pod_requests = || POD_LANES.into_iter().map(|lane| window(lane).in_flight()).sum::<usize>();
         let may_go = match lane {
             // The engine paces probes itself, and a late one would count as blind time.
             Lane::Probe => return true,
-            Lane::Switches => return own.has_room(now),
-            Lane::Looks => return own.has_room(now) && own.in_flight() < MOST_LOOKS,
-            Lane::Surveys => return own.has_room(now) && own.in_flight() < MOST_SURVEYS,
+            Lane::PowerOffs | Lane::PowerOns | Lane::Readings(..) => return own.has_room(now),
             Lane::Verdicts => true,
             Lane::Taints => !gives_way(),
             Lane::Pods => !gives_way() && pod_requests() < MOST_POD_REQUESTS,
@@ -176,7 +177,7 @@ impl Scheduler {
     /// A lane leaves a token for the write that a more urgent lane's read is about to justify.
     fn token_at(&self, lane: Lane) -> Mono {
         let Some(limit) = &self.rate_limit else { return Mono::LONG_AGO };
-        let more_urgent = &self.windows[Lane::Verdicts as usize..lane as usize];
+        let more_urgent = &self.windows[Lane::Verdicts.position()..lane.position()];
         if more_urgent.iter().any(Window::is_reading) { limit.spare_at() } else { limit.free_at() }
     }
 

@@ -1,11 +1,12 @@
 //! Where each lane takes its next action from, most urgent first (C2).
 
 use crate::base::time::Mono;
+use crate::nodes::config::fencing::Reader;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::safeguard::Safeguard;
 
-use super::protocol::{Action, Lane};
-use super::rules::{NodeContext, Step};
+use super::facts::NodeContext;
+use super::protocol::{Action, DeviceCall, Lane, Patience};
+use super::rules::Step;
 use super::state::{Access, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +15,9 @@ pub enum Supply {
     ProbeWrite,
     LeaseList,
     EndpointList,
-    /// A halt, and what surveys have found, for the ledger.
+    /// What the ledger lacks.
     Findings,
+    Readings(Reader, Patience),
     /// The queues of the zones that have a token.
     ZoneQueues,
     Queue(Job, Access),
@@ -27,13 +29,17 @@ const RETRIES: [Job; 2] = [Job::RetryMark, Job::RetryEvict];
 const OBSTRUCTED: [Job; 2] = [Job::ObstructedMark, Job::ObstructedEvict];
 
 /// Writes go before reads, while their evidence is fresh. First tries go before retries.
-pub fn supplies(lane: Lane) -> &'static [Supply] {
+pub fn supplies(lane: Lane) -> impl Iterator<Item = Supply> {
     use Access::{Read, Write};
-    match lane {
+    let mut readings = None;
+    let fixed: &[Supply] = match lane {
         Lane::Probe => &[Supply::Probe, Supply::ProbeWrite],
-        Lane::Switches => &[Supply::Queue(Job::Switch, Write)],
-        Lane::Looks => &[Supply::Queue(Job::Look, Read)],
-        Lane::Surveys => &[Supply::Queue(Job::Survey, Read)],
+        Lane::PowerOffs => &[Supply::Queue(Job::PowerOff, Write)],
+        Lane::PowerOns => &[Supply::Queue(Job::PowerOn, Write)],
+        Lane::Readings(reader, patience) => {
+            readings = Some(Supply::Readings(reader, patience));
+            &[]
+        }
         Lane::Verdicts => &[Supply::Queue(Job::Verdict, Write), Supply::LeaseList, Supply::Queue(Job::Verdict, Read)],
         Lane::Taints => &[
             Supply::Queue(Job::Fence, Write),
@@ -41,6 +47,7 @@ pub fn supplies(lane: Lane) -> &'static [Supply] {
             Supply::Queue(Job::Patch, Write),
             Supply::Queue(Job::Fence, Read),
             Supply::Findings,
+            Supply::Queue(Job::CheckDevice, Read),
         ],
         Lane::Pods => &[
             Supply::Queue(Job::Evict, Write),
@@ -54,7 +61,8 @@ pub fn supplies(lane: Lane) -> &'static [Supply] {
             Supply::InTurn(RETRIES, Read),
         ],
         Lane::ObstructedPods => &[Supply::InTurn(OBSTRUCTED, Write), Supply::InTurn(OBSTRUCTED, Read)],
-    }
+    };
+    fixed.iter().copied().chain(readings)
 }
 
 /// An action that may leave now.
@@ -75,15 +83,15 @@ impl Sendable {
     }
 
     pub fn step(context: &NodeContext, step: Step) -> Option<Self> {
-        match step {
-            Step::Idle | Step::Wait(_) | Step::Busy(_) | Step::NeedsZoneToken => None,
-            Step::Read(action) => Some(Self::read(action)),
-            Step::Write { action, proof: None } => Some(Self::unproved(action, context.settings(), context.now.mono)),
-            Step::Write { action, proof: Some(proof) } => {
-                let in_doubt = context.state.uptime.has_older_probe_pending(proof.read.sent);
-                let send_by = if Safeguard::SendBy.is_on() { proof.expires() } else { Mono::NEVER };
-                (!in_doubt).then_some(Self { action, send_by })
-            }
-        }
+        let (action, fresh) = match step {
+            Step::Idle | Step::Wait(_) | Step::Busy(_) | Step::NeedsZoneToken => return None,
+            Step::Read(read) => return Some(Self::read(Action::Read(read))),
+            Step::ReadPower(device) => return Some(Self::read(Action::Device(device, DeviceCall::ReadPower))),
+            Step::Write(write, fresh) => (Action::Write(write), fresh),
+            Step::Switch(device, switch, fresh) => (Action::Device(device, DeviceCall::Switch(switch)), fresh),
+        };
+        let Some(fresh) = fresh else { return Some(Self::unproved(action, context.settings(), context.now.mono)) };
+        let in_doubt = context.state.uptime.has_older_probe_pending(fresh.read.sent);
+        (!in_doubt).then_some(Self { action, send_by: fresh.expires() })
     }
 }

@@ -1,6 +1,5 @@
 //! The rules: read-only functions from a node's present state to its next steps. One file holds each.
 
-mod context;
 pub mod evict;
 pub mod fence;
 pub mod holds;
@@ -14,12 +13,13 @@ use strum::VariantArray;
 
 use crate::base::time::Mono;
 
-use super::protocol::{Gate, Hold, Stage};
-use super::state::{Access, Due, Job, Work, ZoneNeed};
+use super::facts::NodeContext;
+use super::protocol::{Gate, Hold, Power, Stage};
+use super::state::{Access, Due, Job, Looks, Work, ZoneNeed};
 
+use self::fence::look::Schedule;
 use self::step::Attempt;
 
-pub use self::context::NodeContext;
 pub use self::step::Step;
 
 pub struct Rule {
@@ -41,10 +41,10 @@ pub fn rule(job: Job) -> Rule {
         Job::RetryEvict => Rule { next: |context| evict::next(context, Attempt::Retry), gates: none },
         Job::ObstructedMark => Rule { next: |context| mark::next(context, Attempt::Obstructed), gates: none },
         Job::ObstructedEvict => Rule { next: |context| evict::next(context, Attempt::Obstructed), gates: none },
-        Job::Look => Rule { next: fence::look::next, gates: none },
-        Job::Survey => Rule { next: fence::look::next_survey, gates: none },
+        Job::CheckDevice => Rule { next: fence::look::next_check, gates: none },
         Job::Fence => Rule { next: fence::next, gates: none },
-        Job::Switch => Rule { next: fence::next_switch, gates: none },
+        Job::PowerOff => Rule { next: |context| fence::next_switch(context, Power::Off), gates: none },
+        Job::PowerOn => Rule { next: |context| fence::next_switch(context, Power::On), gates: none },
     }
 }
 
@@ -56,7 +56,7 @@ fn stage(job: Job) -> Option<Stage> {
         Job::MarkEndpoint | Job::Mark | Job::RetryMark | Job::ObstructedMark => Some(Stage::Mark),
         Job::Evict | Job::RetryEvict | Job::ObstructedEvict => Some(Stage::Eviction),
         Job::Fence => Some(Stage::Fence),
-        Job::Look | Job::Survey | Job::Switch => None,
+        Job::CheckDevice | Job::PowerOff | Job::PowerOn => None,
     }
 }
 
@@ -64,6 +64,7 @@ fn stage(job: Job) -> Option<Stage> {
 #[derive(Debug)]
 pub struct NodePlan {
     pub work: Work,
+    pub looks: Looks,
     pub due: Due,
     pub zone_need: ZoneNeed,
     /// The hold of the highest precedence on any of its steps.
@@ -76,7 +77,8 @@ impl NodePlan {
     pub fn of(context: &NodeContext) -> Self {
         let may_want_token = no_execute::missing(context).is_some() || context.record.seat.is_quiet();
         let zone_need = if may_want_token { ZoneNeed::Rate } else { ZoneNeed::Nothing };
-        let mut plan = Self { work: Work::default(), due: Due::default(), zone_need, hold: None, wake: Mono::NEVER };
+        let Schedule { looks, wake, .. } = fence::looks(context);
+        let mut plan = Self { work: Work::default(), looks, due: Due::default(), zone_need, hold: None, wake };
         let now = context.now.mono;
         plan.wake_at(context.quiet_at(), now);
         for job in Job::VARIANTS {
@@ -88,8 +90,8 @@ impl NodePlan {
             match step {
                 Step::Idle => {}
                 Step::Wait(at) | Step::Busy(at) => plan.wake_at(at, now),
-                Step::Read(_) => plan.work[*job as usize] = Some(Access::Read),
-                Step::Write { .. } => plan.work[*job as usize] = Some(Access::Write),
+                Step::Read(_) | Step::ReadPower(_) => plan.work[*job as usize] = Some(Access::Read),
+                Step::Write(..) | Step::Switch(..) => plan.work[*job as usize] = Some(Access::Write),
                 Step::NeedsZoneToken => plan.zone_need = ZoneNeed::Token,
             }
             for gate in (rule.gates)(context) {
@@ -99,7 +101,7 @@ impl NodePlan {
         }
         // A standby keeps its timers, holds and zone queues current, so that it can take over at once (C1).
         if !context.state.controls.is_leading() {
-            plan.work = Work::default();
+            (plan.work, plan.looks) = Default::default();
         }
         plan.watch_due_steps(context);
         plan

@@ -53,3 +53,11 @@ fn events_go_one_at_a_time_and_trickle_while_a_lane_is_busy() {
     scheduler.finish_event(Some(&throttled), now.mono);
     assert_eq!(scheduler.event_may_leave_at(now.mono), now.mono + secs(3.0));
 }
+
+#[test]
+fn c2_under_a_fixed_limit_an_event_takes_only_a_token_that_would_overflow() {
+    let mut scheduler = Scheduler::new(Some(RateLimit::new(0.1, 3)), false);
+    let (mut engine, mut orders, now) = first_turn(&mut scheduler, 1, Mono::NEVER);
+    scheduler.finish(&mut engine, orders.to_send.remove(0), Outcome::Done(Vec::new()), now);
+    assert_eq!(scheduler.event_may_leave_at(now.mono), now.mono + secs(10.0));
+}

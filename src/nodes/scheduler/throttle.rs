@@ -18,7 +18,7 @@ const QUEUEING: usize = 3;
 pub enum Signal {
     /// A write went through.
     Good,
-    /// The reply says nothing: a read that worked, or a request that was never sent.
+    /// The reply says nothing: a read that worked, a request that was never sent, or a device's answer.
     Neutral,
     /// The server is well, and said no.
     Refusal,
@@ -33,7 +33,7 @@ impl Signal {
             return if is_write { Self::Good } else { Self::Neutral };
         };
         match kind {
-            FailureKind::Unsent => Self::Neutral,
+            FailureKind::Unsent | FailureKind::Device(_) => Self::Neutral,
             FailureKind::Refusal if retry_after.is_none() => Self::Refusal,
             FailureKind::Refusal | FailureKind::Server => Self::Error { retry_after },
         }

@@ -2,91 +2,104 @@
 //!
 //! This file chooses the part that applies. The node's pods are deleted by `evict`.
 
-mod devices;
 pub mod look;
+mod need;
+mod outlook;
 mod power_off;
-mod proof;
+mod power_on;
 mod recover;
+mod taint;
+mod turn;
 
 use crate::base::time::Mono;
-use crate::model::{FenceState, OUT_OF_SERVICE};
+use crate::nodes::engine::facts::proof::{self, Reading};
+use crate::nodes::engine::facts::{Devices, NodeContext};
 use crate::nodes::engine::protocol::{
-    Action, FencePhase, FenceView, FenceWrite, NodePatch, PatchReason, RecordChange, RunningTaint,
+    FenceOrigin, FencePhase, FenceReason, FenceView, FenceWrite, NodePatch, Power, RecordChange, Trust,
 };
-use crate::nodes::safeguard::Safeguard;
+use crate::nodes::engine::state::DeviceState;
 
-use super::context::NodeContext;
-use super::holds::{self, Disruption};
-use super::step::{Proof, Step};
+use super::step::Step;
 
-use self::devices::Devices;
-
-/// A fence's next step, with the words for it, so that the two cannot disagree.
-struct Outlook {
-    step: Step,
-    view: Option<FenceView>,
-}
-
-impl Outlook {
-    const NOTHING: Self = Self { step: Step::Idle, view: None };
-
-    fn new(step: Step, phase: FencePhase, detail: impl Into<String>) -> Self {
-        Self { step, view: Some(FenceView { phase, detail: detail.into() }) }
-    }
-
-    /// `Some` if a halt or a hold keeps back this step.
-    fn if_held(context: &NodeContext, disruption: Disruption) -> Option<Self> {
-        if let Some(why) = context.state.fencing.stopped() {
-            return Some(Self::new(Step::Idle, FencePhase::Held, why));
-        }
-        let gate = holds::gate(context, disruption);
-        let hold = gate.hold?;
-        let detail = format!("held: {hold} ({})", holds::detail(context, hold));
-        Some(Self::new(Step::Wait(gate.hold_ends), FencePhase::Held, detail))
-    }
-}
+use self::outlook::{Outlook, patch};
 
 /// The next request to the API server.
 pub fn next(context: &NodeContext) -> Step {
-    Some(outlook(context).step).filter(|step| !is_switch(step)).unwrap_or(Step::Idle)
+    Some(outlook(context).step)
+        .filter(|step| !matches!(step, Step::ReadPower(_) | Step::Switch(..)))
+        .unwrap_or(Step::Idle)
 }
 
-/// The next order to switch a device.
-pub fn next_switch(context: &NodeContext) -> Step {
-    let step = Devices::of(context).map(|_| outlook(context).step);
-    step.filter(is_switch).unwrap_or(Step::Idle)
+/// The next order to switch a device that way.
+pub fn next_switch(context: &NodeContext, to: Power) -> Step {
+    let is_it = |step: &Step| matches!(step, Step::Switch(_, switch, _) if switch.to() == to);
+    Devices::of(context).map(|_| outlook(context).step).filter(is_it).unwrap_or(Step::Idle)
+}
+
+/// Which of the node's readings are due, and when time alone next changes that.
+pub fn looks(context: &NodeContext) -> look::Schedule {
+    Devices::of(context).map(|devices| look::Schedule::of(context, &devices, &outlook(context))).unwrap_or_default()
+}
+
+/// Whether a power-off that was `sent` then must not go on.
+pub fn calls_off(context: &NodeContext, sent: Mono) -> bool {
+    let controls = &context.state.controls;
+    context.record.health.heard_at() >= Some(sent)
+        || !controls.is_leading()
+        || controls.paused_until(&context.node().labels, context.now) > context.now.mono
 }
 
 pub fn view(context: &NodeContext) -> Option<FenceView> {
-    outlook(context).view
+    let devices = Devices::of(context);
+    let has_trouble = || devices.is_some_and(|devices| devices.all.iter().any(|it| trouble(&devices, it).is_some()));
+    let reason = outlook(context).reason.or_else(|| has_trouble().then_some(FenceReason::DeviceTrouble))?;
+    let (phase, devices) = match devices {
+        Some(devices) => {
+            let (phase, shown) = with_devices(&reason, &devices);
+            (phase, shown.into_iter().map(|device| devices.view(device)).collect())
+        }
+        None => (reason.phase(), Vec::new()),
+    };
+    let origin = context.node().own_fence().map(FenceOrigin::from);
+    Some(FenceView { node: context.record.name().clone(), phase, reason, devices, origin })
 }
 
-/// Whether we have fenced the node, and nothing has come from it since.
-pub fn is_proven_off(context: &NodeContext) -> bool {
-    let node = context.node();
-    let Some(record) = node.own_fence().filter(|_| context.settings().fencing) else { return false };
-    let was_heard = context.record.health.heard_at() >= Some(tainted_at(context));
-    let has_posted = node.ready.and_then(|ready| ready.heartbeat) != record.heartbeat;
-    !node.is_ready() && !was_heard && !has_posted && record.state != FenceState::Running
+/// The devices that bear on the reason. One that fails while the fence waits for it decides the phase.
+fn with_devices<'a>(reason: &FenceReason, devices: &Devices<'a>) -> (FencePhase, Vec<&'a DeviceState>) {
+    let phase = reason.phase();
+    if *reason == FenceReason::DeviceTrouble {
+        let troubles = || devices.all.iter().filter_map(|device| Some((trouble(devices, device)?, device)));
+        let is_failing = troubles().all(|(phase, _)| phase == FencePhase::Failing);
+        return (if is_failing { FencePhase::Failing } else { phase }, troubles().map(|(_, device)| device).collect());
+    }
+    let is_about_devices = matches!(
+        phase,
+        FencePhase::Untrusted
+            | FencePhase::Watching
+            | FencePhase::Held
+            | FencePhase::PoweringOff
+            | FencePhase::PoweringOn
+    );
+    if !is_about_devices || *reason == FenceReason::AwaitsBoot {
+        return (phase, Vec::new());
+    }
+    let known = devices.known();
+    let reads_off = phase != FencePhase::PoweringOn && known.iter().any(|it| it.reads(Power::Off, devices.missed_at));
+    let fails = known.iter().any(|device| device.failures() > 0 || devices.view(device).ignored_order.is_some());
+    (if fails && !reads_off { FencePhase::Failing } else { phase }, devices.all.iter().collect())
 }
 
-/// Whether pods go for this taint without waiting for their kubelet (F4).
-pub fn forces(context: &NodeContext, taint: &RunningTaint) -> bool {
-    let node = context.node();
-    if !Safeguard::ForceOnlyWhenOff.is_on() {
-        return !node.is_ready();
-    }
-    if *taint.key != *OUT_OF_SERVICE || !context.settings().fencing {
-        return false;
-    }
-    match node.own_fence() {
-        Some(record) => is_proven_off(context) && (record.confirmed || context.state.fencing.halted_by().is_none()),
-        None => !node.is_ready(),
-    }
-}
-
-fn is_switch(step: &Step) -> bool {
-    matches!(step, Step::Write { action: Action::SwitchPower(..), .. })
+/// What is wrong with a device of a node that is heard.
+fn trouble(devices: &Devices, device: &DeviceState) -> Option<FencePhase> {
+    let is_untrusted = match devices.trust(device) {
+        Trust::Known(_) => false,
+        // Both pass within moments for a node that has just booted.
+        Trust::NeverOn | Trust::Doubted => device.off_run().is_some(),
+        // A BMC may yet name the machine, and the node is yet to be heard with its own.
+        Trust::Unknown => device.last().is_some_and(|last| last.power.is_ok()) && devices.was_ever_heard(),
+        Trust::Mismatch(_) | Trust::Shared | Trust::Wrong => true,
+    };
+    if is_untrusted { Some(FencePhase::Untrusted) } else { (device.failures() > 1).then_some(FencePhase::Failing) }
 }
 
 fn outlook(context: &NodeContext) -> Outlook {
@@ -94,45 +107,37 @@ fn outlook(context: &NodeContext) -> Outlook {
     if let Some(record) = node.own_fence() {
         return recover::outlook(context, record);
     }
-    if node.out_of_service().is_some() {
-        return recover::of_anothers_taint(context);
+    if let Some(record) = context.state.fencing.lost_record(node).filter(|_| context.settings().fencing) {
+        return recover::restore(context, record);
     }
-    if !context.settings().fencing {
-        return Outlook::NOTHING;
-    }
-    match Devices::of(context) {
-        None => Outlook { step: drop_record(context), view: None },
-        Some(devices) if context.now.mono < devices.missed_at => {
-            Outlook { step: drop_record(context), view: devices.trouble() }
+    let devices = Devices::of(context).filter(|_| !node.is_being_emptied());
+    let reading = devices.filter(|it| !it.is_heard()).map(|it| (it, proof::by_reading(&it, context.now.mono)));
+    match (devices, reading) {
+        (_, Some((devices, Reading::Off { devices: off, since }))) => taint::outlook(context, &devices, &off, since),
+        _ if node.out_of_service().is_some() => recover::of_anothers_taint(context),
+        (_, Some((_, Reading::AwaitsVeto(until)))) => Outlook::new(Step::Wait(until), FenceReason::AwaitsVeto),
+        (_, Some((_, Reading::MayBeHibernated))) => Outlook::idle(FenceReason::MayBeHibernated),
+        (_, Some((devices, Reading::Nothing))) => {
+            lacks_devices(&devices).map_or_else(|| power_off::outlook(context, &devices), Outlook::idle)
         }
-        Some(devices) => {
-            let outlook = proof::outlook(context, &devices).unwrap_or_else(|| power_off::outlook(context, &devices));
-            Outlook { view: outlook.view.map(|view| devices.with_readings(view)), ..outlook }
-        }
+        (Some(devices), None) => power_on::restore_feed(context, &devices)
+            .unwrap_or_else(|| Outlook { reason: lacks_devices(&devices), ..Outlook::silent(drop_record(context)) }),
+        (None, None) => Outlook::silent(drop_record(context)),
     }
 }
 
-/// When the `out-of-service` taint began.
-fn tainted_at(context: &NodeContext) -> Mono {
-    let taint = context.record.taints().iter().find(|taint| *taint.key == *OUT_OF_SERVICE);
-    taint.map_or(Mono::NEVER, |taint| taint.start)
+fn lacks_devices(devices: &Devices) -> Option<FenceReason> {
+    let group = || devices.group.name.clone();
+    match devices.group.fault {
+        Some(_) => Some(FenceReason::GroupIsOff(group())),
+        None => devices.all.is_empty().then(|| FenceReason::NotListed { group: group() }),
+    }
 }
 
 /// An intent that came to nothing, or the record of a taint that somebody removed.
 fn drop_record(context: &NodeContext) -> Step {
-    if context.node().fence.is_none() || !context.node().is_ready() {
+    if context.node().fence.is_none() || !context.node().is_ready() || !context.settings().fencing {
         return Step::Idle;
     }
-    let change = NodePatch { record: Some(RecordChange::Remove), ..NodePatch::default() };
-    write(context, patch(context, change, FenceWrite::Record, "it is Ready, and has no fence".into()), None)
-}
-
-fn patch(context: &NodeContext, patch: NodePatch, kind: FenceWrite, why: String) -> Action {
-    Action::PatchNode { node: context.node().into(), patch, why: PatchReason::Fence(kind, why) }
-}
-
-/// A node has one of these in flight at most.
-fn write(context: &NodeContext, action: Action, proof: Option<Proof>) -> Step {
-    let free_at = context.record.requests.fence().free_at();
-    if context.now.mono < free_at { Step::Busy(free_at) } else { Step::Write { action, proof } }
+    patch(context, NodePatch { record: Some(RecordChange::Remove), ..NodePatch::default() }, FenceWrite::Forget, None)
 }

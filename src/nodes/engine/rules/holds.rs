@@ -2,20 +2,21 @@
 
 use strum::VariantArray;
 
-use crate::base::time::{Mono, brief, token_interval};
+use crate::base::time::{Mono, token_interval};
 use crate::model::LifecycleTaint;
-use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Gate, Hold, Tally};
+use crate::nodes::engine::facts::{NodeContext, deadlines, proof};
+use crate::nodes::engine::protocol::{Gate, Held, Hold, HoldCause};
 use crate::nodes::engine::state::Zone;
-use crate::nodes::safeguard::Safeguard;
 
-use super::context::NodeContext;
-use super::{evict, fence};
+/// A mass silence keeps a pod in a Service that can do without it for this many of its node's grace periods.
+const GRACES_IN_SERVICE: u32 = 6;
 
 /// A step that takes pods out of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disruption {
     MarkPods,
+    /// The same, for pods whose Service has a ready endpoint on a node that is heard.
+    MarkServedPods,
     /// Adding a NoExecute taint.
     Taint(LifecycleTaint),
     /// The same, for a node that already stands in its zone's queue.
@@ -42,14 +43,16 @@ struct Case {
 impl Case {
     fn of(context: &NodeContext, disruption: Disruption) -> Self {
         let taint = match disruption {
-            Disruption::MarkPods | Disruption::ProvenOff | Disruption::PowerOff => Some(LifecycleTaint::Unreachable),
+            Disruption::MarkPods | Disruption::MarkServedPods | Disruption::ProvenOff | Disruption::PowerOff => {
+                Some(LifecycleTaint::Unreachable)
+            }
             Disruption::Taint(taint) | Disruption::TaintFromQueue(taint) => Some(taint),
             Disruption::Evict(taint) => taint,
         };
         // A `not-ready` taint on an Unknown node is about to be swapped, and must not slip through first.
         let is_silent = taint.is_some_and(|taint| taint == LifecycleTaint::Unreachable || context.node().is_unknown());
-        let marks = disruption == Disruption::MarkPods;
-        let has_proof = disruption == Disruption::ProvenOff || (marks && fence::is_proven_off(context));
+        let marks = matches!(disruption, Disruption::MarkPods | Disruption::MarkServedPods);
+        let has_proof = disruption == Disruption::ProvenOff || (marks && proof::is_fenced(context));
         let for_silence = is_silent && !has_proof;
         let evicts = matches!(disruption, Disruption::Evict(_));
         Self { disruption, marks, evicts, for_readiness: taint.is_some(), for_silence }
@@ -57,7 +60,7 @@ impl Case {
 
     /// A deletion that the kubelet would call off by posting Ready, if it could get through.
     fn awaits_kubelet(self) -> bool {
-        self.evicts && (self.for_silence || (self.for_readiness && Safeguard::SpareHealedNodes.is_on()))
+        self.evicts && self.for_readiness
     }
 }
 
@@ -67,75 +70,72 @@ struct Row {
     passed_by_release: bool,
     /// When the hold ends. `NEVER` means that this takes an input, and a past moment that it is not in force.
     until: fn(&NodeContext, Case) -> Mono,
-    detail: fn(&NodeContext) -> String,
+    cause: fn(&NodeContext) -> HoldCause,
 }
 
 fn row(hold: Hold) -> Row {
     match hold {
         Hold::Starting => {
-            Row { applies_to: |_| true, passed_by_release: false, until: starting_until, detail: starting_detail }
+            Row { applies_to: |_| true, passed_by_release: false, until: starting_until, cause: starting_cause }
         }
         Hold::Paused => Row {
             applies_to: |case| !case.marks,
             passed_by_release: false,
             until: |context, _| context.state.controls.paused_until(&context.node().labels, context.now),
-            detail: pause_detail,
+            cause: pause_cause,
         },
         Hold::Policy => {
-            Row { applies_to: |_| true, passed_by_release: false, until: policy_until, detail: policy_detail }
+            Row { applies_to: |_| true, passed_by_release: false, until: policy_until, cause: policy_cause }
         }
         Hold::MassSilence => Row {
-            applies_to: |case| case.for_silence && Safeguard::MassSilence.is_on(),
+            applies_to: |case| case.for_silence,
             passed_by_release: true,
             until: mass_silence_until,
-            detail: mass_silence_detail,
+            cause: mass_silence_cause,
         },
         Hold::FullDisruption => Row {
-            applies_to: |case| {
-                case.for_readiness
-                    && !case.marks
-                    && case.disruption != Disruption::ProvenOff
-                    && Safeguard::FullDisruption.is_on()
-            },
+            applies_to: |case| case.for_readiness && !case.marks && case.disruption != Disruption::ProvenOff,
             passed_by_release: true,
-            until: |context, _| while_true(context.state.zones.in_full_disruption()),
-            detail: |_| "no node is Ready".into(),
+            until: |context, _| while_true(context.state.zones.has_full_disruption_around(&context.record.seat)),
+            cause: |_| HoldCause::NoNodeIsReady,
         },
         Hold::ZoneBrake => Row {
             applies_to: |case| matches!(case.disruption, Disruption::Taint(_) | Disruption::PowerOff),
             passed_by_release: true,
             until: |context, _| while_true(zone_rate(context) <= 0.0),
-            detail: |context| brake_detail(context.zone().map(Zone::tally).unwrap_or_default(), context.settings()),
+            cause: |context| {
+                HoldCause::of_brake(context.zone().map(Zone::tally).unwrap_or_default(), context.settings())
+            },
         },
         Hold::RateLimit => Row {
             applies_to: |case| matches!(case.disruption, Disruption::TaintFromQueue(_)),
             passed_by_release: true,
             until: rate_limit_until,
-            detail: |context| format!("one node of the zone every {}", brief(token_interval(zone_rate(context)))),
+            cause: |context| HoldCause::OneNodeEvery(token_interval(zone_rate(context))),
         },
         Hold::Blind => Row {
-            applies_to: |case| (case.for_silence || case.awaits_kubelet()) && Safeguard::HoldWhileBlind.is_on(),
+            applies_to: |case| case.for_silence || case.awaits_kubelet(),
             passed_by_release: false,
             until: |context, _| while_true(context.is_blind()),
-            detail: |context| context.state.uptime.trouble().map(|trouble| trouble.cause).unwrap_or_default(),
+            cause: |context| HoldCause::Blind(context.state.uptime.trouble()),
         },
         Hold::Unconfirmed => Row {
             applies_to: |case| case.for_silence,
             passed_by_release: true,
             until: |context, _| while_true(context.state.mass_silence.suspects(context.record.name())),
-            detail: |_| "a mass silence is suspected, and the Leases are being listed".into(),
+            cause: |_| HoldCause::ListingLeases,
         },
         Hold::Returning => Row {
-            applies_to: |case| case.evicts && case.for_silence && Safeguard::SpareReturningNodes.is_on(),
+            applies_to: |case| case.evicts && case.for_silence,
             passed_by_release: false,
             until: |context, _| returning_until(context),
-            detail: |_| "its kubelet renews again, and has yet to post its status".into(),
+            cause: |_| HoldCause::AwaitsStatusPost,
         },
         Hold::Reconnecting => Row {
             applies_to: Case::awaits_kubelet,
             passed_by_release: false,
             until: |context, _| first_reconnection(context),
-            detail: |_| "the API server has just come back, and kubelets may have yet to report".into(),
+            cause: |_| HoldCause::ServerJustBack,
         },
     }
 }
@@ -144,9 +144,6 @@ pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
     let case = Case::of(context, disruption);
     let released = honours_release(context);
     let mut gate = Gate::OPEN;
-    if disruption == Disruption::PowerOff && !Safeguard::HoldPowerOff.is_on() {
-        return gate;
-    }
     for &hold in Hold::VARIANTS {
         let row = row(hold);
         if !(row.applies_to)(case) || (released && row.passed_by_release) {
@@ -162,29 +159,24 @@ pub fn gate(context: &NodeContext, disruption: Disruption) -> Gate {
     gate
 }
 
-/// The hold's cause, in a few words.
-pub fn detail(context: &NodeContext, hold: Hold) -> String {
-    (row(hold).detail)(context)
+/// The hold, with its present cause.
+pub fn held(context: &NodeContext, hold: Hold) -> Held {
+    Held { hold, cause: (row(hold).cause)(context) }
 }
 
-pub fn is_passed_by_release(hold: Hold) -> bool {
-    row(hold).passed_by_release
+/// Every hold that would keep pods on a node that is not Ready, even if it were released.
+pub fn past_release(context: &NodeContext) -> impl Iterator<Item = Hold> {
+    let case = context.node().lifecycle_taint().map(|taint| Case::of(context, Disruption::Evict(Some(taint))));
+    Hold::VARIANTS.iter().copied().filter(move |hold| {
+        let row = row(*hold);
+        let applies = |case| (row.applies_to)(case) && (row.until)(context, case) > context.now.mono;
+        !row.passed_by_release && case.is_some_and(applies)
+    })
 }
 
 /// While stock does the tainting, `nodepulse release` says that it is not in force, so it must not be.
 pub fn honours_release(context: &NodeContext) -> bool {
     context.settings().lifecycle && context.node().is_released()
-}
-
-pub fn brake_detail(tally: Tally, settings: &Settings) -> String {
-    let limit = (settings.unhealthy_zone_threshold * 100.0).round();
-    if settings.eviction_rate <= 0.0 {
-        "the eviction rate is 0".into()
-    } else if tally.unhealthy_or_quiet > tally.unhealthy {
-        format!("{} of {} unhealthy or quiet, limit {limit}%", tally.unhealthy_or_quiet, tally.counted)
-    } else {
-        format!("{} of {} unhealthy, limit {limit}%", tally.unhealthy, tally.counted)
-    }
 }
 
 fn while_true(applies: bool) -> Mono {
@@ -204,7 +196,7 @@ fn first_reconnection(context: &NodeContext) -> Mono {
     if blind.recovered_at() <= context.now.mono {
         return Mono::LONG_AGO;
     }
-    let due = evict::first_deadline(context);
+    let due = deadlines::first_deadline(context);
     Some(blind.recovered_for(due)).filter(|until| *until > due).unwrap_or(Mono::LONG_AGO)
 }
 
@@ -212,7 +204,7 @@ fn first_reconnection(context: &NodeContext) -> Mono {
 fn returning_until(context: &NodeContext) -> Mono {
     let until = context.record.health.returning_until(context.grace(), &context.state.uptime);
     // On most returns no pod is due so soon, and there is nothing to tell.
-    if until > context.now.mono && until <= evict::first_deadline(context) { Mono::LONG_AGO } else { until }
+    if until > context.now.mono && until <= deadlines::first_deadline(context) { Mono::LONG_AGO } else { until }
 }
 
 /// A new process must load its controls, and needs half a grace period to learn who is quiet (C6).
@@ -231,19 +223,19 @@ fn starting_until(context: &NodeContext, case: Case) -> Mono {
     }
 }
 
-fn starting_detail(context: &NodeContext) -> String {
+fn starting_cause(context: &NodeContext) -> HoldCause {
     if context.state.cluster.filled_at().is_none() {
-        "the Nodes and Leases are not listed yet".into()
+        HoldCause::NodesNotListed
     } else if context.state.controls.is_loaded() {
-        "still learning which nodes are quiet".into()
+        HoldCause::LearningWhoIsQuiet
     } else {
-        "the policy and the pause are not loaded yet".into()
+        HoldCause::ControlsNotLoaded
     }
 }
 
-fn pause_detail(context: &NodeContext) -> String {
+fn pause_cause(context: &NodeContext) -> HoldCause {
     let scope = context.state.controls.pause().and_then(|pause| pause.scope_for(&context.node().labels));
-    scope.map(|scope| format!("{}{}", scope.end(), scope.note)).unwrap_or_default()
+    HoldCause::PausedUntil(scope.and_then(|scope| scope.until))
 }
 
 /// A policy that cannot be read may have been meant to forbid any taint or deletion (C8).
@@ -252,24 +244,29 @@ fn policy_until(context: &NodeContext, case: Case) -> Mono {
     while_true((case.for_readiness && pool_forbids) || (!case.marks && context.state.controls.policy_is_unreadable()))
 }
 
-fn policy_detail(context: &NodeContext) -> String {
-    context.pool().map_or_else(|| "the policy cannot be read".into(), |pool| format!("pool {}", pool.name))
+fn policy_cause(context: &NodeContext) -> HoldCause {
+    context.pool().map_or(HoldCause::PolicyUnreadable, |pool| HoldCause::Pool(pool.name.clone()))
 }
 
-fn mass_silence_until(context: &NodeContext, _: Case) -> Mono {
+fn mass_silence_until(context: &NodeContext, case: Case) -> Mono {
     let state = context.state;
-    match state.mass_silence.reprieved_at(context.record.name()) {
+    let ends = match state.mass_silence.reprieved_at(context.record.name()) {
         _ if state.mass_silence.holds(context.record.name()) => Mono::NEVER,
         Some(ended) => state.uptime.deadline(ended, context.grace()),
         None => Mono::LONG_AGO,
+    };
+    if case.disruption != Disruption::MarkServedPods {
+        return ends;
     }
+    let patience = context.grace().saturating_mul(GRACES_IN_SERVICE);
+    ends.min(state.uptime.deadline(context.record.health.silent_since(), patience))
 }
 
-fn mass_silence_detail(context: &NodeContext) -> String {
+fn mass_silence_cause(context: &NodeContext) -> HoldCause {
     if context.state.mass_silence.includes(context.record.name()) {
-        "most workers went quiet together".into()
+        HoldCause::MassSilence
     } else {
-        "just ended; one more grace period".into()
+        HoldCause::MassSilenceJustEnded
     }
 }
 

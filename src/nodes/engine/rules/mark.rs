@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::nodes::engine::protocol::{Action, Gate, Stage};
+use crate::nodes::engine::facts::{NodeContext, proof};
+use crate::nodes::engine::protocol::{ApiRead, ApiWrite, Gate, Stage};
 use crate::nodes::engine::state::{Access, Agenda, ENDPOINTS_KEPT, Job, PodRecord, PodWrite, State};
 
-use super::context::NodeContext;
-use super::fence;
 use super::holds::{self, Disruption};
-use super::step::{Attempt, Proof, Step, Validity};
+use super::step::{Attempt, FreshRead, Step, Validity};
 
 /// Marks are queueing when this many wait, or one has waited this long. Fewer are done before a list could come.
 const QUEUE_OF_PODS: usize = 200;
@@ -17,7 +16,7 @@ const QUEUE_OF_TIME: Duration = Duration::from_millis(500);
 
 /// Whether to ask which pods are behind Services, so that their marks go first.
 pub fn wants_endpoints(state: &State, agenda: &Agenda, now: Mono) -> bool {
-    if now < state.endpoints.free_at().max(state.endpoints.tried() + ENDPOINTS_KEPT) {
+    if now < next_list_at(state) {
         return false;
     }
     let queued = [Access::Write, Access::Read].into_iter().flat_map(|access| agenda.queue(Job::Mark, access).iter());
@@ -29,11 +28,15 @@ pub fn wants_endpoints(state: &State, agenda: &Agenda, now: Mono) -> bool {
     })
 }
 
+fn next_list_at(state: &State) -> Mono {
+    state.endpoints.free_at().max(state.endpoints.tried() + ENDPOINTS_KEPT)
+}
+
 /// From when an Unknown node is silent. One that was heard after its verdict gets a whole grace period again.
 /// Otherwise half of one is enough, and guards against a wrong verdict of somebody else's.
 pub fn silent_at(context: &NodeContext) -> Mono {
     let health = &context.record.health;
-    if fence::is_proven_off(context) {
+    if proof::is_fenced(context) {
         return health.silent_since();
     }
     let grace = context.grace();
@@ -63,22 +66,31 @@ fn next_among(context: &NodeContext, attempt: Attempt, is_among: impl Fn(&PodRec
     let free_at = |pod: &PodRecord| pod.free_at(pod.mark_retry());
     let is_candidate =
         |pod: &&PodRecord| pod.pod().ready && Attempt::of(context, pod, PodWrite::Mark) == attempt && is_among(pod);
-    let Some(pod) = context.pods().iter().filter(is_candidate).min_by_key(|pod| free_at(pod)) else {
-        return Step::Idle;
+    let candidates = || context.pods().iter().filter(is_candidate);
+    let Some(gate) = candidates().next().and_then(|_| gate(context)) else { return Step::Idle };
+    let (now, endpoints) = (context.now.mono, &context.state.endpoints);
+
+    // A mass silence lets go sooner of the pods that their Services can do without (P3).
+    let if_served = if now < gate.opens { holds::gate(context, Disruption::MarkServedPods).opens } else { gate.opens };
+    let only_served = if_served < gate.opens;
+    let allowed = if_served.max(silent_at(context));
+    let may_go = |pod: &&PodRecord| !only_served || endpoints.found().is_served_elsewhere(&pod.pod().uid);
+    let Some(pod) = candidates().filter(may_go).min_by_key(|pod| free_at(pod)) else {
+        let list_at = allowed.max(next_list_at(context.state));
+        return if now < list_at { Step::Wait(list_at.min(gate.opens)) } else { Step::Read(ApiRead::ListEndpoints) };
     };
-    let Some(gate) = gate(context) else { return Step::Idle };
-    let allowed = gate.opens.max(silent_at(context));
     let due = allowed.max(free_at(pod));
     if context.now.mono < due {
         return Step::not_before(allowed, due, context.now.mono);
     }
     // Both watches may be stalled, so the Node and its Lease must both have been read live.
     let evidence = context.record.requests.evidence();
-    let proof = Proof { read: evidence.lease.and(evidence.node), validity: Validity::of_silence(context.settings()) };
-    if !proof.confirms(allowed.max(evidence.ready_pod_seen), context.now.mono) {
-        return Step::confirm(context, Action::ConfirmSilence(context.node().into()));
+    let fresh =
+        FreshRead { read: evidence.lease.and(evidence.node), validity: Validity::of_silence(context.settings()) };
+    if !fresh.confirms(allowed.max(evidence.ready_pod_seen), context.now.mono) {
+        return Step::confirm(context, ApiRead::ConfirmSilence(context.node().into()));
     }
-    Step::Write { action: Action::MarkPodNotReady(pod.pod().clone()), proof: Some(proof) }
+    Step::Write(ApiWrite::MarkPodNotReady(pod.pod().clone()), Some(fresh))
 }
 
 /// A pool that only leaves pods unmarked holds no eviction, so its gate is left out: it would hide what does.
@@ -89,7 +101,7 @@ pub fn gates(context: &NodeContext) -> Vec<Gate> {
 /// `None` unless the node is Unknown and has a Ready pod.
 fn gate(context: &NodeContext) -> Option<Gate> {
     // Stock marks pods only when it gives the verdict itself.
-    let is_ours = context.settings().lifecycle || context.node().powered_off || fence::is_proven_off(context);
+    let is_ours = context.settings().lifecycle || context.node().powered_off || proof::is_fenced(context);
     let wanted = is_ours && context.node().is_unknown() && context.pods().iter().any(|pod| pod.pod().ready);
     wanted.then(|| holds::gate(context, Disruption::MarkPods))
 }

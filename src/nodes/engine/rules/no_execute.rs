@@ -4,9 +4,9 @@
 
 use crate::base::time::Wall;
 use crate::model::{Effect, LifecycleTaint, Node};
+use crate::nodes::engine::facts::NodeContext;
 use crate::nodes::engine::protocol::Gate;
 
-use super::context::NodeContext;
 use super::holds::{self, Disruption};
 use super::step::Step;
 

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::Action;
+use crate::nodes::engine::facts::NodeContext;
+use crate::nodes::engine::protocol::{ApiRead, ApiWrite, DeviceRef, Switch};
 use crate::nodes::engine::state::{LiveRead, PodRecord, PodWrite};
-use crate::nodes::safeguard::Safeguard;
-
-use super::context::NodeContext;
 
 #[derive(Debug)]
 pub enum Step {
@@ -18,12 +16,11 @@ pub enum Step {
     Wait(Mono),
     /// The same, for a step that is due, and waits for a reply or a backoff.
     Busy(Mono),
-    Read(Action),
-    /// A write without a proof relies on its precondition alone.
-    Write {
-        action: Action,
-        proof: Option<Proof>,
-    },
+    Read(ApiRead),
+    /// A write without a fresh read relies on its precondition alone.
+    Write(ApiWrite, Option<FreshRead>),
+    ReadPower(DeviceRef),
+    Switch(DeviceRef, Switch, Option<FreshRead>),
     /// The node joins its zone's queue for a NoExecute taint.
     NeedsZoneToken,
 }
@@ -51,12 +48,12 @@ impl Validity {
 
 /// The live read that justifies a write.
 #[derive(Clone, Copy, Debug)]
-pub struct Proof {
+pub struct FreshRead {
     pub read: LiveRead,
     pub validity: Validity,
 }
 
-impl Proof {
+impl FreshRead {
     /// The last read that showed the Node as we hold it, its Lease, and no pause.
     pub fn of_taints(context: &NodeContext) -> Self {
         Self { read: context.record.requests.evidence().taints, validity: Validity::OF_TAINTS }
@@ -66,7 +63,7 @@ impl Proof {
         let Self { read, validity } = self;
         let usual = read.sent + validity.usual;
         let when_slow = (read.answered + JUST_ANSWERED).min(read.sent + validity.longest);
-        if Safeguard::SlowReads.is_on() { usual.max(when_slow) } else { usual }
+        usual.max(when_slow)
     }
 
     /// A read proves nothing about a deadline that came after it was sent.
@@ -85,13 +82,13 @@ impl Step {
     pub fn is_due(&self, context: &NodeContext) -> bool {
         match self {
             Self::Idle | Self::Wait(_) => false,
-            Self::Busy(_) | Self::Read(_) | Self::Write { .. } => true,
+            Self::Busy(_) | Self::Read(_) | Self::Write(..) | Self::ReadPower(_) | Self::Switch(..) => true,
             Self::NeedsZoneToken => context.record.requests.patch().retry().has_failed(),
         }
     }
 
     /// One of the reads before pod writes. A node has one at a time, and it serves all the node's pods.
-    pub fn confirm(context: &NodeContext, read: Action) -> Self {
+    pub fn confirm(context: &NodeContext, read: ApiRead) -> Self {
         let free_at = context.record.requests.confirmation().free_at();
         if context.now.mono < free_at { Self::Busy(free_at) } else { Self::Read(read) }
     }
@@ -109,7 +106,7 @@ pub enum Attempt {
 impl Attempt {
     pub fn of(context: &NodeContext, pod: &PodRecord, write: PodWrite) -> Self {
         let retry = if write == PodWrite::Mark { pod.mark_retry() } else { pod.eviction_retry() };
-        if context.state.obstructions.blocks(pod.pod(), write) && Safeguard::ObstructedLane.is_on() {
+        if context.state.obstructions.blocks(pod.pod(), write) {
             Self::Obstructed
         } else if retry.has_failed() {
             Self::Retry

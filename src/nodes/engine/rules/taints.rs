@@ -2,9 +2,9 @@
 
 use crate::base::time::Wall;
 use crate::model::{ConditionStatus, Effect, LifecycleTaint, NOT_READY, Node, Taint, UNREACHABLE};
-use crate::nodes::engine::protocol::{Action, Label, NodePatch, PatchReason, PlacedTaint};
+use crate::nodes::engine::facts::NodeContext;
+use crate::nodes::engine::protocol::{ApiWrite, Label, NodePatch, PatchReason, PlacedTaint};
 
-use super::context::NodeContext;
 use super::no_execute::{self, Intent, WantedTaint};
 use super::step::Step;
 
@@ -44,7 +44,7 @@ pub fn next(context: &NodeContext) -> Step {
     } else if context.now.mono < free_at {
         Step::Busy(free_at)
     } else {
-        Step::Write { action: Action::PatchNode { node: node.into(), patch, why }, proof: None }
+        Step::Write(ApiWrite::PatchNode { node: node.into(), patch, why }, None)
     }
 }
 
@@ -52,7 +52,7 @@ pub fn next(context: &NodeContext) -> Step {
 pub fn with_token(context: &NodeContext) -> Step {
     let patch = patch_for(context.node(), Intent::Add, context.now.wall);
     let why = PatchReason::ZoneQueue(context.record.seat.zone().clone());
-    Step::Write { action: Action::PatchNode { node: context.node().into(), patch, why }, proof: None }
+    Step::Write(ApiWrite::PatchNode { node: context.node().into(), patch, why }, None)
 }
 
 /// Whether `version` of the node needs no patch, a new NoExecute taint apart.
@@ -62,7 +62,7 @@ pub fn is_in_step(context: &NodeContext, version: &Node) -> bool {
 }
 
 fn routine_intent(context: &NodeContext, node: &Node) -> (Intent, PatchReason) {
-    if no_execute::is_lifted(node, context.state.zones.in_full_disruption()) {
+    if no_execute::is_lifted(node, context.state.zones.has_full_disruption_around(&context.record.seat)) {
         (Intent::Lift, PatchReason::FullDisruption)
     } else {
         (Intent::Maintain, PatchReason::Conditions(node.status()))

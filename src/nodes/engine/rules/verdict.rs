@@ -2,12 +2,11 @@
 
 use crate::base::time::Mono;
 use crate::model::ConditionStatus;
-use crate::nodes::engine::protocol::{Action, StaleCondition, Verdict};
+use crate::nodes::engine::facts::NodeContext;
+use crate::nodes::engine::protocol::{ApiRead, ApiWrite, StaleCondition, Verdict};
 use crate::nodes::engine::state::State;
-use crate::nodes::safeguard::Safeguard;
 
-use super::context::NodeContext;
-use super::step::{Proof, Step, Validity};
+use super::step::{FreshRead, Step, Validity};
 
 /// One list costs the server about as much as reading this many Leases, plus one in every `LIST_SHARE`.
 const LIST_FLOOR: usize = 32;
@@ -32,11 +31,12 @@ pub fn next(context: &NodeContext) -> Step {
         return if has_failed { Step::Busy(due) } else { Step::not_before(deadline, due, now.mono) };
     }
     // A stalled watch looks like a dead node, so the Lease is read live (V3).
-    let proof = Proof { read: record.requests.evidence().lease, validity: Validity::of_silence(context.settings()) };
-    if !proof.confirms(deadline, now.mono) && Safeguard::ReadBeforeVerdict.is_on() {
-        return Step::Read(Action::ReadLease(record.node().into()));
+    let fresh =
+        FreshRead { read: record.requests.evidence().lease, validity: Validity::of_silence(context.settings()) };
+    if !fresh.confirms(deadline, now.mono) {
+        return Step::Read(ApiRead::ReadLease(record.node().into()));
     }
-    Step::Write { action: Action::MarkUnknown(of(context)), proof: Some(proof) }
+    Step::Write(ApiWrite::MarkUnknown(of(context)), Some(fresh))
 }
 
 /// Whether the Leases that `expired` nodes wait to have read are cheaper as one list.

@@ -1,4 +1,9 @@
-//! All that a rule may see of one node. Nothing in it can be changed.
+//! Questions that several rules ask about a node. They only read the state, and know no rule.
+
+pub mod deadlines;
+mod devices;
+pub mod neighbours;
+pub mod proof;
 
 use std::time::Duration;
 
@@ -6,8 +11,12 @@ use crate::base::time::{Mono, Now};
 use crate::model::Node;
 use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::state::{NodeRecord, PodRecord, State, Zone};
 
+use super::state::{NodeRecord, PodRecord, State, Zone};
+
+pub use self::devices::Devices;
+
+/// All that a rule may see of one node. Nothing in it can be changed.
 #[derive(Clone, Copy)]
 pub struct NodeContext<'a> {
     pub state: &'a State,

@@ -7,13 +7,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::base::time::{Mono, Now, brief, signed};
+use crate::base::time::{Mono, Now};
 use crate::model::{Name, Node, Pod, Uid, zone_name};
-
-use super::protocol::{Action, Disagreement, Gate, Notice, PatchReason, Side, Target};
-use super::rules::holds::{self, Disruption};
-use super::rules::{NodeContext, evict, mark, taints, verdict};
-use super::state::{Outbox, PodRecord, Retry, State};
+use crate::nodes::engine::facts::NodeContext;
+use crate::nodes::engine::protocol::{
+    Action, Agreement, ApiWrite, Difference, Disagreement, Event, Gate, PatchReason, Target,
+};
+use crate::nodes::engine::rules::holds::{self, Disruption};
+use crate::nodes::engine::rules::{evict, mark, taints, verdict};
+use crate::nodes::engine::state::{Outbox, PodRecord, Retry, State};
 
 /// A write that one side has made, and the other may yet match. Each names its node first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,8 +30,10 @@ enum ComparedWrite {
 struct Comparison {
     next_check: Mono,
     last_chance: Mono,
-    /// What is told if the other side does not follow.
-    disagreement: Disagreement,
+    action: &'static str,
+    object: String,
+    /// `None` if it was stock that wrote.
+    ours: Option<Box<ApiWrite>>,
 }
 
 #[derive(Debug, Default)]
@@ -40,11 +44,6 @@ pub struct DryRun {
     /// Stock serves its queue in no fixed order, so these are compared by number and not by node.
     unmatched_taints: BTreeMap<Name, VecDeque<Mono>>,
 }
-
-const STOCK_DID_NOT: &str = "stock-did-not";
-
-/// Why the two sides differ: a disagreement's cause and its detail.
-struct Why(&'static str, String);
 
 fn last_chance(state: &State, now: Now) -> Mono {
     now.mono + state.controls.settings().monitor_period * 3
@@ -59,41 +58,25 @@ impl DryRun {
     /// Notes a write that we would have sent.
     pub fn skipped(&mut self, action: &Action, state: &State, now: Now) {
         let last_chance = last_chance(state, now);
-        let write = match action {
-            // Stock has nothing to compare with a fence.
-            _ if action.is_fence_write() => return,
-            Action::PatchNode { node, why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. } => {
+        // Stock has nothing to compare with a fence.
+        let (Action::Write(ours), false) = (action, action.is_fence_write()) else { return };
+        let write = match ours {
+            ApiWrite::PatchNode { node, why: PatchReason::ZoneQueue(_) | PatchReason::Released, .. } => {
                 if let Some(record) = state.cluster.get(&node.name) {
                     self.unmatched_taints.entry(record.seat.zone().clone()).or_default().push_back(last_chance);
                 }
                 return;
             }
-            Action::PatchNode { node, .. } => ComparedWrite::Patch(node.name.clone()),
-            Action::MarkUnknown(verdict) => ComparedWrite::Verdict(verdict.node.name.clone()),
-            Action::MarkPodNotReady(pod) => ComparedWrite::Mark(pod.node.clone(), pod.uid.clone()),
-            Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
+            ApiWrite::PatchNode { node, .. } => ComparedWrite::Patch(node.name.clone()),
+            ApiWrite::MarkUnknown(verdict) => ComparedWrite::Verdict(verdict.node.name.clone()),
+            ApiWrite::MarkPodNotReady(pod) => ComparedWrite::Mark(pod.node.clone(), pod.uid.clone()),
+            ApiWrite::MarkDisruptionTarget(eviction) | ApiWrite::DeletePod(eviction) => {
                 ComparedWrite::Evict(eviction.pod.node.clone(), eviction.pod.uid.clone())
             }
-            Action::Probe
-            | Action::ProbeWrite(_)
-            | Action::ReadLease(_)
-            | Action::ListLeases
-            | Action::ConfirmSilence(_)
-            | Action::ConfirmTaints(_)
-            | Action::ListEndpoints
-            | Action::ReadPower(_)
-            | Action::SwitchPower(..)
-            | Action::StoreLedger(_)
-            | Action::ListAttachments => return,
+            ApiWrite::ProbeWrite(_) | ApiWrite::StoreLedger(_) => return,
         };
-        let disagreement = Disagreement {
-            action: action.decision(),
-            object: action.object(),
-            only: Side::Nodepulse,
-            cause: STOCK_DID_NOT,
-            detail: action.reason(),
-        };
-        self.open(write, Comparison { next_check: last_chance, last_chance, disagreement });
+        let (object, ours) = (action.target().to_string(), Some(Box::new(ours.clone())));
+        self.open(write, Comparison { next_check: last_chance, last_chance, action: action.decision(), object, ours });
     }
 
     /// Looks for stock's hand in a new version of a node.
@@ -146,27 +129,21 @@ impl DryRun {
         }
         self.unmatched_taints.retain(|zone, waiting| {
             while waiting.pop_front_if(|last_chance| *last_chance <= now.mono).is_some() {
-                outbox.push(taint_disagreement(
-                    zone,
-                    Side::Nodepulse,
-                    Why(STOCK_DID_NOT, "one NoExecute taint more than stock".into()),
-                ));
+                outbox.push(taint_disagreement(zone, None, Difference::OneTaintMore));
             }
             !waiting.is_empty()
         });
     }
 
     fn check(&mut self, context: &NodeContext, write: ComparedWrite, comparison: Comparison, outbox: &mut Outbox) {
-        let Some(Why(cause, detail)) = still_differs(context, &write, &comparison.disagreement) else {
-            if let Some(notice) = stock_was_first(context, &write, comparison.disagreement) {
-                outbox.push(notice);
-            }
-            return;
+        let Some(why) = still_differs(context, &write, &comparison) else {
+            return outbox.extend(stock_was_first(context, &write, comparison));
         };
         if context.now.mono < comparison.last_chance {
             self.open(write, Comparison { next_check: comparison.last_chance, ..comparison });
         } else {
-            outbox.push(Notice::Disagreement(Disagreement { cause, detail, ..comparison.disagreement }));
+            let Comparison { action, object, .. } = comparison;
+            outbox.push(Event::Disagreement(Disagreement { action, object, node: None, why }));
         }
     }
 
@@ -189,13 +166,15 @@ impl DryRun {
         }
         let ours = gate.opens.max(context.zone()?.token_at());
         if ours > last_chance(context.state, context.now) {
-            let Why(cause, why_not) =
-                why_shut(context, gate).unwrap_or_else(|| Why("rate-limit", "faster than the zone's rate".to_owned()));
-            outbox.push(taint_disagreement(zone, Side::Stock, Why(cause, format!("node {name}; {why_not}"))));
+            let why = why_shut(context, gate).unwrap_or(Difference::FasterThanRate);
+            outbox.push(taint_disagreement(zone, Some(name.clone()), why));
             return None;
         }
-        let reason = PatchReason::ZoneQueue(zone.clone()).to_string();
-        outbox.push(Notice::StockWasFirst { action: "taint", object: format!("node/{name}"), reason });
+        outbox.push(Event::StockWasFirst {
+            action: "taint",
+            object: format!("node/{name}"),
+            why: Agreement::NextInQueue,
+        });
         Some(ours.max(context.now.mono))
     }
 
@@ -208,15 +187,15 @@ impl DryRun {
         let object = Target::Pod(pod).to_string();
         let ours = evict::allowed_at(context)(record);
         if ours <= last_chance(context.state, context.now) {
-            outbox.push(Notice::StockWasFirst { action: "evict", object, reason: "it is due".to_owned() });
+            outbox.push(Event::StockWasFirst { action: "evict", object, why: Agreement::Due });
             return;
         }
         let held = evict::gates(context).into_iter().find_map(|gate| why_shut(context, gate));
-        let Why(cause, detail) = held.unwrap_or_else(|| match ours {
-            Mono::NEVER => Why("deadline", "it has no deadline".to_owned()),
-            later => Why("deadline", format!("its deadline is {} later", brief(later.since(context.now.mono)))),
+        let why = held.unwrap_or(match ours {
+            Mono::NEVER => Difference::NoDeadline,
+            later => Difference::DeadlineLaterBy(later.since(context.now.mono)),
         });
-        outbox.push(Notice::Disagreement(Disagreement { action: "evict", object, only: Side::Stock, cause, detail }));
+        outbox.push(Event::Disagreement(Disagreement { action: "evict", object, node: None, why }));
     }
 
     /// Matches stock's write with ours. If there is none yet, it is expected at `ours`.
@@ -231,8 +210,7 @@ impl DryRun {
         let matched = self.close(&write);
         if matched.is_none() {
             let last_chance = last_chance(context.state, context.now);
-            let disagreement = Disagreement { action, object, only: Side::Stock, cause: "", detail: String::new() };
-            self.open(write, Comparison { next_check: ours.min(last_chance), last_chance, disagreement });
+            self.open(write, Comparison { next_check: ours.min(last_chance), last_chance, action, object, ours: None });
         }
     }
 
@@ -250,45 +228,39 @@ impl DryRun {
     }
 }
 
-fn taint_disagreement(zone: &str, only: Side, Why(cause, detail): Why) -> Notice {
-    Notice::Disagreement(Disagreement {
-        action: "taint",
-        object: format!("zone/{}", zone_name(zone)),
-        only,
-        cause,
-        detail,
-    })
+fn taint_disagreement(zone: &str, node: Option<Name>, why: Difference) -> Event {
+    Event::Disagreement(Disagreement { action: "taint", object: format!("zone/{}", zone_name(zone)), node, why })
 }
 
 /// Why the two sides still differ. `None` if the other side has followed, or the pod is gone.
-fn still_differs(context: &NodeContext, write: &ComparedWrite, disagreement: &Disagreement) -> Option<Why> {
+fn still_differs(context: &NodeContext, write: &ComparedWrite, comparison: &Comparison) -> Option<Difference> {
     let now = context.now.mono;
-    let as_opened = || Why(disagreement.cause, disagreement.detail.clone());
-    match (write, disagreement.only) {
-        (ComparedWrite::Verdict(_), Side::Stock) => (verdict::deadline(context) > now).then(|| last_heard(context)),
-        (ComparedWrite::Verdict(_), Side::Nodepulse) => Some(as_opened()),
-        (ComparedWrite::Mark(..), Side::Stock) => {
+    let not_followed = || comparison.ours.clone().map(Difference::NotFollowed);
+    match (write, &comparison.ours) {
+        (ComparedWrite::Verdict(_), None) => (verdict::deadline(context) > now).then(|| last_heard(context)),
+        (ComparedWrite::Verdict(_), Some(_)) => not_followed(),
+        (ComparedWrite::Mark(..), None) => {
             // On a node that is not Unknown, the write was the kubelet's.
             let differs = context.node().is_unknown() && marks_at(context) > now;
             let gate = holds::gate(context, Disruption::MarkPods);
             differs.then(|| why_shut(context, gate).unwrap_or_else(|| last_heard(context)))
         }
-        (ComparedWrite::Patch(_), _) => (!taints::is_in_step(context, context.node())).then(as_opened),
+        (ComparedWrite::Patch(_), _) => not_followed().filter(|_| !taints::is_in_step(context, context.node())),
         (ComparedWrite::Mark(node, uid) | ComparedWrite::Evict(node, uid), _) => {
-            (!context.state.pods.get(node, uid)?.pod().terminating).then(as_opened)
+            not_followed().filter(|_| context.state.pods.get(node, uid).is_some_and(|it| !it.pod().terminating))
         }
     }
 }
 
 /// Tells of a write of stock's that we have caught up with, which the dry run's log would otherwise lack.
-fn stock_was_first(context: &NodeContext, write: &ComparedWrite, disagreement: Disagreement) -> Option<Notice> {
-    let Disagreement { action, object, only: Side::Stock, .. } = disagreement else { return None };
-    let reason = match write {
-        ComparedWrite::Verdict(_) => format!("silent for {}", brief(context.grace())),
-        ComparedWrite::Mark(node, _) if context.node().is_unknown() => format!("node {node} is Unknown and silent"),
+fn stock_was_first(context: &NodeContext, write: &ComparedWrite, comparison: Comparison) -> Option<Event> {
+    let Comparison { action, object, ours: None, .. } = comparison else { return None };
+    let why = match write {
+        ComparedWrite::Verdict(_) => Agreement::SilentFor(context.grace()),
+        ComparedWrite::Mark(node, _) if context.node().is_unknown() => Agreement::NodeIsSilent(node.clone()),
         ComparedWrite::Mark(..) | ComparedWrite::Patch(_) | ComparedWrite::Evict(..) => return None,
     };
-    Some(Notice::StockWasFirst { action, object, reason })
+    Some(Event::StockWasFirst { action, object, why })
 }
 
 /// When we would mark the node's pods if it stays silent.
@@ -297,17 +269,15 @@ fn marks_at(context: &NodeContext) -> Mono {
     silent_at.max(holds::gate(context, Disruption::MarkPods).opens)
 }
 
-fn why_shut(context: &NodeContext, gate: Gate) -> Option<Why> {
-    gate.hold.map(|hold| Why(hold.into(), format!("held: {hold} ({})", holds::detail(context, hold))))
+fn why_shut(context: &NodeContext, gate: Gate) -> Option<Difference> {
+    gate.hold.map(|hold| Difference::Held(holds::held(context, hold)))
 }
 
-fn last_heard(context: &NodeContext) -> Why {
+fn last_heard(context: &NodeContext) -> Difference {
     let health = &context.record.health;
-    let ago = brief(context.now.mono.since(health.silent_since()));
-    let Some(heard) = health.heard_at() else { return Why("starting", format!("first seen only {ago} ago")) };
+    let ago = context.now.mono.since(health.silent_since());
+    let Some(heard) = health.heard_at() else { return Difference::FirstSeen(ago) };
     let skew = health.lease_renew_time().zip(context.now.wall_at(heard)).map(|(claimed, seen)| claimed - seen);
-    match skew.filter(|skew| skew.num_seconds().abs() >= 2) {
-        Some(skew) => Why("clock", format!("Lease renewed {ago} ago, clock {}", signed(skew))),
-        None => Why("heard", format!("heard {ago} ago")),
-    }
+    let skew = skew.filter(|skew| skew.num_seconds().abs() >= 2);
+    skew.map_or(Difference::Heard(ago), |skew| Difference::HeardWithSkew(ago, skew))
 }

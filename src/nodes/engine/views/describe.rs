@@ -1,15 +1,17 @@
-//! Makes the views that metrics and the report are built from.
+//! Makes the views that metrics and the report are built from, and works out from them when each taint will come.
+
+use std::collections::BTreeMap;
 
 use crate::base::time::Mono;
-use crate::model::LifecycleTaint;
-
-use super::protocol::{
+use crate::model::{LifecycleTaint, Name};
+use crate::nodes::engine::facts::{Devices, NodeContext, deadlines};
+use crate::nodes::engine::protocol::{
     FenceView, FencingView, GatedTaint, Hold, NodeDetail, NodeView, Overview, PodDeadline, RefusedEviction,
-    RunningTaint, ShownHold, ZoneView,
+    RunningTaint, ZoneView,
 };
-use super::rules::holds::{self, Disruption};
-use super::rules::{NodeContext, evict, fence, no_execute, verdict};
-use super::state::{PodRecord, State};
+use crate::nodes::engine::rules::holds::{self, Disruption};
+use crate::nodes::engine::rules::{evict, fence, no_execute, verdict};
+use crate::nodes::engine::state::{PodRecord, State};
 
 pub fn overview(state: &State) -> Overview {
     let zones = state.zones.iter().map(|(key, zone)| ZoneView {
@@ -33,11 +35,10 @@ pub fn overview(state: &State) -> Overview {
         policy: state.controls.policy().cloned().unwrap_or_default(),
         zones: zones.collect(),
         fencing: state.fencing.setup().map(|setup| FencingView {
-            groups: setup.file.groups.len(),
+            groups: setup.file.as_ref().map_or(0, |file| file.groups.len()),
             nodes: state.fencing.members(),
-            halted: state.fencing.halted_by().is_some(),
             stopped: state.fencing.stopped(),
-            ledger_error: state.fencing.ledger_error().cloned(),
+            ledger_error: state.fencing.keeper.write_error().cloned(),
             latched: state.fencing.ledger().into_iter().flat_map(|ledger| ledger.latched.iter().cloned()).collect(),
         }),
     }
@@ -60,6 +61,7 @@ pub fn node(context: &NodeContext) -> NodeView {
         grace: context.grace(),
         pool: record.pool(),
         unknown_at: if node.is_unknown() { Mono::NEVER } else { verdict::deadline(context) },
+        devices_known_by: Devices::of(context).and_then(|devices| devices.known_by()),
         detail: (!is_calm || fence.is_some()).then(|| Box::new(detail(context, fence))),
     }
 }
@@ -72,21 +74,23 @@ fn detail(context: &NodeContext, fence: Option<FenceView>) -> NodeDetail {
         Some(RefusedEviction { namespace: record.pod().namespace.clone(), pod: record.pod().name.clone(), cause })
     };
     let allowed_at = evict::allowed_at(context);
-    let deadline = |pod| PodDeadline { due: evict::deadline(context, pod), allowed: allowed_at(pod) };
+    let deadline = |pod| PodDeadline { due: deadlines::deadline(context, pod), allowed: allowed_at(pod) };
     let gated = |taint: &RunningTaint| GatedTaint { taint: taint.clone(), gate: evict::gate(context, taint) };
     // A mass silence shows from its confirmation, before the first verdict, so that its alert is not late.
     let in_mass_silence =
         record.seat.is_quiet() && !holds::honours_release(context) && context.state.mass_silence.holds(record.name());
     let hold = record.announced.hold().into_iter().chain(in_mass_silence.then_some(Hold::MassSilence)).min();
+    let shown = |hold| holds::held(context, hold);
     NodeDetail {
-        hold: hold.map(|hold| ShownHold { hold, detail: holds::detail(context, hold) }),
+        hold: hold.map(shown),
+        holds_past_release: holds::past_release(context).map(shown).collect(),
         in_mass_silence,
         released: record.node().is_released(),
         paused_until: context.state.controls.paused_until(&record.node().labels, context.now),
-        stuck_pods: evict::stuck_pods(context),
+        stuck_pods: deadlines::stuck_pods(context),
         taint_from: taint_from(context),
         ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
-        taints: evict::taints(context).map(gated).collect(),
+        taints: deadlines::taints(context).map(gated).collect(),
         pods: timed().map(deadline).collect(),
         refusals: timed().filter_map(refusal).collect(),
         stalls: record.due_steps.stalled(context.now.mono).cloned().collect(),
@@ -104,4 +108,36 @@ fn taint_from(context: &NodeContext) -> Option<Mono> {
         let gate = holds::gate(context, Disruption::Taint(LifecycleTaint::Unreachable));
         gate.opens.max(verdict::deadline(context))
     })
+}
+
+/// A node that waits for its NoExecute taint. The order of the fields is the order of the queue.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueuedNode<'a> {
+    earliest: Mono,
+    ticket: Option<u64>,
+    name: &'a Name,
+    zone: &'a Name,
+    released: bool,
+}
+
+/// Serves each zone's queue from a copy of its own bucket.
+pub fn taint_times<'a>(overview: &Overview, nodes: &'a [(Name, NodeView)], now: Mono) -> BTreeMap<&'a Name, Mono> {
+    let queued = nodes.iter().filter_map(|(name, view)| {
+        let detail = view.detail.as_ref()?;
+        let earliest = detail.taint_from?.max(now);
+        Some(QueuedNode { earliest, ticket: detail.ticket, name, zone: &view.zone, released: detail.released })
+    });
+    let mut queue: Vec<_> = queued.collect();
+    queue.sort_unstable();
+    let mut buckets: BTreeMap<_, _> = overview.zones.iter().map(|zone| (&zone.key, zone.tokens)).collect();
+    let serve = |node: QueuedNode<'a>| {
+        let mut at = node.earliest;
+        // A released node needs no token.
+        if let Some(tokens) = buckets.get_mut(node.zone).filter(|_| !node.released) {
+            at = at.max(tokens.token_at());
+            tokens.spend(at);
+        }
+        (node.name, at)
+    };
+    queue.into_iter().map(serve).collect()
 }
