@@ -1,7 +1,7 @@
 //! A server that is slow, or fails some requests, delays each step and stops none.
 
 use crate::base::time::Mono;
-use crate::nodes::engine::protocol::{Action, FailureKind, Input};
+use crate::nodes::engine::protocol::{Action, ApiRead, FailureKind, Input};
 
 use super::scenarios::cluster;
 use super::world::*;
@@ -11,7 +11,9 @@ fn e5_a_slow_read_justifies_a_deletion_just_after_its_answer_but_not_past_ten_se
     for (delay, deleted) in [(2.5, vec![10.0]), (9.0, vec![36.0]), (10.5, vec![])] {
         let mut w = cluster(&[3]);
         w.add_pod("web", "a0", &[]);
-        w.network = Box::new(move |action| (!matches!(action, Action::Probe)).then_some(Mishap::Delay(secs(delay))));
+        w.network = Box::new(move |action| {
+            (!matches!(action, Action::Read(ApiRead::Probe))).then_some(Mishap::Delay(secs(delay)))
+        });
         w.stall(&["a0"]);
         w.taint("a0", "x");
         let tainted = w.now;
@@ -30,7 +32,7 @@ fn v4_renewals_from_other_nodes_let_a_verdict_through_a_server_that_is_slow_for_
     assert!(w.server.nodes["a0"].is_unknown());
     let overview = w.replicas[0].engine.overview();
     assert_eq!(overview.blind_since, None);
-    assert_eq!(overview.trouble.unwrap().cause, "probes of the API server fail: no answer within 5s");
+    assert_eq!(overview.trouble.unwrap().to_string(), "probes of the API server fail: no answer within 5s");
     w.run(60.0);
     assert!(w.evicted("web"));
 }
@@ -151,11 +153,11 @@ fn c7_each_step_that_keeps_failing_shows_with_its_cause_until_it_goes_through() 
     type Fails = fn(&Action) -> bool;
     let steps: [(&str, Fails); 6] = [
         ("verdict", is_verdict),
-        ("verdict", |action| matches!(action, Action::ReadLease(_))),
+        ("verdict", |action| matches!(action, Action::Read(ApiRead::ReadLease(_)))),
         ("taint", is_no_execute),
         ("mark", is_mark),
         ("eviction", is_delete),
-        ("eviction", |action| matches!(action, Action::ConfirmTaints(_))),
+        ("eviction", |action| matches!(action, Action::Read(ApiRead::ConfirmTaints(_)))),
     ];
     for (step, fails) in steps {
         let mut w = cluster(&[4]);

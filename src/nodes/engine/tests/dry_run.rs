@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::Notice;
+use crate::nodes::engine::protocol::Event;
 
 use super::server::Kind;
 use super::world::*;
@@ -19,8 +19,8 @@ fn beside(theirs: Option<Settings>) -> World {
 }
 
 fn disagreements(w: &World) -> Vec<String> {
-    let all = w.notices.iter().filter_map(|notice| if let Notice::Disagreement(it) = notice { Some(it) } else { None });
-    all.map(|it| format!("{} {}: only {:?}; {}", it.action, it.object, it.only, it.detail)).collect()
+    let all = w.events.iter().filter_map(|event| if let Event::Disagreement(it) = event { Some(it) } else { None });
+    all.map(|it| format!("{} {}: only {}; {it}", it.action, it.object, it.why.only())).collect()
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn an_ordinary_outage_gives_no_disagreement_whoever_is_quicker() {
         assert!(w.evicted("web-2"));
         (0..3).for_each(|index| w.resume(&format!("a{index}"), true));
         w.run(100.0);
-        let forestalled = w.noticed(|notice| matches!(notice, Notice::StockWasFirst { action: "mark-unknown", .. }));
+        let forestalled = w.noticed(|event| matches!(event, Event::StockWasFirst { action: "mark-unknown", .. }));
         assert!(their_grace >= 50.0 || forestalled == 3, "what stock did first is still told");
         assert_eq!(disagreements(&w), [""; 0], "their grace {their_grace}, our lag {our_lag}");
     }
@@ -46,7 +46,7 @@ fn alone_it_tells_each_action_once_and_disagrees_after_three_periods() {
     w.run(64.9);
     assert_eq!(disagreements(&w), [""; 0]);
     w.run(600.0);
-    assert_eq!(disagreements(&w), ["mark-unknown node/a0: only Nodepulse; silent for 50s"]);
+    assert_eq!(disagreements(&w), ["mark-unknown node/a0: only nodepulse; silent for 50s"]);
     assert_eq!((w.sent.iter().filter(|(_, action)| action.is_write()).count(), w.landed.len()), (1, 0));
 }
 
@@ -58,7 +58,7 @@ fn a_verdict_on_a_node_whose_clock_stepped_back_is_only_stocks() {
     w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Unknown);
     w.server.edit_pod("web-0", |pod| pod.ready = false);
     w.run(30.0);
-    assert_eq!(disagreements(&w)[0], "mark-unknown node/a0: only Stock; Lease renewed 5s ago, clock -1h");
+    assert_eq!(disagreements(&w)[0], "mark-unknown node/a0: only stock; Lease renewed 5s ago, clock -1h");
 }
 
 #[test]
@@ -79,5 +79,8 @@ fn a_slower_rate_shows_as_a_count() {
     let mut w = beside(Some(Settings { eviction_rate: 0.001, ..Settings::default() }));
     w.stall_first('a', 3);
     w.run(200.0);
-    assert_eq!(disagreements(&w), ["taint zone/a: only Nodepulse; one NoExecute taint more than stock"; 2]);
+    assert_eq!(
+        disagreements(&w),
+        ["taint zone/a: only nodepulse; one NoExecute taint more than kube-controller-manager"; 2]
+    );
 }

@@ -4,9 +4,10 @@
 use strum::VariantArray;
 
 use crate::base::time::Now;
+use crate::nodes::engine::facts::{NodeContext, deadlines};
 use crate::nodes::engine::lanes::{Supply, supplies};
-use crate::nodes::engine::rules::{NodeContext, NodePlan, evict};
-use crate::nodes::engine::state::{Access, Job, PodRecord, ZoneNeed};
+use crate::nodes::engine::rules::NodePlan;
+use crate::nodes::engine::state::{Access, Job, Looks, PodRecord, ZoneNeed};
 use crate::nodes::engine::{Engine, Hold, Lane};
 
 /// The engine must have settled at `now`.
@@ -28,6 +29,8 @@ pub fn check(engine: &Engine, now: Now) {
             assert!(wanted.is_some() || !is_queued(Access::Read), "{}", stale("reads"));
             has_work |= is_queued(Access::Read) || is_queued(Access::Write);
         }
+        let is_due = |looks: Looks| looks.map(|urgency| urgency.is_some());
+        assert_eq!(is_due(agenda.looks(name)), is_due(fresh.looks), "{}", stale("readings"));
         // The wall clock can step, and the end of a timed pause with it. `Controls::tick` sees to that.
         let pause_is_timed =
             state.controls.pause().is_some_and(|pause| pause.scopes().iter().any(|scope| scope.until.is_some()));
@@ -42,7 +45,7 @@ pub fn check(engine: &Engine, now: Now) {
         // Whether a node must wait in its zone's queue changes with its neighbours, and is only ever shown.
         let firm = |hold: Option<Hold>| hold.filter(|hold| *hold != Hold::RateLimit);
         assert_eq!(firm(record.announced.hold()), firm(fresh.hold), "{}", stale("hold"));
-        let is_right = |pod: &PodRecord| evict::is_timed(&context, pod) == pod.is_timed();
+        let is_right = |pod: &PodRecord| deadlines::is_timed(&context, pod) == pod.is_timed();
         assert!(context.pods().iter().all(is_right), "{}", stale("pods' deadlines"));
     }
     for (key, zone) in state.zones.iter() {
@@ -54,14 +57,19 @@ pub fn check(engine: &Engine, now: Now) {
 
 #[test]
 fn every_job_is_served_by_some_lane() {
-    let all: Vec<Supply> = Lane::BY_URGENCY.into_iter().flat_map(supplies).copied().collect();
+    let all: Vec<Supply> = Lane::BY_URGENCY.into_iter().flat_map(supplies).collect();
     for job in Job::VARIANTS {
-        let needed = if matches!(job, Job::Look | Job::Survey) { Access::Read } else { Access::Write };
+        let needed = if *job == Job::CheckDevice { Access::Read } else { Access::Write };
         let serves = |supply: &Supply| match *supply {
             Supply::Queue(served, access) => served == *job && access == needed,
             Supply::InTurn(served, access) => served.contains(job) && access == Access::Write,
             Supply::ZoneQueues => *job == Job::NoExecute,
-            Supply::Probe | Supply::ProbeWrite | Supply::LeaseList | Supply::EndpointList | Supply::Findings => false,
+            Supply::Probe
+            | Supply::ProbeWrite
+            | Supply::LeaseList
+            | Supply::EndpointList
+            | Supply::Findings
+            | Supply::Readings(..) => false,
         };
         assert!(all.iter().any(serves), "{job:?}");
     }

@@ -9,7 +9,8 @@ use std::path::Path;
 
 use crate::base::time::Mono;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Notice, Order};
+use crate::nodes::engine::Engine;
+use crate::nodes::engine::protocol::{Event, NodeEvent, Order};
 
 use super::simulation::Run;
 
@@ -29,24 +30,32 @@ impl Trace {
         self.line(order.sent, &format!("{}, by {:?}", order.action, order.send_by));
     }
 
-    pub fn notice(&mut self, at: Mono, notice: &Notice) {
-        let line = match notice {
-            Notice::Registered(node) => format!("registered {}", node.name),
-            Notice::Removed(node) => format!("removed {}", node.name),
-            Notice::Held { node, hold, detail } => format!("held {}: {hold} ({detail})", node.name),
-            Notice::Fence(node, view) => format!("fence {}: {} ({})", node.name, view.phase, view.detail),
-            Notice::EvictionStarted(pod) => format!("evicting {}", pod.name),
-            Notice::EvictionCancelled(pod) => format!("no longer evicting {}", pod.name),
-            Notice::EvictionRefused { pod, cause } => format!("refused {}: {cause}", pod.name),
-            Notice::Zone { key, state, tally } => {
+    pub fn event(&mut self, at: Mono, event: &Event, engine: &Engine) {
+        let line = match event {
+            Event::Node { node, what: NodeEvent::Registered, .. } => format!("registered {}", node.name),
+            Event::Node { node, what: NodeEvent::Deleted, .. }
+                if engine.is_leading() && engine.settings().lifecycle =>
+            {
+                format!("removed {}", node.name)
+            }
+            Event::Node { node, what: NodeEvent::Held(held), .. } => format!("held {}: {held}", node.name),
+            Event::Node { node, what: NodeEvent::FencePhase(view), .. } => {
+                format!("fence {}: {} ({view})", node.name, view.phase)
+            }
+            // These only repeat the inputs.
+            Event::Node { .. } | Event::Heartbeat { .. } | Event::Paused { .. } | Event::Resumed { .. } => return,
+            Event::EvictionStarted(pod) => format!("evicting {}", pod.name),
+            Event::EvictionCancelled(pod) => format!("no longer evicting {}", pod.name),
+            Event::EvictionRefused { pod, cause } => format!("refused {}: {cause}", pod.name),
+            Event::Zone { key, state, tally } => {
                 format!("zone {key:?} {state:?} {}/{}", tally.unhealthy, tally.counted)
             }
-            Notice::FullDisruption(began) => format!("full disruption {began}"),
-            Notice::MassSilence(began) => format!("mass silence {began}"),
-            Notice::Blind { .. } => "blind".to_owned(),
-            Notice::ServedAgain { after } => format!("served again after {after:?}"),
-            Notice::StockWasFirst { action, object, reason } => format!("stock was first: {action} {object}: {reason}"),
-            Notice::Disagreement(it) => format!("only {:?}: {} {}: {}", it.only, it.action, it.object, it.detail),
+            Event::FullDisruption(began) => format!("full disruption {began}"),
+            Event::MassSilence(began) => format!("mass silence {began}"),
+            Event::Blind(_) => "blind".to_owned(),
+            Event::ServedAgain { after } => format!("served again after {after:?}"),
+            Event::StockWasFirst { action, object, why } => format!("stock was first: {action} {object}: {why}"),
+            Event::Disagreement(it) => format!("only {}: {} {}: {it}", it.why.only(), it.action, it.object),
         };
         self.line(at, &line);
     }
@@ -116,5 +125,5 @@ fn the_traces_are_as_recorded() {
         std::fs::write(RECORDED, &digests).unwrap();
     }
     let recorded = std::fs::read_to_string(RECORDED).unwrap();
-    assert!(digests == recorded, "the engine behaves differently; see docs/testing.md\n{digests}\n{recorded}");
+    assert!(digests == recorded, "the engine behaves differently; see docs/architecture.md\n{digests}\n{recorded}");
 }

@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use crate::base::time::Mono;
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind, Hold, Input, Notice};
+use crate::nodes::engine::protocol::{Action, ApiRead, Event, FailureKind, Hold, Input};
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
 use super::server::Kind;
@@ -73,7 +73,9 @@ fn v3_many_expiries_share_one_list() {
     w.stall_first('a', 100);
     w.run(51.0);
     assert_eq!(unknown(&w).len(), 100);
-    let reads = w.sent.iter().filter(|(_, action)| matches!(action, Action::ReadLease(_) | Action::ListLeases));
+    let reads = w.sent.iter().filter(|(_, action)| {
+        matches!(action, Action::Read(ApiRead::ReadLease(_)) | Action::Read(ApiRead::ListLeases))
+    });
     assert_eq!(reads.count(), 32, "the list, and the single reads that fill the lane while it is in flight");
 }
 
@@ -87,7 +89,7 @@ fn v4_blind_time_is_added_to_every_deadline() {
     w.run(400.0);
     assert_eq!(unknown(&w), ["a0"]);
     assert_eq!(w.times(stalled, is_verdict), [349.9]);
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::MassSilence(_))), 0, "blind time makes no node quiet");
+    assert_eq!(w.noticed(|event| matches!(event, Event::MassSilence(_))), 0, "blind time makes no node quiet");
 }
 
 #[test]
@@ -107,7 +109,7 @@ fn v4_no_verdict_is_given_while_an_older_probe_is_unanswered() {
     w.stall(&["a0"]);
     let stalled = w.now;
     w.run(49.0);
-    w.network = Box::new(|action| matches!(action, Action::Probe).then_some(Mishap::Delay(secs(3.0))));
+    w.network = Box::new(|action| matches!(action, Action::Read(ApiRead::Probe)).then_some(Mishap::Delay(secs(3.0))));
     w.run(10.0);
     assert_eq!(w.times(stalled, is_verdict), [52.5]);
 }
@@ -297,10 +299,10 @@ fn p3_a_node_that_always_renews_slowly_is_not_quiet_between_renewals() {
     let mut w = cluster(&[4]);
     (0..4).for_each(|index| w.kubelet(&format!("a{index}")).interval = secs(40.0));
     w.run(300.0);
-    w.notices.clear();
+    w.events.clear();
     w.sent.clear();
     w.run(600.0);
-    assert!(w.sent.is_empty() && w.notices.is_empty(), "{:?} {:?}", w.sent, w.notices);
+    assert!(w.sent.is_empty() && w.events.is_empty(), "{:?} {:?}", w.sent, w.events);
 }
 
 #[test]
@@ -342,7 +344,7 @@ fn e1_a_zone_of_excluded_nodes_keeps_the_rate_and_stops_in_full_disruption() {
     assert_eq!((w.times(stalled, is_no_execute), w.no_execute_nodes()), (vec![50.0, 60.0], 0));
 }
 
-pub fn full_disruption_with_a_failing_lift() -> World {
+fn full_disruption_with_a_failing_lift() -> World {
     let mut w = with_pods(cluster(&[2]), 30);
     w.resume("a0", false);
     w.run(5.0);
@@ -366,7 +368,7 @@ fn e1_a_change_of_leader_does_not_beat_the_rate() {
 }
 
 /// Two nodes die. The leader taints one and ends, and the standby's watch of Nodes runs this far behind.
-pub fn taints_across_a_handover(lag: f64) -> Vec<f64> {
+fn taints_across_a_handover(lag: f64) -> Vec<f64> {
     let mut w = cluster(&[8]);
     w.replicas.push(w.replica(Settings::default(), false));
     w.replicas[1].watches[Kind::Nodes as usize].lag = secs(lag);
@@ -516,7 +518,7 @@ fn e6_a_refused_eviction_is_retried_for_ever_with_backoff_and_told_once() {
     let waits: Vec<f64> =
         tries.windows(2).map(|pair| (pair[1].since(pair[0]).as_secs_f64() * 10.0).round() / 10.0).collect();
     assert_eq!(waits, [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0]);
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::EvictionRefused { .. })), 1);
+    assert_eq!(w.noticed(|event| matches!(event, Event::EvictionRefused { .. })), 1);
     assert_eq!(w.report().nodes[0].refusals[0].pod, "web");
     w.network = Box::new(|_| None);
     w.run(30.0);
@@ -562,15 +564,79 @@ fn c1_a_warm_standby_takes_over_without_a_new_grace_or_wait() {
 }
 
 #[test]
-fn c5_an_odd_ready_status_times_out_and_an_unknown_operator_evicts_nobody() {
+fn e6_a_pod_is_deleted_once_though_a_webhook_strips_its_condition_and_its_phase() {
+    for taint in ["maintenance", OUT_OF_SERVICE] {
+        let mut w = cluster(&[3]);
+        w.add_pod("web", "a0", &for_seconds(300));
+        w.stall(&["a0"]);
+        w.run(60.0);
+        w.server.tamper = Some(|body| {
+            body.replace(r#""True""#, r#""False""#).replace(TAINT_EVICTION_REASON, "").replace("Failed", "Running")
+        });
+        w.taint("a0", taint);
+        let tainted = w.now;
+        w.run(1.0);
+        assert_eq!(w.times(tainted, |action| action.pod().is_some()), [0.0, 0.0], "{taint}");
+        assert!(w.evicted("web"));
+    }
+}
+
+#[test]
+fn e6_a_condition_that_is_reset_while_the_deletion_is_refused_is_written_again() {
     let mut w = cluster(&[3]);
-    w.add_pod("web", "a0", &[Toleration { key: "".into(), operator: Operator::Other, seconds: Some(1) }]);
+    w.add_pod("job", "a0", &for_seconds(0));
+    w.network = Box::new(|action| is_delete(action).then_some(Mishap::Fail(FailureKind::Refusal)));
+    w.stall(&["a0"]);
+    w.run(180.0);
+    w.server.edit_pod("job", |pod| (pod.disruption_target, pod.disrupted_by_taint) = (false, false));
+    w.network = Box::new(|_| None);
+    w.run(31.0);
+    assert!(w.evicted("job") && w.server.pods["job"].disrupted_by_taint);
+}
+
+#[test]
+fn e2_a_patch_that_arrives_after_another_writers_loses_none_of_its_taints() {
+    let mut w = cluster(&[3]);
+    w.resume("a0", false);
+    w.run(1.0);
+    w.network = Box::new(|action| action.is_write().then_some(Mishap::Delay(secs(2.0))));
+    w.resume("a0", true);
+    w.run(1.0);
+    let foreign = Taint { key: "gpu".into(), value: "".into(), effect: Effect::NoSchedule, added: None };
+    w.server.edit_node("a0", |node| node.taints.insert(0, foreign));
+    w.run(5.0);
+    assert_eq!(w.taints("a0"), ["gpu:NoSchedule"]);
+}
+
+#[test]
+fn c5_an_odd_ready_status_times_out() {
+    let mut w = cluster(&[3]);
     w.add_pod("patient", "a0", &for_seconds(i64::MAX));
     w.stall(&["a0"]);
     w.server.edit_node("a0", |node| node.ready.as_mut().unwrap().status = ConditionStatus::Other);
     w.run(100.0);
     assert_eq!(w.taints("a0"), UNREACHABLE_BOTH);
-    assert!(!w.evicted("web") && !w.evicted("patient"));
+    assert!(!w.evicted("patient"));
+}
+
+#[test]
+fn c5_an_unknown_operator_gives_the_later_of_the_deadlines_for_a_match_and_for_none() {
+    let unknown = |seconds| Toleration { key: "".into(), operator: Operator::Other, seconds };
+    for (tolerations, expected) in [
+        (vec![unknown(Some(2))], &[52.0][..]),
+        (vec![unknown(Some(2)), tolerates("", Some(30)), tolerates("", Some(60))], &[80.0]),
+        (vec![unknown(Some(40)), tolerates("", Some(30))], &[90.0]),
+        (vec![tolerates("", Some(30)), unknown(None)], &[80.0]),
+        (vec![unknown(None)], &[]),
+        (vec![unknown(Some(2)), tolerates("", None)], &[]),
+    ] {
+        let mut w = cluster(&[3]);
+        w.add_pod("web", "a0", &tolerations);
+        w.stall(&["a0"]);
+        let stalled = w.now;
+        w.run(200.0);
+        assert_eq!(w.times(stalled, is_delete), expected, "{tolerations:?}");
+    }
 }
 
 #[test]

@@ -2,17 +2,17 @@
 
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind, Hold, Notice};
+use crate::nodes::engine::protocol::{Action, ApiRead, ApiWrite, Event, FailureKind, Hold, NodeEvent};
 
 use super::scenarios::cluster;
 use super::world::*;
 
 fn told(w: &World) -> Vec<String> {
-    let line = |notice: &Notice| {
-        let Notice::Held { node, hold, detail } = notice else { return None };
-        Some(format!("{}: {hold} ({detail})", node.name))
+    let line = |event: &Event| {
+        let Event::Node { node, what: NodeEvent::Held(held), .. } = event else { return None };
+        Some(format!("{}: {held}", node.name))
     };
-    w.notices.iter().filter_map(line).collect()
+    w.events.iter().filter_map(line).collect()
 }
 
 fn cause(w: &mut World, node: &str) -> Option<String> {
@@ -36,7 +36,7 @@ fn the_brake_says_whether_quiet_nodes_tipped_it() {
     w.run(5.0);
     w.stall(&["a1", "a2"]);
     w.run(46.0);
-    assert_eq!(cause(&mut w, "a0").unwrap(), "3 of 5 unhealthy or quiet, limit 55%");
+    assert_eq!(cause(&mut w, "a0").unwrap(), "3 of 5 unhealthy or late, limit 55%");
     w.run(5.0);
     assert_eq!(cause(&mut w, "a0").unwrap(), "3 of 5 unhealthy, limit 55%");
 }
@@ -55,7 +55,7 @@ fn a_mass_silence_is_told_apart_from_the_grace_after_it() {
     let mut w = cluster(&[4]);
     w.stall_first('a', 3);
     w.run(60.0);
-    assert_eq!(cause(&mut w, "a0").unwrap(), "most workers went quiet together");
+    assert_eq!(cause(&mut w, "a0").unwrap(), "most workers lost their heartbeats together");
     w.resume("a2", true);
     w.run(1.0);
     assert_eq!(cause(&mut w, "a0").unwrap(), "just ended; one more grace period");
@@ -76,7 +76,9 @@ fn a_mark_that_waits_is_a_hold_though_nothing_else_is_left_to_do() {
 fn p3_a_suspicion_holds_pods_while_its_list_of_leases_fails() {
     let mut w = cluster(&[4]);
     w.add_pod("web", "a0", &for_seconds(0));
-    w.network = Box::new(|action| matches!(action, Action::ListLeases).then_some(Mishap::Fail(FailureKind::Server)));
+    w.network = Box::new(|action| {
+        matches!(action, Action::Read(ApiRead::ListLeases)).then_some(Mishap::Fail(FailureKind::Server))
+    });
     w.stall_first('a', 3);
     w.run(100.0);
     assert!(w.server.nodes["a0"].is_unknown() && w.pod_ready("web"));
@@ -88,8 +90,9 @@ fn p3_holds_a_not_ready_taint_that_cannot_be_swapped_yet() {
     w.add_pod("web", "a0", &for_seconds(100));
     w.resume("a0", false);
     w.run(1.0);
-    w.network =
-        Box::new(|action| matches!(action, Action::PatchNode { .. }).then_some(Mishap::Fail(FailureKind::Refusal)));
+    w.network = Box::new(|action| {
+        matches!(action, Action::Write(ApiWrite::PatchNode { .. })).then_some(Mishap::Fail(FailureKind::Refusal))
+    });
     w.stall_first('a', 3);
     w.run(200.0);
     assert_eq!(w.taints("a0"), ["not-ready:NoExecute", "not-ready:NoSchedule"]);

@@ -31,7 +31,7 @@ struct Run {
     is_good_spell: bool,
 }
 
-pub fn play(seed: u64) -> Played {
+fn play(seed: u64) -> Played {
     let mut rng = Rng::with_seed(seed);
     let (mut world, site) = Site::build(&mut rng);
     world.checks_plans = seed.is_multiple_of(16);

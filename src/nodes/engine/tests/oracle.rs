@@ -12,7 +12,7 @@ use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, Eviction, Input, Order, Outcome};
+use crate::nodes::engine::protocol::{Action, ApiRead, ApiWrite, DeviceCall, Eviction, Input, Order, Outcome};
 
 use super::server::clock_of;
 use super::world::{World, is_mark, is_no_execute, secs};
@@ -75,7 +75,7 @@ impl Oracle {
         }
         let concerns = |name: &Name| match order.action.node() {
             Some(node) => node.name == *name,
-            None => matches!(order.action, Action::ListLeases),
+            None => matches!(order.action, Action::Read(ApiRead::ListLeases)),
         };
         let leases = self.lease_reads.iter_mut().filter(|(name, _)| concerns(name)).flat_map(|(_, reads)| reads);
         let nodes = self.node_reads.iter_mut().filter(|(name, _)| concerns(name)).flat_map(|(_, reads)| reads);
@@ -118,15 +118,17 @@ impl Oracle {
         // The checks of reads below are for the last moment at which the order may leave.
         let last = order.send_by.max(now.mono);
         match action {
-            Action::MarkUnknown(_) | Action::PatchNode { .. } if action.is_fence_write() => {
+            Action::Write(ApiWrite::MarkUnknown(_)) | Action::Write(ApiWrite::PatchNode { .. })
+                if action.is_fence_write() =>
+            {
                 self.check_fence_write(order, world, now)
             }
-            Action::SwitchPower(device, switch) => self.check_switch(device, *switch, order, world, now),
-            Action::MarkUnknown(verdict) => {
+            Action::Device(device, DeviceCall::Switch(switch)) => self.check_switch(device, *switch, order, world, now),
+            Action::Write(ApiWrite::MarkUnknown(verdict)) => {
                 let node = &world.server.node_history[&verdict.node.version];
                 self.check_silence(node, self.grace(node), last, world, action);
             }
-            Action::MarkPodNotReady(pod) => {
+            Action::Write(ApiWrite::MarkPodNotReady(pod)) => {
                 let is_fresh = |read: &&NodeRead| self.is_fresh_for_silence(read.trip, last);
                 let read = self.reads_of(&pod.node).filter(is_fresh).find(|read| read.node.is_unknown());
                 let node = &read.unwrap_or_else(|| panic!("no live read showed the node Unknown: {action}")).node;
@@ -139,12 +141,15 @@ impl Oracle {
                         world,
                         action,
                     );
-                    self.check_silence_holds(node, world, action);
+                    if !self.has_outlasted_a_mass_silence(pod, node, world) {
+                        self.check_silence_holds(node, world, action);
+                    }
                 }
             }
             // A person's word passes a pause and every hold.
-            Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) if self.is_vouched_for(eviction) => {}
-            Action::MarkDisruptionTarget(eviction) | Action::DeletePod(eviction) => {
+            Action::Write(ApiWrite::MarkDisruptionTarget(eviction)) | Action::Write(ApiWrite::DeletePod(eviction))
+                if self.is_vouched_for(eviction) => {}
+            Action::Write(ApiWrite::MarkDisruptionTarget(eviction)) | Action::Write(ApiWrite::DeletePod(eviction)) => {
                 let read = self
                     .reads_of(&eviction.pod.node)
                     .filter(|read| read.trip.is_fresh(last, secs(2.0), secs(10.0)))
@@ -159,7 +164,7 @@ impl Oracle {
                     self.check_silence_holds(node, world, action);
                 }
             }
-            Action::PatchNode { node, .. } => {
+            Action::Write(ApiWrite::PatchNode { node, .. }) => {
                 let node = &world.server.node_history[&node.version];
                 // A swap is no new taint.
                 if is_no_execute(action) && node.lifecycle_no_execute().is_none() {
@@ -169,16 +174,10 @@ impl Oracle {
                     }
                 }
             }
-            Action::Probe
-            | Action::ProbeWrite(_)
-            | Action::ReadLease(_)
-            | Action::ListLeases
-            | Action::ConfirmSilence(_)
-            | Action::ConfirmTaints(_)
-            | Action::ListEndpoints
-            | Action::ReadPower(_)
-            | Action::StoreLedger(_)
-            | Action::ListAttachments => {}
+            Action::Read(_)
+            | Action::Device(..)
+            | Action::Write(ApiWrite::ProbeWrite(_))
+            | Action::Write(ApiWrite::StoreLedger(_)) => {}
         }
     }
 
@@ -206,6 +205,12 @@ impl Oracle {
         // A write about an older version of the Node fails its precondition.
         let cannot_land = world.server.nodes.get(&node.name).is_none_or(|stored| stored.version != node.version);
         assert!(recent.any(proves_silence) || cannot_land, "no live read showed a grace period of silence: {action}");
+    }
+
+    /// The pod is in a Service, and its node has been silent for six grace periods.
+    fn has_outlasted_a_mass_silence(&self, pod: &Pod, node: &Node, world: &World) -> bool {
+        let silence = world.now.since(*world.server.heartbeats[&node.name].last().unwrap());
+        silence >= self.grace(node) * 6 && world.server.endpoints.iter().any(|(_, member)| **member == *pod.name)
     }
 
     fn check_steering(&self, node: &Node, taint: &str, world: &World, now: Now, action: &Action) {
@@ -309,18 +314,19 @@ impl Oracle {
 
     fn note_reads(&mut self, order: &Order, world: &World) {
         let (action, server) = (&order.action, &world.server);
-        let leases = if let Action::ReadLease(node) | Action::ConfirmSilence(node) = action {
-            vec![&node.name]
-        } else if matches!(action, Action::ListLeases) {
-            server.heartbeats.keys().collect()
-        } else {
-            Vec::new()
-        };
+        let leases =
+            if let Action::Read(ApiRead::ReadLease(node)) | Action::Read(ApiRead::ConfirmSilence(node)) = action {
+                vec![&node.name]
+            } else if matches!(action, Action::Read(ApiRead::ListLeases)) {
+                server.heartbeats.keys().collect()
+            } else {
+                Vec::new()
+            };
         let trip = Trip { sent: order.sent, answered: Mono::LONG_AGO };
         for name in leases {
             self.lease_reads.entry(name.clone()).or_default().push(LeaseRead { trip, served: world.now });
         }
-        let target = action.node().filter(|_| !matches!(action, Action::ReadLease(_)));
+        let target = action.node().filter(|_| !matches!(action, Action::Read(ApiRead::ReadLease(_))));
         let Some(node) = target.and_then(|node| server.nodes.get(&node.name)) else { return };
         // A taint that is found at start-up counts from its `timeAdded`, which is when its write was sent.
         let start = |landed: Mono| {
@@ -331,7 +337,8 @@ impl Oracle {
         let read = NodeRead {
             trip,
             node: node.clone(),
-            pause: matches!(action, Action::ConfirmTaints(_)).then(|| server.pause.clone().map(|(pause, _)| pause)),
+            pause: matches!(action, Action::Read(ApiRead::ConfirmTaints(_)))
+                .then(|| server.pause.clone().map(|(pause, _)| pause)),
             starts: own.map(|((_, clock), at)| (clock.clone(), start(*at))).collect(),
         };
         self.node_reads.entry(node.name.clone()).or_default().push(read);
@@ -360,8 +367,9 @@ fn check_node_write(before: &Node, after: &Node, action: &Action) {
     let has = |effect: Effect| {
         after.taints.iter().any(|taint| taint.effect == effect && LifecycleTaint::of_key(&taint.key).is_some())
     };
-    let is_taint_write =
-        matches!(action, Action::PatchNode { .. }) && !action.is_fence_write() && after.ready.is_some();
+    let is_taint_write = matches!(action, Action::Write(ApiWrite::PatchNode { .. }))
+        && !action.is_fence_write()
+        && after.ready.is_some();
     assert!(
         !is_taint_write || has(Effect::NoSchedule) || !has(Effect::NoExecute),
         "NoExecute without NoSchedule: {action}"

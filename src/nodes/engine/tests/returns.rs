@@ -1,6 +1,7 @@
 //! A node that is coming back keeps its pods, for a bounded time.
 
-use crate::nodes::engine::protocol::{Hold, Notice};
+use crate::nodes::config::pause::Pause;
+use crate::nodes::engine::protocol::{Event, Hold, NodeEvent};
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
 use super::server::Kind;
@@ -57,7 +58,10 @@ fn e7_an_ordinary_return_is_no_hold() {
     w.run(60.0);
     renew_only(&mut w);
     w.run(30.0);
-    assert_eq!((w.hold("a0"), w.noticed(|notice| matches!(notice, Notice::Held { .. }))), (None, 0));
+    assert_eq!(
+        (w.hold("a0"), w.noticed(|event| matches!(event, Event::Node { what: NodeEvent::Held(_), .. }))),
+        (None, 0)
+    );
 }
 
 #[test]
@@ -107,4 +111,19 @@ fn e7_a_second_return_is_spared_too_but_a_kubelet_that_comes_and_goes_is_not_for
         w.run(90.0);
     }
     assert_eq!(w.times(first_return, is_delete), [190.0]);
+}
+
+#[test]
+fn the_report_names_every_hold_that_a_release_does_not_end() {
+    let mut w = nearly_due();
+    let remaining = |w: &mut World| -> Vec<String> {
+        w.report().nodes[0].holds_past_release.iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect()
+    };
+    assert_eq!(remaining(&mut w), [""; 0]);
+    renew_only(&mut w);
+    w.server.set_pause(Some(Pause::of_all_nodes(None)));
+    w.run(1.0);
+    w.outage(100.0);
+    w.run(60.0);
+    assert_eq!(remaining(&mut w), ["paused", "blind", "returning"]);
 }

@@ -2,7 +2,7 @@
 
 use crate::model::*;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, FailureKind, Notice, StaleCondition};
+use crate::nodes::engine::protocol::{Action, ApiWrite, Event, FailureKind, NodeEvent, StaleCondition};
 use crate::nodes::report::ReportedZoneState as ZoneState;
 
 use super::world::*;
@@ -36,7 +36,7 @@ fn a_new_node_without_status_is_left_alone_for_the_startup_grace() {
 fn after_the_startup_grace_it_gets_four_conditions_that_were_never_posted() {
     let mut w = with_bare_node();
     w.run(60.1);
-    let Action::MarkUnknown(verdict) = &w.landed[0].1 else { panic!("{:?}", w.landed) };
+    let Action::Write(ApiWrite::MarkUnknown(verdict)) = &w.landed[0].1 else { panic!("{:?}", w.landed) };
     assert_eq!(
         verdict.conditions,
         ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"]
@@ -129,7 +129,7 @@ fn a_status_post_lifts_the_taints_and_cancels_deadlines() {
     w.resume("a0", true);
     w.run(600.0);
     assert!(w.taints("a0").is_empty() && !w.evicted("web"));
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::EvictionCancelled(_))), 1);
+    assert_eq!(w.noticed(|event| matches!(event, Event::EvictionCancelled(_))), 1);
 }
 
 #[test]
@@ -185,7 +185,10 @@ fn a_queued_node_that_recovers_or_is_deleted_costs_no_token() {
     w.run(100.0);
     assert_eq!(w.times(stalled, is_no_execute), [50.0, 60.0]);
     assert_eq!(w.taints("a3"), UNREACHABLE_BOTH);
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::Removed(node) if &*node.name == "a2")), 1);
+    assert_eq!(
+        w.noticed(|event| matches!(event, Event::Node { node, what: NodeEvent::Deleted, .. } if &*node.name == "a2")),
+        1
+    );
 }
 
 #[test]
@@ -354,7 +357,7 @@ fn a_pod_without_a_toleration_gets_the_condition_and_is_then_deleted() {
     w.taint("a0", "maintenance");
     w.run(0.1);
     assert_eq!(w.landed.iter().map(|(_, action)| action.verb()).collect::<Vec<_>>(), ["mark-disrupted", "evict"]);
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::EvictionStarted(_))), 1);
+    assert_eq!(w.noticed(|event| matches!(event, Event::EvictionStarted(_))), 1);
 }
 
 #[test]
@@ -417,7 +420,7 @@ fn removing_the_only_timed_taint_cancels_the_deadline() {
     w.untaint("a0", "y");
     w.run(600.0);
     assert!(!w.evicted("web"));
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::EvictionCancelled(_))), 1);
+    assert_eq!(w.noticed(|event| matches!(event, Event::EvictionCancelled(_))), 1);
 }
 
 /// The stored binding has whole seconds, and a pod that is seen at once is known to be no older.

@@ -10,8 +10,10 @@ use crate::model::*;
 use crate::nodes::config::ledger::{Ledger, StoredLedger};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
-use crate::nodes::daemon::requests::{Write, write_for};
-use crate::nodes::engine::protocol::{Action, Eviction, Fact, Input, NodeRef, Order, Outcome, Verdict};
+use crate::nodes::daemon::requests::{Write, request_for};
+use crate::nodes::engine::protocol::{
+    Action, ApiRead, ApiWrite, Eviction, Fact, Found, Input, NodeRef, Order, Outcome, Verdict,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -40,7 +42,11 @@ pub struct Server {
     /// When the ledger's halt was stored.
     pub halted_at: Option<Mono>,
     pub attachments: Vec<VolumeAttachment>,
-    pub endpoints: BTreeSet<Uid>,
+    pub placements: BTreeMap<Uid, Placement>,
+    /// The pods that a finalizer keeps.
+    pub finalized: BTreeSet<Name>,
+    /// Each Service, with a pod that it selects.
+    pub endpoints: BTreeSet<(Name, Name)>,
     /// By kind.
     pub log: [Vec<(Mono, Input)>; 6],
     /// Edits the JSON of each write, to show that the oracle judges what is really sent.
@@ -147,6 +153,9 @@ impl Server {
     }
 
     pub fn remove_pod(&mut self, name: &str) {
+        if self.finalized.contains(name) {
+            return;
+        }
         let pod = Pod { version: self.next_version(), ..self.pods.remove(name).unwrap() };
         self.publish(Kind::Pods, Input::Pod(Change::Deleted(pod)));
     }
@@ -164,13 +173,19 @@ impl Server {
 
     pub fn set_ledger(&mut self, ledger: Ledger) {
         self.halted_at = ledger.halt.as_ref().and(self.halted_at.or(self.now));
-        let stored = StoredLedger { ledger: Ok(ledger), exists: true, version: self.next_version() };
-        self.ledger = Some(stored.clone());
-        self.publish(Kind::Ledger, Input::Ledger { stored: Box::new(stored), listed: false });
+        self.replace_ledger(Some(Ok(Some(ledger))));
     }
 
     pub fn ledger(&self) -> Ledger {
-        self.ledger.clone().map(|stored| stored.ledger.unwrap()).unwrap_or_default()
+        self.ledger.clone().and_then(|stored| stored.ledger.unwrap()).unwrap_or_default()
+    }
+
+    /// `None` deletes the ConfigMap.
+    pub fn replace_ledger(&mut self, content: Option<Result<Option<Ledger>, String>>) {
+        let version = self.next_version();
+        self.ledger = content.map(|ledger| StoredLedger { ledger, exists: true, version });
+        let stored = Box::new(self.ledger.clone().unwrap_or(StoredLedger::absent(version)));
+        self.publish(Kind::Ledger, Input::Ledger { stored, listed: false });
     }
 
     pub fn list(&self, kind: Kind) -> Vec<Input> {
@@ -198,6 +213,16 @@ impl Server {
         }
     }
 
+    /// One for each endpoint.
+    pub fn endpoint_slices(&self) -> Vec<EndpointSlice> {
+        let slice = |(service, pod): &(Name, Name)| {
+            let pod = self.pods.get(pod).filter(|pod| pod.ready)?;
+            let ready = vec![ReadyPod { uid: pod.uid.clone(), node: pod.node.clone() }];
+            Some(EndpointSlice { service: (pod.namespace.clone(), service.clone()), ready })
+        };
+        self.endpoints.iter().filter_map(slice).collect()
+    }
+
     fn node_fact(&self, node: &NodeRef) -> Fact {
         self.nodes
             .get(&node.name)
@@ -208,43 +233,63 @@ impl Server {
     pub fn execute(&mut self, order: &Order) -> Outcome {
         let lease = |node: &NodeRef| self.leases.get(&node.name).cloned().map(Fact::Lease);
         match &order.action {
-            Action::Probe | Action::ProbeWrite(_) => Outcome::Done(Vec::new()),
-            Action::ListEndpoints => Outcome::Done(vec![Fact::Endpoints(self.endpoints.clone())]),
-            Action::ListAttachments => Outcome::Done(vec![Fact::Attachments(self.attachments.clone())]),
-            Action::ReadPower(_) | Action::SwitchPower(..) => panic!("this is for a device: {}", order.action),
-            Action::StoreLedger(write) => {
+            Action::Read(ApiRead::Probe) | Action::Write(ApiWrite::ProbeWrite(_)) => Outcome::Done(Vec::new()),
+            Action::Read(ApiRead::ListEndpoints) => {
+                Outcome::Done(vec![Fact::Found(Found::Endpoints(self.endpoint_slices()))])
+            }
+            Action::Read(ApiRead::ListAttachments) => {
+                Outcome::Done(vec![Fact::Found(Found::Attachments(self.attachments.clone()))])
+            }
+            Action::Read(ApiRead::ReadVolumes(node)) => {
+                let plain = |pod: &Pod| Placement {
+                    pod: pod.uid.clone(),
+                    volumes: Vec::new(),
+                    has_single_writer: false,
+                    has_host_path: false,
+                    affinities: Vec::new(),
+                    tolerations: Vec::new(),
+                };
+                let pods = self.pods.values().filter(|pod| pod.node == node.name);
+                let placements = pods.map(|pod| self.placements.get(&pod.uid).cloned().unwrap_or_else(|| plain(pod)));
+                Outcome::Done(vec![Fact::Found(Found::Placements(node.name.clone(), placements.collect()))])
+            }
+            Action::Device(..) => panic!("this is for a device: {}", order.action),
+            Action::Write(ApiWrite::StoreLedger(write)) => {
                 if self.ledger.is_none() {
-                    self.set_ledger(Ledger::default());
+                    self.replace_ledger(Some(Ok(None)));
                 }
                 let written = write.replaces.is_some() && self.apply(&self.request_for(order));
                 let facts = vec![Fact::Ledger(Box::new(self.ledger.clone().unwrap()))];
                 if written { Outcome::Done(facts) } else { Outcome::Stale(facts) }
             }
-            Action::ReadLease(node) => Outcome::Done(lease(node).into_iter().collect()),
-            Action::ListLeases => {
+            Action::Read(ApiRead::ReadLease(node)) => Outcome::Done(lease(node).into_iter().collect()),
+            Action::Read(ApiRead::ListLeases) => {
                 Outcome::Done(vec![Fact::AllLeases(self.leases.values().cloned().collect(), Unreadable::default())])
             }
-            Action::ConfirmSilence(node) => {
+            Action::Read(ApiRead::ConfirmSilence(node)) => {
                 Outcome::Done([self.node_fact(node)].into_iter().chain(lease(node)).collect())
             }
-            Action::ConfirmTaints(node) => Outcome::Done(
+            Action::Read(ApiRead::ConfirmTaints(node)) => Outcome::Done(
                 [self.node_fact(node)]
                     .into_iter()
                     .chain(lease(node))
                     .chain(self.pause.clone().map(|(pause, version)| Fact::Pause(pause, version)))
                     .collect(),
             ),
-            Action::MarkUnknown(Verdict { node, .. }) | Action::PatchNode { node, .. } => {
+            Action::Write(ApiWrite::MarkUnknown(Verdict { node, .. }))
+            | Action::Write(ApiWrite::PatchNode { node, .. }) => {
                 let written = self.apply(&self.request_for(order));
                 let facts = vec![self.node_fact(node)];
                 if written { Outcome::Done(facts) } else { Outcome::Stale(facts) }
             }
-            Action::MarkPodNotReady(pod)
-            | Action::MarkDisruptionTarget(Eviction { pod, .. })
-            | Action::DeletePod(Eviction { pod, .. }) => {
+            Action::Write(ApiWrite::MarkPodNotReady(pod))
+            | Action::Write(ApiWrite::MarkDisruptionTarget(Eviction { pod, .. }))
+            | Action::Write(ApiWrite::DeletePod(Eviction { pod, .. })) => {
                 let written = self.apply(&self.request_for(order));
                 match self.pods.get(&*pod.name) {
-                    _ if written && matches!(order.action, Action::DeletePod(_)) => Outcome::Done(Vec::new()),
+                    _ if written && matches!(order.action, Action::Write(ApiWrite::DeletePod(_))) => {
+                        Outcome::Done(Vec::new())
+                    }
                     Some(stored) if written => Outcome::Done(vec![Fact::Pod(stored.clone())]),
                     Some(stored) if stored.uid == pod.uid => Outcome::Stale(vec![Fact::Pod(stored.clone())]),
                     _ => Outcome::Stale(vec![Fact::PodGone { node: pod.node.clone(), uid: pod.uid.clone() }]),
@@ -254,7 +299,8 @@ impl Server {
     }
 
     fn request_for(&self, order: &Order) -> Write {
-        let mut write = write_for(order).unwrap();
+        let Action::Write(write) = &order.action else { panic!("it is no write: {}", order.action) };
+        let mut write = request_for(write, order.stamp).unwrap();
         if let Some(tamper) = self.tamper {
             write.body = serde_json::from_str(&tamper(write.body.to_string())).unwrap();
         }

@@ -1,6 +1,6 @@
 //! When marks queue, those of a Service's ready endpoints go first.
 
-use crate::nodes::engine::protocol::{Action, FailureKind};
+use crate::nodes::engine::protocol::{Action, ApiRead, FailureKind};
 
 use super::scenarios::cluster;
 use super::world::*;
@@ -11,7 +11,7 @@ fn marks_of_a_lost_zone(pods_a_node: usize, may_list: bool) -> (Vec<bool>, usize
     for (node, index) in (0..20).flat_map(|node| (0..pods_a_node).map(move |index| (node, index))) {
         let name = format!("web-{node}-{index}");
         w.add_pod(&name, &format!("a{node}"), &for_seconds(300));
-        w.server.endpoints.extend((index % 3 == 0).then(|| w.server.pods[name.as_str()].uid.clone()));
+        w.server.endpoints.extend((index % 3 == 0).then(|| ("web".into(), name.into())));
     }
     w.checks_plans = false;
     w.network = Box::new(move |action| match action.verb() {
@@ -23,8 +23,8 @@ fn marks_of_a_lost_zone(pods_a_node: usize, may_list: bool) -> (Vec<bool>, usize
     w.run(200.0);
     assert!(w.server.pods.values().all(|pod| !pod.ready));
     let marked = w.landed.iter().filter(|(_, action)| is_mark(action)).filter_map(|(_, action)| action.pod());
-    let lists = w.sent.iter().filter(|(_, action)| matches!(action, Action::ListEndpoints)).count();
-    (marked.map(|pod| w.server.endpoints.contains(&pod.uid)).collect(), lists)
+    let lists = w.sent.iter().filter(|(_, action)| matches!(action, Action::Read(ApiRead::ListEndpoints))).count();
+    (marked.map(|pod| w.server.endpoints.contains(&("web".into(), (*pod.name).into()))).collect(), lists)
 }
 
 #[test]

@@ -253,7 +253,8 @@ fn check_converged(world: &World, node: &Node) {
     };
     let voters = world.server.nodes.values().filter(is_voter);
     let (workers, control_planes): (Vec<&Node>, Vec<&Node>) = voters.partition(|node| node.is_worker());
-    let mostly_dead = |nodes: &[&Node]| number(nodes, &dead) >= (0.75 * nodes.len() as f64).max(3.0);
+    // Every node here is tainted, so two are enough.
+    let mostly_dead = |nodes: &[&Node]| number(nodes, &dead) >= (0.75 * nodes.len() as f64).max(2.0);
     // Who went quiet with whom is lost in these runs' chaos, so any of the dead may be held.
     let mass_silence = world.settings.mass_silence_threshold.is_some()
         && (mostly_dead(&workers) || (workers.iter().all(|node| dead(node)) && mostly_dead(&control_planes)));
@@ -297,7 +298,7 @@ fn check_converged(world: &World, node: &Node) {
 }
 
 /// The failure's message, if any.
-pub fn outcome(run: &mut Run) -> Option<String> {
+fn outcome(run: &mut Run) -> Option<String> {
     seeds::failure_of(|| run.play())
 }
 
@@ -325,5 +326,19 @@ fn a_seed_gives_the_same_orders_every_time() {
 fn a_wave_of_returns_does_not_teach_a_slow_rhythm() {
     for seed in [44425, 50889, 89627] {
         assert_eq!(outcome(&mut Run::seeded(seed)), None, "seed {seed}");
+    }
+}
+
+/// The model applies what is really sent, so the oracle sees a request's body that says Ready=True.
+#[test]
+fn the_oracle_objects_to_a_write_of_ready() {
+    let tampers: [fn(String) -> String; 2] =
+        [|body| body.replace("\"Unknown\"", "\"True\""), |body| body.replace("\"False\"", "\"True\"")];
+    for tamper in tampers {
+        let mut w = World::running(Settings::default(), &[3]);
+        w.add_pod("web", "a0", &for_seconds(300));
+        w.server.tamper = Some(tamper);
+        w.stall(&["a0"]);
+        assert!(seeds::failure_of(|| w.run(60.0)).unwrap().contains("it wrote Ready=True"));
     }
 }

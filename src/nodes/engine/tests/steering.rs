@@ -3,7 +3,7 @@
 use crate::model::*;
 use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::policy::{self, Policy};
-use crate::nodes::engine::protocol::{Hold, Notice};
+use crate::nodes::engine::protocol::{Event, Held, Hold, NodeEvent};
 
 use super::scenarios::{UNREACHABLE_BOTH, cluster};
 use super::server::Kind;
@@ -85,7 +85,10 @@ fn a_pause_stops_taints_and_every_deletion_but_not_verdicts_or_marks() {
     w.run(600.0);
     assert_eq!(w.taints("a0"), ["unreachable:NoSchedule"]);
     assert!(!w.pod_ready("web") && !w.evicted("drained"));
-    assert_eq!(w.noticed(|notice| matches!(notice, Notice::Held { hold: Hold::Paused, .. })), 2);
+    assert_eq!(
+        w.noticed(|event| matches!(event, Event::Node { what: NodeEvent::Held(Held { hold: Hold::Paused, .. }), .. })),
+        2
+    );
     w.start();
     w.run(600.0);
     assert_eq!((w.hold("a1"), w.report().totals.due_pods), (Some(Hold::Paused), 1));

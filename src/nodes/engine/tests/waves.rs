@@ -226,3 +226,81 @@ fn p3_live_workers_count_though_they_are_excluded_from_their_zones_totals() {
     w.run(60.0);
     assert!(!w.pod_ready("web"));
 }
+
+#[test]
+fn p3_two_workers_are_a_mass_silence_when_no_other_node_takes_pods() {
+    for (is_tainted, expected) in [(true, &[][..]), (false, &["a0", "a1"])] {
+        let mut w = cluster(&[3]);
+        w.label("a2", "node-role.kubernetes.io/control-plane", "");
+        if is_tainted {
+            w.park("a2", "node-role.kubernetes.io/control-plane");
+        }
+        w.stall(&["a0"]);
+        w.run(9.0);
+        w.stall(&["a1"]);
+        w.run(200.0);
+        before_and_after_a_restart(w, expected);
+    }
+}
+
+fn with_simulated_zone() -> World {
+    let mut w = cluster(&[6, 3]);
+    (0..3).for_each(|index| w.label(&format!("b{index}"), SIM_LABEL, "sim"));
+    w
+}
+
+#[test]
+fn p3_real_and_simulated_nodes_are_counted_apart() {
+    for (zone, size) in [('a', 6), ('b', 3)] {
+        let mut w = with_simulated_zone();
+        w.stall_first(zone, size);
+        w.run(200.0);
+        before_and_after_a_restart(w, &[]);
+    }
+}
+
+#[test]
+fn simulated_nodes_that_are_ready_hide_no_full_disruption() {
+    let mut w = with_simulated_zone();
+    (0..6).for_each(|index| w.resume(&format!("a{index}"), false));
+    w.stall(&["b0"]);
+    w.run(200.0);
+    assert_eq!((w.hold("a0"), w.no_execute_nodes(), w.report().full_disruption), (Some(Hold::FullDisruption), 1, true));
+}
+
+/// Three of four workers die. `web` has a pod on each, `db` on two of the dead, and `a2` is in no Service.
+fn mass_death() -> World {
+    let mut w = cluster(&[4]);
+    for (service, nodes) in [("web", &["a0", "a1", "a2", "a3"][..]), ("db", &["a0", "a1"])] {
+        for node in nodes {
+            let pod = format!("{service}-{node}");
+            w.add_pod(&pod, node, &for_seconds(0));
+            w.server.endpoints.insert((service.into(), pod.into()));
+        }
+    }
+    w.stall_first('a', 3);
+    w
+}
+
+#[test]
+fn p3_after_six_grace_periods_dead_pods_leave_the_services_that_have_a_live_one() {
+    let mut w = mass_death();
+    let died = w.now;
+    w.run(3600.0);
+    assert_eq!((marked(&w), w.times(died, is_mark)), (vec!["web-a0", "web-a1", "web-a2"], vec![300.0; 3]));
+    assert_eq!((w.hold("a0"), w.no_execute_nodes()), (Some(Hold::MassSilence), 0));
+
+    w.add_pod("db-a3", "a3", &for_seconds(0));
+    w.server.endpoints.insert(("db".into(), "db-a3".into()));
+    w.run(61.0);
+    assert_eq!(marked(&w), ["db-a0", "db-a1", "web-a0", "web-a1", "web-a2"]);
+}
+
+#[test]
+fn p3_a_service_keeps_its_endpoints_for_as_long_as_none_is_on_a_node_that_is_heard() {
+    let mut w = mass_death();
+    w.run(20.0);
+    w.stall(&["a3"]);
+    w.run(3600.0);
+    assert_eq!(marked(&w), [""; 0]);
+}

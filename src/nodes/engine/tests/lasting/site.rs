@@ -121,7 +121,10 @@ impl Site {
         let share =
             |among: &[&Name]| among.iter().filter(|name| wave.contains(name)).count() as f64 / among.len() as f64;
         let zone_of = |node: &Name| voters.iter().filter(|other| other[..1] == node[..1]).collect::<Vec<_>>();
-        voters.iter().filter(|name| wave.contains(name)).count() >= 3
+        // Every live node here takes pods, unless it is parked.
+        let is_spared = |name: &Name| !wave.contains(name) && !matches!(self.kinds[name], Kind::Parked);
+        let smallest = if self.named(Kind::is_alive).iter().any(is_spared) { 3 } else { 2 };
+        voters.iter().filter(|name| wave.contains(name)).count() >= smallest
             && (voters.iter().all(|node| share(&zone_of(node)) >= 0.75)
                 || share(&voters.iter().collect::<Vec<_>>()) >= 0.9)
     }

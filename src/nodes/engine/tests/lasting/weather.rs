@@ -59,7 +59,7 @@ impl Weather {
             Self::Flaky => {
                 let (mut rng, mut failures) = (rng.fork(), BTreeMap::<String, u8>::new());
                 world.network = Box::new(move |action| {
-                    let in_a_row = failures.entry(format!("{} {}", action.verb(), action.object())).or_default();
+                    let in_a_row = failures.entry(format!("{} {}", action.verb(), action.target())).or_default();
                     *in_a_row = if *in_a_row < 2 && rng.bool() { *in_a_row + 1 } else { 0 };
                     (*in_a_row > 0).then_some(Mishap::Fail(FailureKind::Server))
                 });

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::*;
-use crate::nodes::engine::protocol::{Action, DeviceRef, Eviction, FenceWrite, Order, PatchReason, Switch};
+use crate::nodes::engine::protocol::{
+    Action, ApiWrite, DeviceCall, DeviceRef, Eviction, FenceWrite, Order, PatchReason, Switch,
+};
 use crate::nodes::engine::tests::machines::{Machines, OWN_HOST};
 use crate::nodes::engine::tests::server::Server;
 use crate::nodes::engine::tests::world::{World, secs};
@@ -14,7 +16,7 @@ use super::Oracle;
 /// No watch in these tests stalls for longer, and no outage lasts longer.
 const NEWS_WITHIN: f64 = 90.0;
 
-/// A device on a spare machine that is on cannot be told from a right one until it is used.
+/// On a machine that has this label, a person has vouched for the wrong outlets.
 pub const MISWIRED_LABEL: &str = "miswired";
 
 impl Oracle {
@@ -26,19 +28,25 @@ impl Oracle {
     pub(super) fn check_fence_write(&self, order: &Order, world: &World, now: Now) {
         let action = &order.action;
         let node = &world.server.node_history[&action.node().unwrap().version];
-        let kind = if let Action::PatchNode { why: PatchReason::Fence(kind, _), .. } = action {
-            *kind
+        let kind = if let Action::Write(ApiWrite::PatchNode { why: PatchReason::Fence(kind), .. }) = action {
+            Some(kind)
         } else {
-            FenceWrite::Taint
+            None
         };
         match kind {
-            FenceWrite::Record => {}
-            FenceWrite::Lift => {
+            Some(
+                FenceWrite::Intent { .. }
+                | FenceWrite::OnAgain
+                | FenceWrite::Running
+                | FenceWrite::Restore
+                | FenceWrite::Forget,
+            ) => {}
+            Some(FenceWrite::Lift) => {
                 let record = node.own_fence().unwrap_or_else(|| panic!("it lifts somebody else's taint: {action}"));
                 assert!(node.is_ready() && node.boot_id != record.boot_id, "it lifts without a new boot: {action}");
                 check_empty(node, world, action);
             }
-            FenceWrite::Taint => {
+            None | Some(FenceWrite::Taint { .. }) => {
                 let mut readings = world.machines.read_off.get(&node.name).into_iter().flatten();
                 let is_fresh = readings.any(|at| *at <= now.mono && now.mono < *at + secs(6.5));
                 assert!(is_fresh, "no device has just read Off: {action}");
@@ -63,17 +71,23 @@ impl Oracle {
         let node = &world.server.node_history[&device.node.version];
         let file = world.machines.file.as_ref().unwrap();
         let group = &file.groups[file.group_for(&node.labels).unwrap()];
+        let is_its_own = world.machines.wired_to(&device.outlet) == node.name || !is_mapped_rightly(node);
+        assert!(is_its_own, "it switches another machine: {action}");
         if switch == Switch::On {
-            assert!(group.power_on && node.own_fence().is_some(), "it may not be powered on: {action}");
-            return check_empty(node, world, action);
+            let was_ours = power_offs(world).any(|(_, (name, _))| name == node.name);
+            assert!(group.power_on.unwrap_or(was_ours), "it may not be powered on: {action}");
+            // Without a fence, this restores a feed of a machine that runs.
+            return if node.own_fence().is_some() { check_empty(node, world, action) } else { assert!(was_ours) };
         }
-        let is_exempt = !group.power_off || !node.is_worker() || node.unschedulable || *node.name == *OWN_HOST;
+        let is_exempt = !group.power_off || node.unschedulable || *node.name == *OWN_HOST;
         assert!(!is_exempt, "it is exempt: {action}");
+        check_benefit(node, group.after.is_some(), world, action);
         self.check_consent(node, order, world, now);
         self.check_steering(node, UNREACHABLE, world, now, action);
         self.check_silence_holds(node, world, action);
         let heard = world.server.heartbeats[&node.name].iter().rev().find(|at| **at + secs(2.1) <= now.mono).unwrap();
-        let is_silent = node.is_unknown() && now.mono + secs(0.1) >= *heard + self.grace(node) + group.after;
+        let is_silent =
+            node.is_unknown() && now.mono + secs(0.1) >= *heard + self.grace(node) + group.after.unwrap_or_default();
         assert!(is_silent, "it has not been silent for long enough: {action}");
         if self.settings.dry_run {
             return;
@@ -102,6 +116,30 @@ impl Oracle {
     }
 }
 
+/// The machine is not booting, its pods have somewhere to go, and by default one of them waits for just this.
+fn check_benefit(node: &Node, at_any_rate: bool, world: &World, action: &Action) {
+    let server = &world.server;
+    let is_booting = world.machines.announced.get(&node.name).is_some_and(|(at, boot)| {
+        let was_shown = world.sent.iter().any(|(sent, action)| sent >= at && action.verb() == "store-ledger");
+        *boot == node.boot_id && world.now < *at + secs(600.0) && was_shown
+    });
+    assert!(!is_booting, "it is left no time to boot: {action}");
+    let was_well = |other: &&Node| {
+        other.name != node.name && *server.heartbeats[&other.name].last().unwrap() + secs(NEWS_WITHIN) > world.now
+    };
+    let others: Vec<&Node> = server.nodes.values().filter(was_well).collect();
+    assert!(!others.is_empty(), "its pods have nowhere to go: {action}");
+    let has_quorum = others.iter().filter(|other| !other.is_worker()).count() >= 2;
+    assert!(node.is_worker() || has_quorum, "the control plane needs it: {action}");
+    let is_freed = |pod: &Pod| {
+        let placement = server.placements.get(&pod.uid);
+        let is_tied = placement.is_some_and(|it| it.has_host_path || !it.affinities.is_empty());
+        let needs_proof = pod.stateful || placement.is_some_and(|it| it.has_single_writer);
+        pod.node == node.name && pod.terminating && needs_proof && !is_tied
+    };
+    assert!(at_any_rate || server.pods.values().any(is_freed), "it frees no pod: {action}");
+}
+
 /// A node and the time of its verdict. All tries after one verdict are one power-off.
 type Outage = (Name, Option<Wall>);
 
@@ -111,7 +149,7 @@ fn outage_of(device: &DeviceRef, world: &World) -> Outage {
 
 fn power_offs(world: &World) -> impl Iterator<Item = (Mono, Outage)> {
     world.sent.iter().filter_map(|(at, action)| {
-        let Action::SwitchPower(device, Switch::Off { .. }) = action else { return None };
+        let Action::Device(device, DeviceCall::Switch(Switch::Off { .. })) = action else { return None };
         Some((*at, outage_of(device, world)))
     })
 }
@@ -124,8 +162,12 @@ fn check_empty(node: &Node, world: &World, action: &Action) {
     }
     let is_known = |pod: &&Pod| server.bindings[&pod.uid] + secs(NEWS_WITHIN) < world.now;
     let mut left = server.pods.values().filter(|pod| pod.node == node.name).filter(is_known);
-    let is_empty = left.all(|pod| pod.tolerations.iter().any(|it| it.key.is_empty() && it.seconds.is_none()))
-        && server.attachments.iter().all(|attachment| attachment.node != node.name);
+    let stays = |pod: &Pod| pod.tolerations.iter().any(|it| it.key.is_empty() && it.seconds.is_none());
+    let is_in_use = |attachment: &VolumeAttachment| {
+        attachment.volume.as_ref().and_then(|volume| server.pods.get(volume)).is_some_and(stays)
+    };
+    let is_empty = left.all(|pod| stays(pod) || pod.mirror || pod.finished)
+        && server.attachments.iter().all(|attachment| attachment.node != node.name || is_in_use(attachment));
     assert!(is_empty, "the node is not empty: {action}");
 }
 

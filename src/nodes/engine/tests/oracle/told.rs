@@ -9,7 +9,7 @@ use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, Fact, Input, Order, Outcome};
+use crate::nodes::engine::protocol::{Action, ApiRead, ApiWrite, Fact, Input, Order, Outcome};
 use crate::nodes::engine::tests::world::secs;
 
 /// Any news of a node's Lease or kubelet.
@@ -89,7 +89,7 @@ impl Told {
     }
 
     pub fn sent(&mut self, order: &Order) {
-        if matches!(order.action, Action::Probe) {
+        if matches!(order.action, Action::Read(ApiRead::Probe)) {
             self.probe = Some(order.sent);
         }
     }
@@ -122,12 +122,12 @@ impl Told {
             Input::Pause { pause, version, .. } => self.pause(pause.clone(), *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
             Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
-            Input::Fencing(_) | Input::Ledger { .. } => {}
+            Input::Settings(_) | Input::Fencing(_) | Input::Ledger { .. } => {}
         }
     }
 
     pub fn reply(&mut self, order: &Order, outcome: &Outcome, now: Mono) {
-        if matches!(order.action, Action::Probe) {
+        if matches!(order.action, Action::Read(ApiRead::Probe)) {
             let was_bad = outcome.failure().is_some() || now > order.sent + self.settings.probe_timeout();
             self.bad_since = was_bad.then(|| self.bad_since.unwrap_or(order.sent));
             if was_bad {
@@ -138,7 +138,9 @@ impl Told {
             self.probe = None;
             self.last_answer = now;
         }
-        if matches!(order.action, Action::MarkUnknown(_) | Action::ProbeWrite(_)) && outcome.failure().is_some() {
+        if matches!(order.action, Action::Write(ApiWrite::MarkUnknown(_)) | Action::Write(ApiWrite::ProbeWrite(_)))
+            && outcome.failure().is_some()
+        {
             self.write_failed(now);
         }
         let (Outcome::Done(facts) | Outcome::Stale(facts)) = outcome else { return };
@@ -149,7 +151,7 @@ impl Told {
                 Fact::Lease(lease) => self.lease(lease, now),
                 Fact::AllLeases(leases, _) => leases.iter().for_each(|lease| self.lease(lease, now)),
                 Fact::NodeGone { .. } | Fact::Pod(_) | Fact::PodGone { .. } => {}
-                Fact::Endpoints(_) | Fact::Power(_) | Fact::Ledger(_) | Fact::Attachments(_) => {}
+                Fact::Power(_) | Fact::Ledger(_) | Fact::Found(_) => {}
             }
         }
     }
