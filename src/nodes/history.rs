@@ -2,6 +2,7 @@
 
 mod format;
 pub mod grace;
+mod keeper;
 mod record;
 pub mod tell;
 
@@ -9,4 +10,5 @@ pub mod tell;
 mod tests;
 
 pub use self::format::*;
-pub use self::record::Happening;
+pub use self::keeper::Keeper;
+pub use self::record::is_worth_recording;

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
+use crate::base::is_default;
 use crate::base::time::Wall;
-use crate::model::Name;
 use crate::model::names::API_VERSION;
+use crate::model::{Name, Version};
 
 pub const KEY: &str = "history.json";
 const KIND: &str = "History";
@@ -16,9 +18,11 @@ const LARGEST_JSON: usize = 700 << 10;
 /// The nodes' records may take this much of that.
 const LARGEST_NODES: usize = 350 << 10;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+/// Names go before entries, down to this much of pods' and of nodes', so that a full history still names the latest.
+const POD_NAMES_KEPT: usize = 128 << 10;
+const NODE_NAMES_KEPT: usize = 200 << 10;
+/// An entry keeps this many of its nodes for as long as it stays.
+const NODES_ALWAYS_NAMED: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,6 +33,9 @@ pub struct History {
     pub since: Wall,
     /// When the last thing in it was seen. A new leader adds what it has seen since.
     pub through: Wall,
+    /// The newest version of a pod whose mark is counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub marked_through: Version,
     pub dropped: Dropped,
     /// Oldest first.
     pub entries: VecDeque<Entry>,
@@ -70,23 +77,31 @@ pub enum Kind {
     Other,
 }
 
+impl Kind {
+    pub fn is_readiness(self) -> bool {
+        matches!(self, Self::Unknown | Self::NotReady | Self::Ready)
+    }
+}
+
 /// One thing that happened to one node, to many of a zone in short succession, or to the cluster.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Entry {
     pub at: Wall,
     /// When the last of its nodes or pods joined it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Wall>,
     pub kind: Kind,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub nodes: BTreeSet<Name>,
+    /// How many more nodes it had.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unnamed_nodes: usize,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub zone: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub detail: String,
-    /// When its one node was last heard before an outage, or when the outage that ends here began.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// When its one node was last heard before an outage, when the outage that ends here began, or when the pause did.
     pub since: Option<Wall>,
     /// How many pods were marked or evicted.
     #[serde(skip_serializing_if = "is_default")]
@@ -107,6 +122,24 @@ impl Entry {
     pub fn named_pods(&self) -> usize {
         self.pods.values().map(Vec::len).sum()
     }
+
+    /// Drops the last pod of each node, so that those of StatefulSets stay longest. Returns the bytes that it freed.
+    fn drop_pod_names(&mut self) -> usize {
+        let freed = self.pods.values_mut().filter_map(Vec::pop).map(|name| size(&name)).sum();
+        self.pods.retain(|_, pods| !pods.is_empty());
+        self.delays.retain(|node, _| self.pods.contains_key(node));
+        freed
+    }
+
+    fn drop_node_name(&mut self) -> usize {
+        let Some(name) = (self.nodes.len() > NODES_ALWAYS_NAMED).then(|| self.nodes.pop_last()).flatten() else {
+            return 0;
+        };
+        self.unnamed_nodes += 1;
+        self.pods.remove(&name);
+        self.delays.remove(&name);
+        size(&name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,6 +156,9 @@ pub struct NodeRecord {
     /// `unknown` or `not-ready`, while the last outage lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<Kind>,
+    /// The version of the Node that showed its last change of Ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Version,
 }
 
 impl NodeRecord {
@@ -148,9 +184,22 @@ impl History {
         }
     }
 
+    /// Without people's names and reasons, which always end a detail.
+    pub fn without_notes(mut self) -> Self {
+        let written_by_us = [Kind::Unknown, Kind::NotReady, Kind::Ready, Kind::Evicted, Kind::Cluster];
+        for Entry { detail, .. } in self.entries.iter_mut().filter(|entry| !written_by_us.contains(&entry.kind)) {
+            if let Some(note) = [" by ", ": "].into_iter().filter_map(|lead| detail.find(lead)).min() {
+                detail.replace_range(note.., " ...");
+            }
+        }
+        self
+    }
+
     /// Drops what does not fit a ConfigMap, and returns the JSON.
     pub fn cut_to_size(&mut self) -> String {
         self.cut_nodes();
+        self.cut_names(POD_NAMES_KEPT, |entry| entry.pods.values().flatten().map(size).sum(), Entry::drop_pod_names);
+        self.cut_names(NODE_NAMES_KEPT, |entry| entry.nodes.iter().map(size).sum(), Entry::drop_node_name);
         let mut excess = size(self).saturating_sub(LARGEST_JSON);
         while excess > 0
             && let Some(oldest) = self.entries.pop_front()
@@ -160,6 +209,19 @@ impl History {
             self.dropped.until = self.dropped.until.max(Some(oldest.last()));
         }
         serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// Those of the oldest entries go first.
+    fn cut_names(&mut self, kept: usize, size_in: fn(&Entry) -> usize, drop_some: fn(&mut Entry) -> usize) {
+        let spare = self.entries.iter().map(size_in).sum::<usize>().saturating_sub(kept);
+        let mut excess = if spare == 0 { 0 } else { size(self).saturating_sub(LARGEST_JSON).min(spare) };
+        for entry in &mut self.entries {
+            while excess > 0
+                && let freed @ 1.. = drop_some(entry)
+            {
+                excess = excess.saturating_sub(freed);
+            }
+        }
     }
 
     /// The nodes with the least to tell go first, and those that are down last.

@@ -83,6 +83,9 @@ pub fn tell(history: &History, subject: &Subject, since: Wall, now: Wall) -> Tol
     if unnamed > 0 {
         notes.push(format!("the names of {} were dropped for room", count(unnamed, "evicted pod")));
     }
+    if let Some(most) = entries().map(|it| it.unnamed_nodes).max().filter(|most| *most > 0) {
+        notes.push(format!("the names of up to {} an entry were dropped for room", count(most, "node")));
+    }
     Told {
         api_version: API_VERSION,
         kind: "HistoryList",
@@ -129,7 +132,7 @@ fn lines_of(entry: &Entry, focus: Option<&Focus>) -> Vec<Line> {
     let heard = entry.since.filter(|_| entry.kind == Kind::Unknown && focus.is_some()).map(|at| Line {
         at,
         node: node.clone(),
-        what: "last heard".to_owned(),
+        what: "last heartbeat".to_owned(),
         kind: entry.kind,
         nodes: Vec::new(),
         pods: Vec::new(),
@@ -139,7 +142,7 @@ fn lines_of(entry: &Entry, focus: Option<&Focus>) -> Vec<Line> {
 
 fn crowd(entry: &Entry) -> String {
     let zone = if entry.zone.is_empty() { String::new() } else { format!(" of zone {}", entry.zone) };
-    format!("{} nodes{zone}", entry.nodes.len())
+    format!("{} nodes{zone}", entry.nodes.len() + entry.unnamed_nodes)
 }
 
 fn length(entry: &Entry) -> String {
@@ -174,7 +177,7 @@ fn words(entry: &Entry, pod_count: usize, example: Option<&String>) -> String {
     match entry.kind {
         Kind::Unknown => {
             let why = detail_if_any.or(span.map(|span| format!("silent for {span}")));
-            after("Unknown", ": ", join([why, (pod_count > 0).then(|| format!("{pods} marked"))], "; "))
+            after("Unknown", ": ", join([why, (pod_count > 0).then(|| format!("{pods} set not ready"))], "; "))
         }
         Kind::NotReady => "not Ready, by its kubelet's own word".to_owned(),
         Kind::Ready => after("Ready again", ", after ", join([span, detail_if_any], " and ")),

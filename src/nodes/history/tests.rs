@@ -1,5 +1,7 @@
 //! The history of outages that the real engine goes through on virtual time.
 
+mod simulation;
+
 use std::time::Duration;
 
 use crate::base::time::Wall;
@@ -8,7 +10,7 @@ use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::tests::server::Kind as Watched;
 use crate::nodes::engine::tests::world::*;
-use crate::nodes::engine::{Observation, Power};
+use crate::nodes::engine::{Event, NodeEvent, Power};
 
 use super::grace::{self, GapHistogram};
 use super::tell::{Subject, tell};
@@ -18,16 +20,16 @@ const SAMPLE: &str = include_str!("../../../tests/samples/history-v1.json");
 
 fn observed(zones: &[usize]) -> (World, History) {
     let mut w = World::running(Settings::default(), zones);
-    w.observations = Some(Vec::new());
+    w.seen = Some(Vec::new());
     let history = History::new(w.stamp().unwrap());
     (w, history)
 }
 
 /// Returns whether there is something to write.
 fn record(w: &mut World, history: &mut History) -> bool {
-    let seen = w.observations.replace(Vec::new()).unwrap().into_iter();
-    let happenings = seen.filter_map(|(at, it)| Some((at, Happening::of_observation(it)?)));
-    happenings.filter(|(at, happening)| history.record(happening, *at)).count() > 0
+    let seen = w.seen.replace(Vec::new()).unwrap().into_iter();
+    let events = seen.filter(|(_, it)| is_worth_recording(it, false));
+    events.filter(|(at, event)| history.record(event, *at)).count() > 0
 }
 
 fn told(w: &World, history: &History, subject: &Subject) -> String {
@@ -65,8 +67,8 @@ fn an_outage_is_told_for_its_node_and_for_a_pod_that_is_gone() {
     w.run(60.0);
     record(&mut w, &mut history);
     let expected = "\
-04:01:40  last heard
-04:02:30  Unknown: silent for 50s; 2 pods marked
+04:01:40  last heartbeat
+04:02:30  Unknown: silent for 50s; 2 pods set not ready
 04:07:30  2 pods evicted, shop/pg-0 among them: 5m toleration ran out
 04:13:16  Ready again, after 10m46s and a reboot
 ";
@@ -115,6 +117,46 @@ fn a_new_process_finds_what_changed_while_none_ran_and_repeats_nothing() {
 }
 
 #[test]
+fn each_eviction_is_under_its_own_outage_even_if_the_return_between_went_unseen() {
+    for is_watched in [true, false] {
+        let (mut w, mut history) = observed(&[4]);
+        w.add_pod("first", "a0", &for_seconds(0));
+        w.stall(&["a0"]);
+        w.run(55.0);
+        record(&mut w, &mut history);
+        w.resume("a0", true);
+        w.add_pod("second", "a0", &for_seconds(20));
+        w.stall(&["a0"]);
+        w.run(55.0);
+        if !is_watched {
+            w.seen = Some(Vec::new());
+            w.start();
+        }
+        w.server.edit_pod("second", |pod| pod.tolerations = for_seconds(0).into());
+        w.run(30.0);
+        record(&mut w, &mut history);
+        let kinds: Vec<Kind> = history.entries.iter().map(|entry| entry.kind).collect();
+        assert_eq!(kinds, [Kind::Unknown, Kind::Evicted, Kind::Ready, Kind::Unknown, Kind::Evicted]);
+        assert!(!told(&w, &history, &pod("second")).contains("first") && history.nodes["a0"].outages == 2);
+    }
+}
+
+#[test]
+fn a_restart_records_no_pause_again_whose_selector_begins_like_anothers() {
+    let (mut w, mut history) = observed(&[3]);
+    let scope = |selector: &str| Scope { selector: selector.parse().unwrap(), ..Scope::default() };
+    for selectors in [&["row=1"][..], &["row=1", "row=10"], &["row=1", "row=10", "row=11"], &["row=1", "row=10"]] {
+        w.server.set_pause(Some(selectors.iter().copied().map(scope).collect()));
+        w.run(1.0);
+        w.start();
+        w.run(1.0);
+    }
+    record(&mut w, &mut history);
+    let kinds: Vec<Kind> = history.entries.iter().map(|entry| entry.kind).collect();
+    assert_eq!(kinds, [Kind::Paused, Kind::Paused, Kind::Paused, Kind::Resumed]);
+}
+
+#[test]
 fn a_lost_zone_is_summed_up_and_the_oldest_goes_first() {
     let mut w = World::new(Settings { eviction_rate: 50.0, ..Settings::default() });
     w.checks_plans = false;
@@ -124,7 +166,7 @@ fn a_lost_zone_is_summed_up_and_the_oldest_goes_first() {
     (0..300).for_each(|index| w.add_node(&format!("b{index}")));
     w.start();
     w.run(30.0);
-    w.observations = Some(Vec::new());
+    w.seen = Some(Vec::new());
     let mut history = History::new(w.stamp().unwrap());
     for (node, index) in names.iter().flat_map(|node| (0..5).map(move |index| (node, index))) {
         let name = format!("{node}-pod-{index}");
@@ -147,6 +189,29 @@ fn a_lost_zone_is_summed_up_and_the_oldest_goes_first() {
     (0..20).for_each(|_| history.entries.extend(outage.iter().cloned()));
     assert!(history.cut_to_size().len() < 750 << 10 && history.entries.back() == outage.back());
     assert!(told(&w, &history, &Subject::Node("b0".into())).contains("were dropped for room"));
+}
+
+#[test]
+fn the_names_of_a_large_outage_go_before_earlier_entries_do() {
+    let long = |number: usize| format!("{number:n>253}");
+    for (nodes, pods_a_node) in [(80, 30), (5000, 0)] {
+        let mut history = History::parse(SAMPLE.as_bytes()).unwrap();
+        let earlier: Vec<Kind> = history.entries.iter().map(|entry| entry.kind).collect();
+        let nodes: Vec<Name> = (0..nodes).map(|number| long(number).into()).collect();
+        let pods = || (0..pods_a_node).map(|number| format!("{:s>63}/{}", "", long(number))).collect::<Vec<_>>();
+        history.entries.push_back(Entry {
+            at: history.through,
+            kind: Kind::Evicted,
+            pods: nodes.iter().filter(|_| pods_a_node > 0).map(|node| (node.clone(), pods())).collect(),
+            pod_count: nodes.len() * pods_a_node,
+            nodes: nodes.iter().cloned().collect(),
+            ..Entry::default()
+        });
+        assert!(history.cut_to_size().len() <= 701 << 10);
+        assert!(history.entries.iter().map(|entry| entry.kind).eq(earlier.into_iter().chain([Kind::Evicted])));
+        let text = tell(&history, &Subject::Cluster, Wall::MIN_UTC, history.through).text(&Subject::Cluster);
+        assert!(text.contains(&format!("for {} nodes", nodes.len())) && text.contains("dropped for room"), "{text}");
+    }
 }
 
 #[test]
@@ -190,8 +255,8 @@ fn gaps_say_which_nodes_a_shorter_grace_would_have_condemned() {
     w.outage(100.0);
     w.run(200.0);
     let mut histogram = GapHistogram::default();
-    for (_, observation) in w.observations.iter().flatten() {
-        if let Observation::Heartbeat { gap, .. } = observation {
+    for (_, event) in w.seen.iter().flatten() {
+        if let Event::Heartbeat { gap, .. } = event {
             histogram.add("", *gap);
         }
     }
@@ -219,4 +284,37 @@ fn three_outages_in_a_quarter_of_an_hour_are_flapping_until_the_first_is_that_ol
     w.run(60.0);
     flapping.push(history.flapping(w.wall()).count());
     assert_eq!((flapping, history.nodes["a0"].outages), (vec![0, 0, 1, 0], 3));
+}
+
+#[test]
+fn a_node_that_is_deleted_while_it_is_down_and_joins_again_has_no_return_made_up() {
+    let (mut w, mut history) = observed(&[4]);
+    w.stall(&["a0"]);
+    w.run(60.0);
+    w.server.delete_node("a0");
+    w.run(60.0);
+    w.add_node("a0");
+    w.run(60.0);
+    w.stall(&["a0"]);
+    w.run(60.0);
+    record(&mut w, &mut history);
+    let kinds: Vec<Kind> = history.entries.iter().map(|entry| entry.kind).collect();
+    assert_eq!(kinds, [Kind::Unknown, Kind::Deleted, Kind::Unknown]);
+}
+
+#[test]
+fn an_outage_outlasts_its_marks_while_the_stored_history_cannot_be_read() {
+    let (mut w, stored) = observed(&[4]);
+    w.add_pod("web", "a0", &for_seconds(300));
+    w.stall(&["a0"]);
+    w.run(60.0);
+    let mut keeper = Keeper::default();
+    keeper.begin_term(stored.since);
+    let seen = w.seen.take().unwrap().into_iter();
+    for (at, event) in seen.filter(|(_, it)| is_worth_recording(it, false)) {
+        let is_mark = matches!(event, Event::Node { what: NodeEvent::PodMarked(_), .. });
+        (0..if is_mark { 20_000 } else { 1 }).for_each(|_| keeper.record(event.clone(), at));
+    }
+    keeper.load(stored);
+    assert!(keeper.history().unwrap().entries.iter().any(|entry| entry.kind == Kind::Unknown && entry.pod_count > 0));
 }
