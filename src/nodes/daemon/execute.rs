@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{try_join, try_join3};
+use futures::future::{try_join, try_join4};
 use http::Method;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,13 +12,15 @@ use crate::api::client::{Api, Call, Patch, optional};
 use crate::api::config_map::ensure_config_map;
 use crate::api::error::ApiError;
 use crate::api::informer::{Listing, WatchProgress, list};
-use crate::api::paths;
-use crate::model::{ConfigMap, EndpointSlice, Lease, Node, Pod, Version};
+use crate::api::{paths, placement};
+use crate::base::time::Wall;
+use crate::model::{ConfigMap, Lease, Node, Pod, Version, VolumeAttachment};
 use crate::nodes::agent::{AgentError, Agents};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::engine::{Action, Eviction, Fact, Failure, FailureKind, NodeRef, Order, Outcome, Verdict};
+use crate::nodes::engine::{Action, ApiRead, ApiWrite, DeviceCall, Fact, Found, NodeRef, Order, Outcome, Verdict};
 
-use super::requests::{Write, WriteKind, write_for};
+use super::requests::{Write, WriteKind, request_for};
+use super::sources::{PolicyStatus, Watches};
 
 /// An admission webhook whose failure is ignored can keep a write for 30 s, and then let it through.
 const LONGEST_WRITE: Duration = Duration::from_secs(35);
@@ -26,94 +28,84 @@ const LONGEST_WRITE: Duration = Duration::from_secs(35);
 /// A write to a Node is urgent, so it gets this long unless one has just needed more.
 const USUAL_NODE_WRITE: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Default)]
-pub struct Watches {
-    pub nodes: Arc<WatchProgress>,
-    pub leases: Arc<WatchProgress>,
-    pub pods: Arc<WatchProgress>,
-    pub policy: Arc<WatchProgress>,
-    pub pause: Arc<WatchProgress>,
-    pub ledger: Arc<WatchProgress>,
-}
-
-impl Watches {
-    /// Each with its name in the metrics.
-    pub fn all(&self) -> [(&'static str, &WatchProgress); 6] {
-        [
-            ("nodes", &self.nodes),
-            ("leases", &self.leases),
-            ("pods", &self.pods),
-            ("policy", &self.policy),
-            ("pause", &self.pause),
-            ("ledger", &self.ledger),
-        ]
-    }
-}
-
 pub struct Executor {
     pub urgent: Api,
     /// Pods and events have their own connection, so they never share flow control with the lock.
     pub bulk: Api,
     pub agents: Agents,
     pub watches: Arc<Watches>,
-    pub probe_timeout: Duration,
+    pub policy: Arc<PolicyStatus>,
     pub last_slow_node_write: Mutex<Option<Instant>>,
 }
 
 impl Executor {
-    pub async fn execute(&self, order: &Order, send_by: Instant) -> Result<Outcome, ApiError> {
-        let done = |facts: &[Option<Fact>]| Ok(Outcome::Done(facts.iter().flatten().cloned().collect()));
+    pub async fn execute(&self, order: &Order, send_by: Instant, probe_timeout: Duration) -> Result<Outcome, ApiError> {
         match &order.action {
-            Action::Probe => {
-                let probe = Call::get(paths::probe()).within(self.probe_timeout);
-                optional(self.urgent.call(probe).await)?;
-                done(&[])
+            Action::Read(read) => self.read(read, probe_timeout).await.map(Outcome::Done),
+            Action::Write(write) => self.write(write, order.stamp, send_by).await,
+            Action::Device(device, DeviceCall::ReadPower) => {
+                of_agent(self.agents.read(&device.outlet, device.hurry).await.map(|state| vec![Fact::Power(state)]))
             }
-            Action::ProbeWrite(_) => {
-                optional(self.urgent.call(write_call(order, send_by)?.within(LONGEST_WRITE)).await)?;
-                done(&[])
+            Action::Device(device, DeviceCall::Switch(switch)) => {
+                of_agent(self.agents.switch(&device.outlet, *switch, send_by).await.map(|()| Vec::new()))
             }
-            Action::ReadLease(node) => done(&[self.read_lease(node).await?]),
-            Action::ListLeases => {
+        }
+    }
+
+    async fn read(&self, read: &ApiRead, probe_timeout: Duration) -> Result<Vec<Fact>, ApiError> {
+        Ok(match read {
+            ApiRead::Probe => {
+                optional(self.urgent.call(Call::get(paths::probe()).within(probe_timeout)).await)?;
+                Vec::new()
+            }
+            ApiRead::ReadLease(node) => Vec::from_iter(self.read_lease(node).await?),
+            ApiRead::ListLeases => {
                 let listing = Listing::<Lease>::new(&self.urgent, paths::NODE_LEASES, &self.watches.leases);
                 let (leases, unreadable) = listing.collect().await?;
                 self.watches.leases.must_reach(leases.iter().map(|lease| lease.version).max().unwrap_or(0));
-                Ok(Outcome::Done(vec![Fact::AllLeases(leases, unreadable)]))
+                vec![Fact::AllLeases(leases, unreadable)]
             }
-            Action::ConfirmSilence(node) => {
+            ApiRead::ConfirmSilence(node) => {
                 let (node, lease) = try_join(self.read_node(node), self.read_lease(node)).await?;
-                done(&[Some(node), lease])
+                [node].into_iter().chain(lease).collect()
             }
-            Action::ConfirmTaints(node) => {
-                let (node, lease, pause) =
-                    try_join3(self.read_node(node), self.read_lease(node), self.read_pause()).await?;
-                done(&[Some(node), lease, pause])
+            ApiRead::ConfirmTaints(node) => {
+                let (node, lease, pause, ()) =
+                    try_join4(self.read_node(node), self.read_lease(node), self.read_pause(), self.check_policy())
+                        .await?;
+                [node].into_iter().chain(lease).chain(pause).collect()
             }
-            Action::MarkUnknown(Verdict { node, .. }) | Action::PatchNode { node, .. } => {
-                self.write_node(node, write_call(order, send_by)?).await
+            ApiRead::ListEndpoints => {
+                vec![Fact::Found(Found::Endpoints(list(&self.bulk, &paths::from_cache(paths::ENDPOINT_SLICES)).await?))]
             }
-            Action::MarkPodNotReady(pod) | Action::MarkDisruptionTarget(Eviction { pod, .. }) => {
-                self.patch_pod(pod, write_call(order, send_by)?).await
+            ApiRead::ListAttachments => vec![Fact::Found(Found::Attachments(self.list_attachments().await?))],
+            ApiRead::ReadVolumes(NodeRef { name, .. }) => {
+                vec![Fact::Found(Found::Placements(name.clone(), placement::on_node(&self.bulk, name).await?))]
             }
-            Action::DeletePod(eviction) => self.delete_pod(&eviction.pod, write_call(order, send_by)?).await,
-            Action::ListEndpoints => {
-                let slices = list::<EndpointSlice>(&self.bulk, &paths::from_cache(paths::ENDPOINT_SLICES)).await?;
-                done(&[Some(Fact::Endpoints(slices.into_iter().flat_map(|slice| slice.ready_pods).collect()))])
+        })
+    }
+
+    async fn write(&self, write: &ApiWrite, stamp: Wall, send_by: Instant) -> Result<Outcome, ApiError> {
+        let Some(request) = request_for(write, stamp) else {
+            let create = ensure_config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER).send_by(send_by);
+            return Ok(Outcome::Stale(vec![self.ledger_fact(&self.urgent.object(create).await?)]));
+        };
+        let call = Call::from(request).send_by(send_by);
+        match write {
+            ApiWrite::ProbeWrite(_) => {
+                optional(self.urgent.call(call.within(LONGEST_WRITE)).await).map(|_| Outcome::Done(Vec::new()))
             }
-            Action::ListAttachments => self.list_attachments().await,
-            Action::ReadPower(device) => {
-                of_agent(self.agents.read(&device.outlet).await.map(|power| vec![Fact::Power(power)]))
+            ApiWrite::MarkUnknown(Verdict { node, .. }) | ApiWrite::PatchNode { node, .. } => {
+                self.write_node(node, call).await
             }
-            Action::SwitchPower(device, switch) => {
-                of_agent(self.agents.switch(&device.outlet, *switch, send_by).await.map(|()| Vec::new()))
-            }
-            Action::StoreLedger(write) => match write.replaces {
-                Some(replaces) => self.store_ledger(write_call(order, send_by)?, replaces).await,
-                None => {
-                    let create = ensure_config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER).send_by(send_by);
-                    Ok(Outcome::Stale(vec![self.ledger_fact(&self.urgent.object(create).await?)]))
-                }
+            ApiWrite::MarkPodNotReady(pod) => match self.patch_pod(pod, call).await? {
+                Outcome::Done(facts) if facts.is_empty() => Err(had_no_effect()),
+                outcome => Ok(outcome),
             },
+            // The condition only announces the deletion, which goes on if a webhook strips it.
+            ApiWrite::MarkDisruptionTarget(eviction) => self.patch_pod(&eviction.pod, call).await,
+            ApiWrite::DeletePod(eviction) => self.delete_pod(&eviction.pod, call).await,
+            ApiWrite::StoreLedger(write) => self.store_ledger(call, write.replaces).await,
         }
     }
 
@@ -139,23 +131,35 @@ impl Executor {
         Ok(Some(Fact::Pause(Pause::from(&map), map.version)))
     }
 
+    /// The watch may have stalled, or have missed a restore of etcd (E5).
+    async fn check_policy(&self) -> Result<(), ApiError> {
+        let known = self.policy.version();
+        let call = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::POLICY));
+        if self.urgent.find::<ConfigMap>(call).await?.map(|map| map.version) == known {
+            return Ok(());
+        }
+        self.watches.policy.list_again();
+        Err(conflict("the policy has changed, and is being read again"))
+    }
+
     /// One that cannot be decoded may be the node's.
-    async fn list_attachments(&self) -> Result<Outcome, ApiError> {
+    async fn list_attachments(&self) -> Result<Vec<VolumeAttachment>, ApiError> {
         let progress = WatchProgress::default();
         match Listing::new(&self.bulk, paths::VOLUME_ATTACHMENTS, &progress).collect().await? {
             (_, unreadable) if unreadable.nameless || !unreadable.names.is_empty() => {
                 Err(ApiError::Unreadable("a VolumeAttachment cannot be decoded".into()))
             }
-            (attachments, _) => Ok(Outcome::Done(vec![Fact::Attachments(attachments)])),
+            (attachments, _) => Ok(attachments),
         }
     }
 
-    async fn store_ledger(&self, call: Call, replaces: Version) -> Result<Outcome, ApiError> {
+    async fn store_ledger(&self, call: Call, replaces: Option<Version>) -> Result<Outcome, ApiError> {
         match self.urgent.object::<ConfigMap>(call).await {
             Ok(written) => Ok(Outcome::Done(vec![self.ledger_fact(&written)])),
             Err(error) if error.may_be_stale() => {
                 let read = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER));
-                let newer = self.urgent.find::<ConfigMap>(read).await?.filter(|current| current.version != replaces);
+                let newer =
+                    self.urgent.find::<ConfigMap>(read).await?.filter(|current| Some(current.version) != replaces);
                 Ok(Outcome::Stale(vec![self.ledger_fact(&newer.ok_or(error)?)]))
             }
             Err(error) => Err(error),
@@ -189,9 +193,10 @@ impl Executor {
         }
     }
 
+    /// A patch that changed nothing shows no fact.
     async fn patch_pod(&self, pod: &Pod, call: Call) -> Result<Outcome, ApiError> {
         match self.bulk.object::<Pod>(call.within(LONGEST_WRITE)).await {
-            Ok(written) if written.version == pod.version => Err(had_no_effect()),
+            Ok(written) if written.version == pod.version => Ok(Outcome::Done(Vec::new())),
             Ok(written) => {
                 self.watches.pods.must_reach(written.version);
                 Ok(Outcome::Done(vec![Fact::Pod(written)]))
@@ -218,26 +223,23 @@ impl Executor {
         }
         match current.filter(|current| current.uid == pod.uid) {
             None => Ok(Outcome::Stale(vec![Fact::PodGone { node: pod.node.clone(), uid: pod.uid.clone() }])),
-            Some(current) if current.version <= pod.version => Err(error),
+            Some(current) if current.version == pod.version => Err(error),
+            Some(current) if current.version < pod.version => {
+                self.watches.pods.list_again();
+                Err(error)
+            }
             Some(current) => Ok(Outcome::Stale(vec![Fact::Pod(current)])),
         }
     }
 }
 
-/// A device's failure says nothing of the API server.
+/// An agent's own text stops here.
 fn of_agent(result: Result<Vec<Fact>, AgentError>) -> Result<Outcome, ApiError> {
     match result {
         Ok(facts) => Ok(Outcome::Done(facts)),
         Err(AgentError::Unsent) => Err(ApiError::Unsent),
-        Err(AgentError::Failed(message)) => {
-            Ok(Outcome::Failed(Failure { kind: FailureKind::Refusal, message, retry_after: None }))
-        }
+        Err(AgentError::Failed { class, .. }) => Ok(Outcome::Failed(class.into())),
     }
-}
-
-/// The call that sends the order's write. An order that only reads has none to send.
-fn write_call(order: &Order, send_by: Instant) -> Result<Call, ApiError> {
-    Ok(Call::from(write_for(order).ok_or(ApiError::Unsent)?).send_by(send_by))
 }
 
 impl From<Write> for Call {
@@ -251,6 +253,9 @@ impl From<Write> for Call {
 }
 
 fn had_no_effect() -> ApiError {
-    let message = "the write changed nothing; an admission webhook may have undone it".to_owned();
-    ApiError::Status { code: 409, reason: String::new(), message, retry_after: None }
+    conflict("the write changed nothing; an admission webhook may have undone it")
+}
+
+fn conflict(message: &str) -> ApiError {
+    ApiError::Status { code: 409, reason: String::new(), message: message.to_owned(), retry_after: None }
 }

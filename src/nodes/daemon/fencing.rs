@@ -4,18 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::base::text::count;
+use crate::base::text::{count, some_of};
 use crate::model::{Change, ConfigMap};
 use crate::nodes::agent::{Agents, setup};
-use crate::nodes::config::fencing::Fencing;
 use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::engine::{FencingSetup, Input};
 
+use super::sources::FileStatus;
 use super::steering::{ConfigMapState, next_state};
 
 /// A mounted ConfigMap or Secret changes by a swap of links, which only polling sees everywhere.
@@ -23,52 +21,44 @@ const READ_EVERY: Duration = Duration::from_secs(2);
 
 pub struct FencingOptions {
     pub path: PathBuf,
-    /// The file as it was at the start.
-    pub file: Fencing,
     /// The names under which this machine may be a node.
     pub own_hosts: Vec<String>,
 }
 
-/// Why the newest edit of the file is rejected. Only `follow_file` can change it.
-#[derive(Debug, Default)]
-pub struct FileStatus(Mutex<Option<String>>);
-
-impl FileStatus {
-    pub fn error(&self) -> Option<String> {
-        self.0.lock().clone()
-    }
-
-    fn set(&self, error: Option<String>) {
-        let before = std::mem::replace(&mut *self.0.lock(), error.clone());
-        match error {
-            _ if error == before => {}
-            Some(error) => tracing::warn!("fencing file rejected, and the last good one stays: {error}"),
-            None => tracing::info!("the fencing file is good again"),
-        }
-    }
-}
-
+/// Nothing that is wrong with the file keeps the rest of the controller from running.
 pub async fn follow_file(
-    FencingOptions { path, file, own_hosts }: FencingOptions,
+    FencingOptions { path, own_hosts }: FencingOptions,
     agents: Agents,
     identity: String,
     status: Arc<FileStatus>,
     inputs: mpsc::Sender<Input>,
 ) {
-    let mut file = Arc::new(file);
+    let mut setup = FencingSetup { file: None, identity, own_hosts };
+    let mut is_told = false;
     loop {
-        tracing::info!("fencing file loaded: {}", count(file.groups.len(), "group"));
-        let setup = FencingSetup { file: file.clone(), identity: identity.clone(), own_hosts: own_hosts.clone() };
-        let Ok(()) = inputs.send(Input::Fencing(setup)).await else { return };
-        file = loop {
-            sleep(READ_EVERY).await;
-            let (path, agents) = (path.clone(), agents.clone());
-            let Ok(loaded) = spawn_blocking(move || setup::load(&path, &agents)).await else { return };
-            status.set(loaded.as_ref().err().cloned());
-            if let Some(new) = loaded.ok().filter(|new| *new != *file) {
-                break Arc::new(new);
+        match setup::load(&path, &agents).await.map(|loaded| loaded.fencing) {
+            Ok(file) => {
+                let faults = setup::faults(&file, &path);
+                status.set(
+                    (!faults.is_empty()).then(|| format!("the fencing file has an error: {}", some_of(&faults, 3))),
+                );
+                if setup.file.as_deref() != Some(&file) {
+                    tracing::info!("fencing file loaded: {}", count(file.groups.len(), "group"));
+                    (setup.file, is_told) = (Some(Arc::new(file)), false);
+                }
             }
-        };
+            Err(error) => {
+                let outcome = if setup.file.is_some() { "the last good one stays" } else { "no device is used" };
+                status.set(Some(format!(
+                    "the fencing file is rejected, and {outcome}: {}",
+                    setup::in_file(&error, &path)
+                )));
+            }
+        }
+        if !std::mem::replace(&mut is_told, true) && inputs.send(Input::Fencing(setup.clone())).await.is_err() {
+            return;
+        }
+        sleep(READ_EVERY).await;
     }
 }
 

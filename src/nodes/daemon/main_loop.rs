@@ -14,8 +14,9 @@ use tokio_util::sync::CancellationToken;
 use crate::api::error::ApiError;
 use crate::base::time::{Mono, Now};
 use crate::leader::driver::LockWrite;
-use crate::nodes::engine::{Engine, Failure, FailureKind, Input, Order, Outcome};
+use crate::nodes::engine::{Action, DeviceCall, DeviceError, Engine, Failure, FailureKind, Input, Order, Outcome};
 use crate::nodes::scheduler::{RateLimit, Scheduler};
+use crate::runtime::nap;
 
 use super::execute::Executor;
 use super::published::Published;
@@ -24,8 +25,7 @@ use super::recorder::Recorder;
 /// Inputs taken in one turn, so that a long list cannot keep a deadline waiting.
 const BATCH: usize = 256;
 
-/// Waking costs more than a heartbeat does. So after a small batch, with nothing in flight and no deadline near,
-/// the whole thread sleeps this long and lets the next heartbeats gather in the socket.
+/// After a small batch, with nothing in flight and no deadline near, the idle thread sleeps this long.
 const NAP: Duration = Duration::from_millis(30);
 const SMALL_BATCH: usize = 64;
 
@@ -45,6 +45,8 @@ pub struct Sources {
     pub lock_writes: mpsc::Receiver<LockWrite>,
     /// The end of our term as leader.
     pub term: watch::Receiver<Mono>,
+    /// Tells the election that another replica should lead.
+    pub hand_over: watch::Sender<bool>,
 }
 
 pub struct MainLoop {
@@ -53,8 +55,9 @@ pub struct MainLoop {
     executor: Arc<Executor>,
     published: Arc<Published>,
     recorder: Recorder,
-    leading: bool,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
+    /// The switches in flight, each with the means to stop its agent.
+    switches: Vec<(Order, CancellationToken)>,
     published_at: Mono,
     period_began: Mono,
     busy_in_period: Duration,
@@ -64,13 +67,13 @@ impl MainLoop {
     pub fn new(executor: Executor, published: Arc<Published>, rate_limit: Option<RateLimit>) -> Self {
         let now = published.clock.mono();
         Self {
-            engine: Engine::new(published.settings.clone(), now),
-            scheduler: Scheduler::new(rate_limit, published.settings.dry_run),
+            engine: Engine::new(published.settings(), now),
+            scheduler: Scheduler::new(rate_limit, published.dry_run),
             executor: Arc::new(executor),
             recorder: Recorder::new(published.clone()),
             published,
-            leading: false,
             in_flight: FuturesUnordered::new(),
+            switches: Vec::new(),
             published_at: Mono::LONG_AGO,
             period_began: now,
             busy_in_period: Duration::ZERO,
@@ -87,13 +90,14 @@ impl MainLoop {
         let mut trickling = false;
         loop {
             let wake = self.turn(*sources.term.borrow_and_update(), woke);
+            let should_hand_over = self.engine.should_hand_over();
+            sources.hand_over.send_if_modified(|told| std::mem::replace(told, should_hand_over) != should_hand_over);
             if wake < alarm_at || alarm.is_elapsed() {
                 alarm_at = wake;
                 alarm.as_mut().reset(clock.instant(wake));
             }
-            if trickling && self.in_flight.is_empty() && sources.inputs.is_empty() {
-                std::thread::sleep(NAP.min(wake.since(clock.mono())));
-            }
+            let may_nap = trickling && self.in_flight.is_empty();
+            nap::allow_until(may_nap.then(|| clock.instant(wake.min(clock.mono() + NAP))));
             tokio::select! {
                 biased;
                 () = &mut shutdown => break,
@@ -110,6 +114,8 @@ impl MainLoop {
                 self.engine.handle(input, now);
             }
         }
+        // Nobody would be left to call a power-off off.
+        self.switches.iter().for_each(|(_, stop)| stop.cancel());
         let drained = async {
             while let Some(finished) = self.in_flight.next().await {
                 self.finish(finished);
@@ -117,6 +123,7 @@ impl MainLoop {
         };
         // Whatever is still in flight is dropped; its precondition keeps it harmless.
         let _ = timeout(DRAIN, drained).await;
+        self.record_news(clock.now());
         self.recorder
     }
 
@@ -124,6 +131,7 @@ impl MainLoop {
     fn turn(&mut self, term_ends: Mono, woke: Mono) -> Mono {
         let now = self.published.clock.now();
         self.follow_term(now.mono < term_ends, now);
+        self.stop_called_off(now);
         let orders = self.scheduler.turn(&mut self.engine, term_ends, now);
         for order in orders.skipped {
             self.recorder.reply(&order, &Ok(Outcome::Skipped), now);
@@ -131,13 +139,7 @@ impl MainLoop {
         for order in orders.to_send {
             self.send(Box::new(order));
         }
-        let policy = self.engine.policy();
-        for observation in self.engine.take_observations() {
-            self.recorder.observation(observation, &policy, self.leading, now);
-        }
-        for notice in self.engine.take_notices() {
-            self.recorder.notice(notice, now);
-        }
+        self.record_news(now);
         let next_event = self.send_event(term_ends, now.mono);
         let next_publication = self.publish(now);
         self.time_turn(woke);
@@ -146,17 +148,22 @@ impl MainLoop {
         moments.into_iter().filter(|at| *at > now.mono).min().unwrap_or(Mono::NEVER)
     }
 
+    fn record_news(&mut self, now: Now) {
+        for event in self.engine.take_events() {
+            self.recorder.record(event, &self.engine, now);
+        }
+    }
+
     fn follow_term(&mut self, leading: bool, now: Now) {
-        if self.leading == leading {
+        if self.engine.is_leading() == leading {
             return;
         }
-        self.leading = leading;
         self.engine.handle(Input::Leading(leading), now);
         self.published.set_leading_since(leading.then_some(now.wall));
         if !leading {
             self.recorder.drop_events();
             tracing::warn!("no longer leading: standing by");
-        } else if !self.published.settings.dry_run {
+        } else if !self.published.dry_run {
             tracing::info!("leading as {}", self.published.identity);
         }
     }
@@ -164,16 +171,32 @@ impl MainLoop {
     fn send(&mut self, order: Box<Order>) {
         let executor = self.executor.clone();
         let send_by = self.published.clock.instant(order.send_by);
+        let probe_timeout = self.engine.settings().probe_timeout();
+        let stop = CancellationToken::new();
+        if matches!(order.action, Action::Device(_, DeviceCall::Switch(_))) {
+            self.switches.push((Order::clone(&order), stop.clone()));
+        }
         let request = async move {
-            let result = executor.execute(&order, send_by).await;
+            let result = stop.run_until_cancelled(executor.execute(&order, send_by, probe_timeout)).await;
+            let result = result.unwrap_or_else(|| Ok(Outcome::Failed(DeviceError::Stopped.into())));
+            stop.cancel();
             Finished::Order(order, result)
         };
         self.in_flight.push(request.boxed_local());
     }
 
+    fn stop_called_off(&mut self, now: Now) {
+        self.switches.retain(|(order, stop)| {
+            if self.engine.has_called_off(order, now) {
+                stop.cancel();
+            }
+            !stop.is_cancelled()
+        });
+    }
+
     /// Returns when an event may go next, if one is only waiting for its turn.
     fn send_event(&mut self, term_ends: Mono, now: Mono) -> Mono {
-        if !self.leading || !self.recorder.has_events() {
+        if !self.engine.is_leading() || !self.recorder.has_events() {
             return Mono::NEVER;
         }
         let may_leave_at = self.scheduler.event_may_leave_at(now);
@@ -211,8 +234,8 @@ impl MainLoop {
         self.published_at = now.mono;
         self.published.update_nodes(self.engine.take_changed(now));
         self.published.set_overview(self.engine.overview(), now.mono);
-        self.recorder.announce_rejected_policy(self.leading, now);
-        self.recorder.announce_rejected_fencing_file(self.leading, now);
+        self.recorder.announce_rejected_policy(self.engine.is_leading(), now);
+        self.recorder.announce_rejected_fencing_file(self.engine.is_leading(), now);
         now.mono + TURN_EVERY
     }
 
@@ -221,7 +244,7 @@ impl MainLoop {
         let now = self.published.clock.mono();
         metrics.node_health_duration.observe(now.since(woke).as_secs_f64());
         self.busy_in_period += now.since(woke);
-        if now >= self.period_began + self.published.settings.monitor_period {
+        if now >= self.period_began + self.engine.settings().monitor_period {
             metrics.all_nodes_health_duration.observe(std::mem::take(&mut self.busy_in_period).as_secs_f64());
             self.period_began = now;
         }

@@ -2,29 +2,37 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use chrono::SubsecRound;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use crate::api::paths;
 use crate::base::text::one_line;
 use crate::base::time::{Mono, Wall};
-use crate::model::Name;
+use crate::model::{Name, Note};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{NodeView, Overview};
 use crate::nodes::history::grace::GapHistogram;
-use crate::nodes::report::{Report, ReportedCause, ReportedDisagreement, ReportedFailure};
+use crate::nodes::report::{
+    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedCause, ReportedDisagreement, ReportedFailure,
+};
+use crate::nodes::status::gather::StockFlags;
 use crate::runtime::clock::Clock;
+use crate::runtime::metrics::labels;
 
-use super::execute::Watches;
-use super::fencing::FileStatus;
 use super::historian::Historian;
 use super::metrics::Metrics;
-use super::steering::PolicyStatus;
+use super::sources::{FileStatus, PolicyStatus, Watches};
 
 /// The main loop turns at least every second, so this long without a publication means that it is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(15);
+
+/// No running controller takes this long over a verdict.
+const UNATTENDED_AFTER: Duration = Duration::from_secs(60);
 
 const DISAGREEMENTS_KEPT: usize = 500;
 const MOST_FLAPPING: usize = 200;
@@ -33,12 +41,20 @@ const MOST_FLAPPING: usize = 200;
 pub struct Published {
     pub clock: Clock,
     pub identity: String,
-    pub settings: Settings,
+    pub dry_run: bool,
     pub watches: Arc<Watches>,
     pub policy: Arc<PolicyStatus>,
     pub fencing_file: Arc<FileStatus>,
     pub historian: Arc<Historian>,
     pub metrics: Metrics,
+    /// Written by the reporter.
+    pub report_fails: AtomicBool,
+    /// Written by the reader of stock's flags.
+    settings: Mutex<Settings>,
+    /// Written by the reader of stock's flags.
+    stock: Mutex<Vec<StockFlags>>,
+    /// Written by the reader of the report: the settings of another nodepulse that is in charge.
+    controller: Mutex<Option<Settings>>,
     /// Written by the main loop.
     nodes: DashMap<Name, NodeView>,
     /// Written by the main loop.
@@ -59,9 +75,11 @@ struct Summary {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NodeFilter {
-    All,
-    WithDetail,
+pub enum Audience {
+    /// It gets every node, and nobody's name or reason.
+    Listener,
+    /// It gets only the nodes that have a detail.
+    ApiServer,
 }
 
 impl Published {
@@ -69,18 +87,50 @@ impl Published {
         Self {
             clock,
             identity,
-            settings,
+            dry_run: settings.dry_run,
+            settings: Mutex::new(settings),
+            stock: Mutex::default(),
+            controller: Mutex::default(),
             watches: Arc::default(),
             policy: Arc::default(),
             fencing_file: Arc::default(),
             historian: Arc::default(),
             metrics: Metrics::new(),
+            report_fails: AtomicBool::default(),
             nodes: DashMap::new(),
             summary: Mutex::default(),
             disagreements: Mutex::default(),
             causes: Mutex::default(),
             gaps: Mutex::default(),
         }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings.lock().clone()
+    }
+
+    /// Returns whether the settings have changed.
+    pub fn set_stock(&self, pods: Vec<StockFlags>, settings: Settings) -> bool {
+        *self.stock.lock() = pods;
+        std::mem::replace(&mut *self.settings.lock(), settings.clone()) != settings
+    }
+
+    pub fn set_controller(&self, settings: Option<Settings>) {
+        *self.controller.lock() = settings;
+    }
+
+    /// For each of stock's two controllers, whether nobody does its work.
+    fn unattended(&self) -> [(&'static str, bool); 2] {
+        let in_charge = if self.dry_run { None } else { Some(self.settings()) };
+        let ours: Vec<Settings> = in_charge.into_iter().chain(self.controller.lock().clone()).collect();
+        let stock = self.stock.lock().clone();
+        let is_off = |runs: fn(&StockFlags) -> bool| !stock.is_empty() && !stock.iter().any(runs);
+        let now = self.clock.mono();
+        let is_overdue = || self.nodes.iter().any(|view| now > view.unknown_at + UNATTENDED_AFTER);
+        [
+            (LIFECYCLE_CONTROLLER, !ours.iter().any(|it| it.lifecycle) && (is_off(|it| it.lifecycle) || is_overdue())),
+            (EVICTION_CONTROLLER, !ours.iter().any(|it| it.eviction) && is_off(|it| it.eviction)),
+        ]
     }
 
     /// A node without a view is gone.
@@ -100,13 +150,9 @@ impl Published {
         if summary.overview.policy != overview.policy {
             let exists = |name: &str| overview.policy.pools.iter().any(|pool| pool.name == name);
             self.gaps.lock().retain_pools(exists);
-            summary
-                .overview
-                .policy
-                .pools
-                .iter()
-                .filter(|old| !exists(&old.name))
-                .for_each(|old| self.metrics.forget_pool(&old.name));
+            for gone in summary.overview.policy.pools.iter().filter(|old| !exists(&old.name)) {
+                self.metrics.gaps.remove(&labels([("pool", &gone.name)]));
+            }
         }
         summary.overview = overview;
         summary.published_at = Some(now);
@@ -116,13 +162,9 @@ impl Published {
         self.summary.lock().leading_since = since;
     }
 
-    pub fn zone_of(&self, node: &str) -> Name {
-        self.nodes.get(node).map(|view| view.zone.clone()).unwrap_or_default()
-    }
-
     pub fn note_gap(&self, pool: &str, gap: Duration) {
         self.gaps.lock().add(pool, gap);
-        self.metrics.note_gap(pool, gap);
+        self.metrics.gaps.get_or_create(&labels([("pool", pool)])).observe(gap.as_secs_f64());
     }
 
     pub fn causes(&self) -> Vec<ReportedCause> {
@@ -159,7 +201,7 @@ impl Published {
         Ok(())
     }
 
-    pub fn report(&self, filter: NodeFilter) -> Report {
+    pub fn report(&self, audience: Audience) -> Report {
         let summary = self.summary.lock().clone();
         let disagreements = self.disagreements.lock().clone();
         let now = self.clock.now();
@@ -168,9 +210,14 @@ impl Published {
             since: now.wall_at(failure.since).unwrap_or_default().round_subsecs(0),
             cause: one_line(&failure.cause, 300),
         });
-        let mut report = Report::build(&self.settings, &summary.overview, &self.views(filter), now);
+        let mut report = Report::build(&self.settings(), &summary.overview, &self.views(audience), now);
+        if let Some(pause) = report.pause.as_mut().filter(|_| audience == Audience::Listener) {
+            pause.scopes.iter_mut().for_each(|scope| scope.note = Note::default());
+        }
         if let Some(fencing) = &mut report.fencing {
-            fencing.file_error = self.fencing_file.error();
+            fencing.file_error = self.fencing_file.error().map(|error| one_line(&error, 1000));
+            fencing
+                .set_known(self.nodes.iter().filter_map(|it| Some((it.key().clone(), it.devices_known_by?))).collect());
         }
         Report {
             failing_watches: failures.collect(),
@@ -189,21 +236,40 @@ impl Published {
     /// The text of `/metrics`.
     pub fn scrape(&self) -> String {
         let overview = self.summary.lock().overview.clone();
-        let views = self.views(NodeFilter::WithDetail);
+        let views = self.views(Audience::ApiServer);
         let details: Vec<_> = views.iter().filter_map(|(_, view)| view.detail.as_deref()).collect();
-        let policy = self.policy.reported().unwrap_or_default();
-        self.metrics.fencing_file_valid.set(self.fencing_file.error().is_none().into());
-        self.metrics.flapping_nodes.set(self.historian.flapping(self.clock.now().wall).len() as i64);
-        for (position, pool) in overview.policy.pools.iter().enumerate().filter(|_| overview.caches_full) {
-            self.metrics
-                .set_pool_size(&pool.name, self.nodes.iter().filter(|view| view.pool == Some(position)).count());
-        }
-        self.metrics.scrape(&self.settings, &overview, &details, &policy, &self.watches, self.clock.now())
+        let (policy, now) = (self.policy.reported().unwrap_or_default(), self.clock.now());
+        let mut scrape = self.metrics.scrape(&self.settings(), &overview, &details, &self.watches, now);
+        scrape.gauge("nodepulse_policy_valid", "0 while the stored policy is rejected", policy.error.is_none());
+        scrape.gauge("nodepulse_policy_unreadable", "1 while no policy is usable", policy.unreadable);
+        let is_valid = self.fencing_file.error().is_none();
+        scrape.gauge("nodepulse_fencing_file_valid", "0 while the fencing file is rejected", is_valid);
+        let flapping = self.historian.flapping(now.wall).len();
+        scrape.gauge("nodepulse_flapping_nodes", "Nodes with three outages in 15 minutes", flapping);
+        let records =
+            [(paths::HISTORY, self.historian.error().is_some()), (paths::REPORT, self.report_fails.load(Relaxed))];
+        let records = records.map(|(name, fails)| (labels([("configmap", name)]), fails));
+        scrape.gauges("nodepulse_record_failing", "1 while the leader cannot store it", records);
+        let unattended = self.unattended().map(|(name, is_so)| (labels([("controller", name)]), is_so));
+        scrape.gauges("nodepulse_unattended", "1 while nobody does this controller's work", unattended);
+        let size = |position| self.nodes.iter().filter(|view| view.pool == Some(position)).count();
+        let pools = overview.policy.pools.iter().enumerate().filter(|_| overview.caches_full);
+        let pools = pools.map(|(position, pool)| (labels([("pool", &pool.name)]), size(position)));
+        scrape.gauges("nodepulse_pool_nodes", "Nodes in the pool", pools);
+        let causes =
+            self.causes().into_iter().map(|it| (labels([("action", &it.action), ("cause", &it.cause)]), it.count));
+        scrape.counters("nodepulse_disagreements", "Actions that only one side took in a dry run", causes);
+        scrape.text()
     }
 
     /// Readers work on a copy, so that the main loop never waits long for a lock.
-    fn views(&self, filter: NodeFilter) -> Vec<(Name, NodeView)> {
-        let wanted = self.nodes.iter().filter(|entry| filter == NodeFilter::All || entry.detail.is_some());
-        wanted.map(|entry| (entry.key().clone(), entry.value().clone())).collect()
+    fn views(&self, audience: Audience) -> Vec<(Name, NodeView)> {
+        let is_listener = audience == Audience::Listener;
+        let wanted = self.nodes.iter().filter(|entry| is_listener || entry.detail.is_some());
+        let mut views: Vec<_> = wanted.map(|entry| (entry.key().clone(), entry.value().clone())).collect();
+        for fence in views.iter_mut().filter_map(|(_, view)| view.detail.as_mut()?.fence.as_mut()) {
+            fence.origin.take_if(|origin| is_listener && origin.confirmed_by.is_some());
+        }
+        views
     }
 }

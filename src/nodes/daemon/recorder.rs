@@ -4,23 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::error::ApiError;
-use crate::api::events::{EVICTION_CONTROLLER, Event, EventQueue, NODE_CONTROLLER, QueuedEvent, Severity, Subject};
+use crate::api::events::{self, EVICTION_CONTROLLER, EventQueue, NODE_CONTROLLER, QueuedEvent, Severity, Subject};
 use crate::api::paths;
 use crate::base::text::printable;
 use crate::base::time::{Now, brief};
 use crate::model::{ConditionStatus, zone_name};
-use crate::nodes::config::policy::Policy;
 use crate::nodes::engine::{
-    Action, DeviceRef, Disagreement, FencePhase, FenceView, FenceWrite, NodeHappening, NodeRef, Notice, Observation,
-    Order, Outcome, PatchReason, Switch,
+    Action, ApiRead, ApiWrite, DeviceCall, DeviceRef, Disagreement, Engine, Event, FencePhase, FenceWrite, HoldCause,
+    NodeEvent, NodeRef, Order, Outcome, PatchReason, Switch, Target,
 };
-use crate::nodes::history::Happening;
-use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement, ReportedZoneState};
+use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement};
+use crate::nodes::{history, words};
 use crate::runtime::logging::{self, LogLimiter};
 
-use super::metrics::{ActionLabels, CauseLabels, RequestLabels, ZoneLabels};
 use super::published::Published;
-use super::steering::Rejection;
+use super::sources::Rejection;
 
 impl From<&NodeRef> for Subject {
     fn from(node: &NodeRef) -> Self {
@@ -49,27 +47,10 @@ impl RequestResult {
     }
 }
 
-/// Whether the action's success gets a line in the log of decisions.
+/// Whether the action's success gets a line in the log. An eviction is one decision, told when its DELETE is through.
 fn completes_decision(action: &Action) -> bool {
-    match action {
-        Action::MarkUnknown(_)
-        | Action::PatchNode { .. }
-        | Action::MarkPodNotReady(_)
-        | Action::DeletePod(_)
-        | Action::SwitchPower(..) => true,
-        // An eviction is one decision, told when its DELETE is through.
-        Action::MarkDisruptionTarget(_) => false,
-        Action::Probe
-        | Action::ProbeWrite(_)
-        | Action::ReadLease(_)
-        | Action::ListLeases
-        | Action::ConfirmSilence(_)
-        | Action::ConfirmTaints(_)
-        | Action::ListEndpoints
-        | Action::ReadPower(_)
-        | Action::StoreLedger(_)
-        | Action::ListAttachments => false,
-    }
+    use ApiWrite::{MarkDisruptionTarget, ProbeWrite, StoreLedger};
+    action.is_write() && !matches!(action, Action::Write(MarkDisruptionTarget(_) | ProbeWrite(_) | StoreLedger(_)))
 }
 
 /// The reason of the event for a fence that is not going on. The other phases are told by their writes.
@@ -115,13 +96,13 @@ impl Recorder {
         let action = &order.action;
         let verb = action.verb();
         let ending = RequestResult::of(result);
-        self.published.metrics.requests.get_or_create(&RequestLabels { action: verb, result: ending.into() }).inc();
+        self.published.metrics.requests.get_or_create(&[("action", verb), ("result", ending.into())]).inc();
         match (ending, result) {
-            (RequestResult::Skipped, _) if !matches!(action, Action::StoreLedger(_)) => {
-                self.would(action.decision(), &action.object(), &action.reason())
+            (RequestResult::Skipped, _) if !matches!(action, Action::Write(ApiWrite::StoreLedger(_))) => {
+                self.would(action.decision(), &action.target().to_string(), &action.reason())
             }
             (RequestResult::Done, _) if completes_decision(action) => {
-                logging::decision(verb, &action.object(), &action.reason());
+                logging::decision(verb, &action.target().to_string(), &action.reason());
                 self.written(action, now);
             }
             (RequestResult::Failed, Err(error)) => {
@@ -130,10 +111,12 @@ impl Recorder {
             }
             (_, Ok(Outcome::Failed(failure))) => self.request_failed(action, &failure.message, &failure.message),
             (RequestResult::Done | RequestResult::Skipped | RequestResult::Stale | RequestResult::Failed, _) => {
-                tracing::debug!("{verb} {}: {ending}", printable(&action.object()));
+                tracing::debug!("{verb} {}: {ending}", printable(&action.target().to_string()));
             }
         }
-        if let (Action::MarkPodNotReady(pod), RequestResult::Done | RequestResult::Failed) = (action, ending) {
+        if let (Action::Write(ApiWrite::MarkPodNotReady(pod)), RequestResult::Done | RequestResult::Failed) =
+            (action, ending)
+        {
             self.event(pod.into(), Severity::Warning, "NodeNotReady", "Node is not ready".into(), NODE_CONTROLLER, now);
         }
     }
@@ -141,10 +124,15 @@ impl Recorder {
     fn request_failed(&mut self, action: &Action, kind: &str, error: &str) {
         let verb = action.verb();
         let should_log = self.failures.entry(verb).or_default().allow(kind);
-        if should_log && matches!(action, Action::ListEndpoints) {
-            tracing::info!("pods are marked in their usual order, as EndpointSlices cannot be listed: {error}");
+        if should_log && matches!(action, Action::Read(ApiRead::ListEndpoints)) {
+            tracing::info!(
+                "pods are set not ready without regard to Services, as EndpointSlices cannot be listed: {error}"
+            );
         } else if should_log {
-            tracing::warn!("{verb} {} failed, and will be tried again: {error}", printable(&action.object()));
+            tracing::warn!(
+                "{verb} {} failed, and will be tried again: {error}",
+                printable(&action.target().to_string())
+            );
         }
     }
 
@@ -152,145 +140,150 @@ impl Recorder {
     fn written(&mut self, action: &Action, now: Now) {
         let metrics = &self.published.metrics;
         match action {
-            Action::MarkUnknown(verdict) if verdict.was == Some(ConditionStatus::True) => {
+            Action::Write(ApiWrite::MarkUnknown(verdict)) if verdict.was == Some(ConditionStatus::True) => {
                 let message = format!("Node {} status is now: NodeNotReady", verdict.node.name);
                 self.event((&verdict.node).into(), Severity::Normal, "NodeNotReady", message, NODE_CONTROLLER, now);
             }
-            Action::PatchNode { why: PatchReason::ZoneQueue(zone), .. } => {
-                metrics.evictions.get_or_create(&ZoneLabels { zone: zone.clone() }).inc();
+            Action::Write(ApiWrite::PatchNode { why: PatchReason::ZoneQueue(zone), .. }) => {
+                *metrics.evictions.lock().entry(zone.clone()).or_default() += 1;
             }
-            Action::PatchNode { node, why: PatchReason::Fence(FenceWrite::Taint, why), .. } => {
+            Action::Write(ApiWrite::PatchNode {
+                node,
+                why: PatchReason::Fence(why @ FenceWrite::Taint { .. }),
+                ..
+            }) => {
                 let message = format!("Node {} is out of service: {why}", node.name);
                 self.event(node.into(), Severity::Warning, "NodeFenced", message, FENCING_CONTROLLER, now);
             }
-            Action::PatchNode { node, why: PatchReason::Fence(FenceWrite::Lift, why), .. } => {
+            Action::Write(ApiWrite::PatchNode { node, why: PatchReason::Fence(why @ FenceWrite::Lift), .. }) => {
                 let message = format!("Node {} is back in service: {why}", node.name);
                 self.event(node.into(), Severity::Normal, "FenceLifted", message, FENCING_CONTROLLER, now);
             }
-            Action::SwitchPower(DeviceRef { node, outlet, .. }, switch) => {
-                let (reason, state) =
-                    if *switch == Switch::On { ("PowerOnSent", "on") } else { ("PowerOffSent", "off") };
+            Action::Device(DeviceRef { node, outlet, .. }, DeviceCall::Switch(switch)) => {
+                let (severity, reason, state) = match switch {
+                    Switch::On => (Severity::Normal, "PowerOnSent", "on"),
+                    Switch::Off { .. } => (Severity::Warning, "PowerOffSent", "off"),
+                };
                 let message = format!("Told {} to power node {} {state}", outlet.agent, node.name);
-                self.event(node.into(), Severity::Normal, reason, message, FENCING_CONTROLLER, now);
+                self.event(node.into(), severity, reason, message, FENCING_CONTROLLER, now);
             }
-            Action::DeletePod(eviction) => {
+            Action::Write(ApiWrite::DeletePod(eviction)) => {
                 metrics.pod_deletions.inc();
                 metrics.pod_deletion_duration.observe(now.mono.since(eviction.deadline).as_secs_f64());
             }
-            Action::Probe
-            | Action::ProbeWrite(_)
-            | Action::ReadLease(_)
-            | Action::ListLeases
-            | Action::ConfirmSilence(_)
-            | Action::ConfirmTaints(_)
-            | Action::MarkUnknown(_)
-            | Action::PatchNode { .. }
-            | Action::MarkPodNotReady(_)
-            | Action::MarkDisruptionTarget(_)
-            | Action::ListEndpoints
-            | Action::ReadPower(_)
-            | Action::StoreLedger(_)
-            | Action::ListAttachments => {}
+            Action::Read(_) | Action::Write(_) | Action::Device(..) => {}
         }
     }
 
-    pub fn notice(&mut self, notice: Notice, now: Now) {
+    pub fn record(&mut self, event: Event, engine: &Engine, now: Now) {
         use Severity::{Normal, Warning};
-        // A dry run's history is of what the controller in charge did, which our holds do not bind.
-        let happening = Happening::of_notice(&notice, |node| self.published.zone_of(node));
-        if let Some(happening) = happening.filter(|_| !self.published.settings.dry_run) {
-            self.published.historian.record(happening, now.wall);
-        }
-        match notice {
-            Notice::Registered(node) => {
-                let message = format!("Node {0} event: Registered Node {0} in Controller", node.name);
-                self.event((&node).into(), Normal, "RegisteredNode", message, NODE_CONTROLLER, now);
+        let pause = || Subject::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE, "".into());
+        match &event {
+            Event::Node { node, what, .. } => self.node_event(node, what, engine, now),
+            Event::Heartbeat { pool, gap, .. } => {
+                let policy = engine.policy();
+                self.published.note_gap(pool.and_then(|at| policy.pools.get(at)).map_or("", |pool| &pool.name), *gap);
             }
-            Notice::Removed(node) => {
-                logging::decision("forget", &format!("node/{}", node.name), "it was deleted");
-                let message = format!("Node {0} event: Removing Node {0} from Controller", node.name);
-                self.event((&node).into(), Normal, "RemovingNode", message, NODE_CONTROLLER, now);
+            Event::Paused { scope, found: false } if engine.is_leading() => {
+                let message = format!("Paused {} {}{}", scope.nodes(), scope.end(), scope.note);
+                self.event(pause(), Normal, "Paused", message, NODE_CONTROLLER, now);
             }
-            Notice::Held { node, hold, detail } => {
-                logging::decision("hold", &format!("node/{}", node.name), &format!("{hold} ({detail})"));
-                let message = format!("Eviction is held: {hold} ({detail})");
-                self.event((&node).into(), Warning, "EvictionHeld", message, NODE_CONTROLLER, now);
+            Event::Resumed { scope, note } if engine.is_leading() => {
+                self.event(
+                    pause(),
+                    Normal,
+                    "Resumed",
+                    format!("Resumed {}{note}", scope.nodes()),
+                    NODE_CONTROLLER,
+                    now,
+                );
             }
-            Notice::Fence(node, FenceView { phase, detail }) => {
-                logging::decision("fence-state", &format!("node/{}", node.name), &format!("{phase} ({detail})"));
-                if let Some(reason) = warning_for(phase) {
-                    self.event((&node).into(), Warning, reason, detail, FENCING_CONTROLLER, now);
-                }
+            Event::Paused { .. } | Event::Resumed { .. } => {}
+            Event::EvictionStarted(pod) => {
+                let message = format!("Marking for deletion Pod {}", pod.full_name());
+                self.event(pod.into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
             }
-            Notice::EvictionStarted(pod) => {
-                let message = format!("Marking for deletion Pod {}/{}", pod.namespace, pod.name);
-                self.event((&pod).into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
-            }
-            Notice::EvictionCancelled(pod) => {
-                let id = format!("{}/{}", pod.namespace, pod.name);
+            Event::EvictionCancelled(pod) => {
                 let reason = "no NoExecute taint gives it a deadline now";
-                logging::decision("cancel-eviction", &format!("pod/{id}"), reason);
-                let message = format!("Cancelling deletion of Pod {id}");
-                self.event((&pod).into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
+                logging::decision("cancel-eviction", &Target::Pod(pod).to_string(), reason);
+                let message = format!("Cancelling deletion of Pod {}", pod.full_name());
+                self.event(pod.into(), Normal, "TaintManagerEviction", message, EVICTION_CONTROLLER, now);
             }
-            Notice::EvictionRefused { pod, cause } => {
-                let message = format!("Cannot evict Pod {}/{}, and will keep trying: {cause}", pod.namespace, pod.name);
-                self.event((&pod).into(), Warning, "EvictionRefused", message, EVICTION_CONTROLLER, now);
+            Event::EvictionRefused { pod, cause } => {
+                let message = format!("Cannot evict Pod {}, and will keep trying: {cause}", pod.full_name());
+                self.event(pod.into(), Warning, "EvictionRefused", message, EVICTION_CONTROLLER, now);
             }
-            Notice::Zone { key, state, tally } => {
-                let zone = zone_name(&key);
-                let state = ReportedZoneState::from(state);
-                tracing::info!("zone {zone:?} is {state}: {} of {} nodes unhealthy", tally.unhealthy, tally.counted);
+            Event::Zone { key, state, tally } => {
+                tracing::info!(
+                    "zone {:?} is {state}: {} of {} nodes unhealthy",
+                    zone_name(key),
+                    tally.unhealthy,
+                    tally.counted
+                );
             }
-            Notice::FullDisruption(true) => {
+            Event::FullDisruption(true) => {
                 tracing::warn!("full disruption: no node is Ready, so NoExecute taints are lifted")
             }
-            Notice::FullDisruption(false) => {
+            Event::FullDisruption(false) => {
                 tracing::info!("full disruption is over: every node gets a new grace period")
             }
-            Notice::MassSilence(true) => {
-                tracing::warn!("mass silence: most workers went quiet together, so their pods are left alone")
+            Event::MassSilence(true) => {
+                tracing::warn!(
+                    "mass silence: most workers lost their heartbeats together, so their pods are left alone"
+                )
             }
-            Notice::MassSilence(false) => {
+            Event::MassSilence(false) => {
                 tracing::info!("mass silence is over: the nodes that it held get one more grace period")
             }
-            Notice::Blind { cause } => {
+            Event::Blind(trouble) => {
+                let cause = HoldCause::Blind(trouble.clone()).to_string();
                 tracing::warn!(
-                    "blind: the API server is not serving, so grace periods stand still: {}",
+                    "API outage: kubelets are not being served, so grace periods stand still: {}",
                     printable(&cause)
                 )
             }
-            Notice::ServedAgain { after } => {
-                tracing::info!("the API server serves again: {} is added to every deadline", brief(after))
+            Event::ServedAgain { after } => {
+                tracing::info!("the API server serves again: {} is added to every deadline", brief(*after))
             }
-            Notice::StockWasFirst { action, object, reason } => {
-                self.would(action, &object, &format!("{reason}; stock was first"))
+            Event::StockWasFirst { action, object, why } => {
+                self.would(action, object, &format!("{why}; kube-controller-manager was first"))
             }
-            Notice::Disagreement(disagreement) => self.disagreement(disagreement, now),
+            Event::Disagreement(disagreement) => self.disagreement(disagreement, now),
+        }
+        if history::is_worth_recording(&event, !self.published.dry_run) {
+            self.published.historian.record(event, now.wall);
         }
     }
 
-    pub fn observation(&mut self, observation: Observation, policy: &Policy, leading: bool, now: Now) {
-        let pause = || Subject::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE, "".into());
-        let event = match &observation {
-            Observation::Heartbeat { pool, gap, .. } => {
-                self.published.note_gap(pool.and_then(|at| policy.pools.get(at)).map_or("", |pool| &pool.name), *gap);
-                None
+    fn node_event(&mut self, node: &NodeRef, what: &NodeEvent, engine: &Engine, now: Now) {
+        use Severity::{Normal, Warning};
+        let (name, object) = (&node.name, Target::Node(node).to_string());
+        let mut event =
+            |severity, reason, message, source| self.event(node.into(), severity, reason, message, source, now);
+        match what {
+            NodeEvent::Registered => {
+                let message = format!("Node {name} event: Registered Node {name} in Controller");
+                event(Normal, "RegisteredNode", message, NODE_CONTROLLER);
             }
-            Observation::Paused { scope, found: false } => {
-                Some((pause(), "Paused", format!("Paused {} {}{}", scope.nodes(), scope.end(), scope.note)))
+            NodeEvent::Deleted if engine.is_leading() && engine.settings().lifecycle => {
+                logging::decision("forget", &object, "it was deleted");
+                let message = format!("Node {name} event: Removing Node {name} from Controller");
+                event(Normal, "RemovingNode", message, NODE_CONTROLLER);
             }
-            Observation::Resumed(scope) => Some((pause(), "Resumed", format!("Resumed {}", scope.nodes()))),
-            Observation::Node { node, what: NodeHappening::Released(note), .. } => {
-                Some((node.into(), "Released", format!("Node {} was released{note}", node.name)))
+            NodeEvent::Held(held) => {
+                logging::decision("hold", &object, &held.to_string());
+                event(Warning, "EvictionHeld", format!("Eviction is held: {held}"), NODE_CONTROLLER);
             }
-            Observation::Paused { found: true, .. } | Observation::Node { .. } => None,
-        };
-        if let Some((subject, reason, message)) = event.filter(|_| leading) {
-            self.event(subject, Severity::Normal, reason, message, NODE_CONTROLLER, now);
-        }
-        if let Some(happening) = Happening::of_observation(observation) {
-            self.published.historian.record(happening, now.wall);
+            NodeEvent::FencePhase(view) => {
+                logging::decision("fence-state", &object, &format!("{} ({view})", view.phase));
+                if let Some(reason) = warning_for(view.phase) {
+                    event(Warning, reason, view.to_string(), FENCING_CONTROLLER);
+                }
+            }
+            NodeEvent::Released(note) if engine.is_leading() => {
+                event(Normal, "Released", format!("Node {name} was released{note}"), NODE_CONTROLLER)
+            }
+            _ => {}
         }
     }
 
@@ -299,15 +292,13 @@ impl Recorder {
         logging::decision(&format!("would {action}"), object, reason);
     }
 
-    fn disagreement(&mut self, Disagreement { action, object, only, cause, detail }: Disagreement, now: Now) {
-        let only: &str = only.into();
-        tracing::warn!("disagree {action} {}: only {only}; {}", printable(&object), printable(&detail));
-        self.published.metrics.disagreement_causes.get_or_create(&CauseLabels { cause }).inc();
-        self.published.metrics.disagreements.get_or_create(&ActionLabels { action }).inc();
-        self.published.note_disagreement(
-            [action, only, cause],
-            ReportedDisagreement { at: now.wall, action: action.into(), object, only: only.into(), detail },
-        );
+    fn disagreement(&mut self, disagreement: &Disagreement, now: Now) {
+        let Disagreement { action, object, why, .. } = disagreement;
+        let (only, cause, detail) = (why.only(), why.cause(), disagreement.to_string());
+        tracing::warn!("disagree {action} {}: only {}; {}", printable(object), words::side(only), printable(&detail));
+        let (action_name, object) = ((*action).to_owned(), object.clone());
+        let reported = ReportedDisagreement { at: now.wall, action: action_name, object, only: only.into(), detail };
+        self.published.note_disagreement([action, only, cause], reported);
     }
 
     /// Each leader creates one event for a rejected policy.
@@ -329,8 +320,7 @@ impl Recorder {
         let error = self.published.fencing_file.error().filter(|_| leading);
         if let Some(error) = error.as_ref().filter(|_| error != self.announced_file_error) {
             let subject = Subject::config_map(paths::SYSTEM_NAMESPACE, paths::LEDGER, "".into());
-            let message = format!("The fencing file is rejected, and the last good one stays: {error}");
-            self.event(subject, Severity::Warning, "FencingFileRejected", message, FENCING_CONTROLLER, now);
+            self.event(subject, Severity::Warning, "FencingFileRejected", error.clone(), FENCING_CONTROLLER, now);
         }
         self.announced_file_error = error;
     }
@@ -368,7 +358,7 @@ impl Recorder {
             .published
             .causes()
             .into_iter()
-            .map(|it| (it.count, format!("{} only {}: {}", it.action, it.only, it.cause)));
+            .map(|it| (it.count, format!("{} only {}: {}", it.action, words::side(&it.only), it.cause)));
         format!("dry run totals: actions {}; disagreements {}", list(actions.collect()), list(causes.collect()))
     }
 
@@ -381,10 +371,10 @@ impl Recorder {
         source: &'static str,
         now: Now,
     ) {
-        if self.published.settings.dry_run {
+        if self.published.dry_run {
             return;
         }
-        let queued = self.events.push(Event { subject, severity, reason, message, source }, now.wall);
+        let queued = self.events.push(events::Event { subject, severity, reason, message, source }, now.wall);
         if !queued {
             self.published.metrics.events_dropped.inc();
         }

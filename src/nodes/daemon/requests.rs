@@ -9,9 +9,8 @@ use crate::base::time::{Wall, rfc3339};
 use crate::model::{FENCE_ANNOTATION, POWERED_OFF_REASON, Pod, TAINT_EVICTION_REASON, Version};
 use crate::nodes::config::ledger::{self, Ledger};
 use crate::nodes::engine::{
-    Action, Eviction, Label, NodePatch, NodeRef, Order, PlacedTaint, RecordChange, StaleCondition, Verdict,
+    ApiWrite, Eviction, Label, NodePatch, NodeRef, PlacedTaint, RecordChange, StaleCondition, Verdict,
 };
-use crate::nodes::safeguard::Safeguard;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
@@ -28,26 +27,17 @@ pub enum WriteKind {
     Delete,
 }
 
-/// `None` for an order that only reads, or is not for the API server.
-pub fn write_for(order: &Order) -> Option<Write> {
-    match &order.action {
-        Action::Probe
-        | Action::ReadLease(_)
-        | Action::ListLeases
-        | Action::ConfirmSilence(_)
-        | Action::ConfirmTaints(_)
-        | Action::ListEndpoints
-        | Action::ListAttachments
-        | Action::ReadPower(_)
-        | Action::SwitchPower(..) => None,
-        Action::StoreLedger(write) => Some(store_ledger(&write.ledger, write.replaces?)),
-        Action::ProbeWrite(node) => Some(probe_write(node)),
-        Action::MarkUnknown(verdict) => Some(mark_unknown(verdict, order.stamp)),
-        Action::PatchNode { node, patch, .. } => Some(patch_node(node, patch)),
-        Action::MarkPodNotReady(pod) => Some(mark_not_ready(pod, order.stamp)),
-        Action::MarkDisruptionTarget(eviction) => Some(mark_disruption_target(eviction, order.stamp)),
-        Action::DeletePod(eviction) => Some(delete_pod(eviction)),
-    }
+/// `now` is for the times that the write stores. A ledger without a ConfigMap has no request yet.
+pub fn request_for(write: &ApiWrite, now: Wall) -> Option<Write> {
+    Some(match write {
+        ApiWrite::StoreLedger(write) => store_ledger(&write.ledger, write.replaces?),
+        ApiWrite::ProbeWrite(node) => probe_write(node),
+        ApiWrite::MarkUnknown(verdict) => mark_unknown(verdict, now),
+        ApiWrite::PatchNode { node, patch, .. } => patch_node(node, patch),
+        ApiWrite::MarkPodNotReady(pod) => mark_not_ready(pod, now),
+        ApiWrite::MarkDisruptionTarget(eviction) => mark_disruption_target(eviction, now),
+        ApiWrite::DeletePod(eviction) => delete_pod(eviction),
+    })
 }
 
 /// It goes through authorization and admission as a verdict does. It changes nothing, and so needs no precondition.
@@ -82,7 +72,7 @@ fn mark_unknown(verdict: &Verdict, now: Wall) -> Write {
 /// A JSON patch, because any other kind replaces the whole list of taints, and with it fields that we do not know.
 pub fn patch_node(node: &NodeRef, patch: &NodePatch) -> Write {
     let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
-    let mut operations = Vec::from_iter(Safeguard::NodePrecondition.is_on().then_some(precondition));
+    let mut operations = vec![precondition];
     // The last taint goes first, so that the positions of the others stay valid.
     for PlacedTaint { position, .. } in patch.remove.iter().rev() {
         operations.push(json!({"op": "remove", "path": format!("/spec/taints/{position}")}));
@@ -166,8 +156,5 @@ fn delete_pod(Eviction { pod, forced, .. }: &Eviction) -> Write {
 
 /// The UID spares a later pod of the same name, and the version spares a pod that has changed.
 fn pod_preconditions(pod: &Pod) -> Value {
-    if !Safeguard::PodPreconditions.is_on() {
-        return json!({});
-    }
     json!({"uid": pod.uid.to_string(), "resourceVersion": pod.version.to_string()})
 }

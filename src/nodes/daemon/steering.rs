@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::api::client::{Api, Call};
 use crate::api::error::ApiError;
 use crate::api::paths;
 use crate::base::text::{count, printable};
-use crate::model::{Change, ConfigMap, Uid, Version};
-use crate::nodes::config::pause::Pause;
+use crate::model::{Change, ConfigMap, Version};
+use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::policy::{self, Policy};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::config::yaml::{self, FileError};
@@ -19,45 +20,10 @@ use crate::nodes::engine::Input;
 use crate::nodes::report::{self, Report, ReportedPolicy};
 use crate::runtime::logging::LogLimiter;
 
-/// What became of the stored policy, for the report, the metrics and an event. Only `follow_policy` can change it.
-#[derive(Debug, Default)]
-pub struct PolicyStatus(Mutex<Option<LoadedPolicy>>);
+use super::published::Published;
 
-#[derive(Debug)]
-struct LoadedPolicy {
-    reported: ReportedPolicy,
-    /// The UID of the ConfigMap, if there is one.
-    uid: Option<Uid>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub error: String,
-    pub consequence: &'static str,
-    /// The UID of the ConfigMap that holds the rejected policy.
-    pub uid: Uid,
-}
-
-impl PolicyStatus {
-    pub fn is_loaded(&self) -> bool {
-        self.0.lock().is_some()
-    }
-
-    /// `None` until the policy is first loaded.
-    pub fn reported(&self) -> Option<ReportedPolicy> {
-        self.0.lock().as_ref().map(|loaded| loaded.reported.clone())
-    }
-
-    pub fn rejection(&self) -> Option<Rejection> {
-        let loaded = self.0.lock();
-        let LoadedPolicy { reported, uid } = loaded.as_ref()?;
-        Some(Rejection { error: reported.error.clone()?, consequence: reported.consequence(), uid: uid.clone()? })
-    }
-
-    fn set(&self, reported: ReportedPolicy, uid: Option<Uid>) {
-        *self.0.lock() = Some(LoadedPolicy { reported, uid });
-    }
-}
+/// It outlasts an informer's wait between two tries.
+const STOCK_LISTED_WITHIN: Duration = Duration::from_secs(5);
 
 /// The state of one ConfigMap, from a list-and-watch of its name.
 pub struct ConfigMapState {
@@ -85,22 +51,23 @@ pub async fn next_state(changes: &mut mpsc::Receiver<Change<ConfigMap>>) -> Opti
 }
 
 pub async fn follow_pause(mut changes: mpsc::Receiver<Change<ConfigMap>>, inputs: mpsc::Sender<Input>) {
-    let mut last = None;
+    let mut last = Vec::new();
     while let Some(ConfigMapState { map, version, listed }) = next_state(&mut changes).await {
         let pause = map.as_ref().map(Pause::from);
-        if pause != last {
-            log_pause(pause.as_ref());
-            last.clone_from(&pause);
+        let scopes = pause.as_ref().map(|pause| pause.scopes().to_vec()).unwrap_or_default();
+        if scopes != last {
+            log_pause(&scopes);
+            last = scopes;
         }
         let Ok(()) = inputs.send(Input::Pause { pause, version, listed }).await else { return };
     }
 }
 
-fn log_pause(pause: Option<&Pause>) {
-    for scope in pause.into_iter().flat_map(Pause::scopes) {
+fn log_pause(scopes: &[Scope]) {
+    for scope in scopes {
         tracing::warn!("paused {}, for {}{}", scope.end(), printable(&scope.nodes()), scope.note);
     }
-    if pause.is_none() {
+    if scopes.is_empty() {
         tracing::info!("resumed");
     }
 }
@@ -109,10 +76,15 @@ pub async fn follow_policy(
     mut changes: mpsc::Receiver<Change<ConfigMap>>,
     inputs: mpsc::Sender<Input>,
     api: Api,
-    status: Arc<PolicyStatus>,
-    settings: Settings,
+    published: Arc<Published>,
+    stock_is_listed: CancellationToken,
 ) {
+    let status = &published.policy;
     while let Some(ConfigMapState { map, .. }) = next_state(&mut changes).await {
+        // No pod is harmed before the policy is loaded, so that waits for stock's flags, which may forbid it too.
+        if !status.is_loaded() {
+            let _ = timeout(STOCK_LISTED_WITHIN, stock_is_listed.cancelled()).await;
+        }
         let last = status.reported();
         let state = match map.as_ref().map(checked_text).transpose() {
             Ok(text) => ReportedPolicy { text, ..ReportedPolicy::default() },
@@ -126,14 +98,13 @@ pub async fn follow_policy(
                 ReportedPolicy { text, error: Some(error.in_file(policy::file::KEY)), unreadable }
             }
         };
-        status.set(state.clone(), map.map(|map| map.uid));
-        if last.as_ref() == Some(&state) {
-            continue;
+        if last.as_ref() != Some(&state) {
+            let policy = state.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default();
+            log_policy(&state, &policy, &published.settings());
+            let input = if state.unreadable { Input::UnreadablePolicy } else { Input::Policy(Arc::new(policy)) };
+            let Ok(()) = inputs.send(input).await else { return };
         }
-        let policy = state.text.as_deref().and_then(|text| policy::file::parse(text).ok()).unwrap_or_default();
-        log_policy(&state, &policy, &settings);
-        let input = if state.unreadable { Input::UnreadablePolicy } else { Input::Policy(Arc::new(policy)) };
-        let Ok(()) = inputs.send(input).await else { return };
+        status.set(state, map);
     }
 }
 

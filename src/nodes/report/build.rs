@@ -12,19 +12,20 @@ use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{
-    GatedTaint, Hold, NodeDetail, NodeView, Overview, RefusedEviction, ShownHold, Stall, WaveCount, ZoneState,
-    brake_detail, is_passed_by_release, taint_times,
+    FencingStop, GatedTaint, Held, Hold, HoldCause, KnownBy, NodeDetail, NodeView, Overview, RefusedEviction, Stall,
+    WaveCount, ZoneState, taint_times,
 };
 
 use super::format::{
-    EVICTION_CONTROLLER, FENCING_CONTROLLER, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report, ReportedFailure,
-    ReportedFence, ReportedFencing, ReportedHold, ReportedPause, ReportedScope, ReportedSettings, ReportedStall,
+    EVICTION_CONTROLLER, FENCING_CONTROLLER, KnownNodes, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report,
+    ReportedFailure, ReportedFence, ReportedFencing, ReportedPause, ReportedScope, ReportedSettings, ReportedStall,
     ReportedWave, ReportedZoneState, TaintReport, Totals, ZoneReport,
 };
 
 const MOST_NODES: usize = 500;
 const MOST_ZONES: usize = 500;
 const MOST_LATCHED: usize = 100;
+const MOST_KNOWN: usize = 250;
 const MOST_REFUSALS_A_NODE: usize = 20;
 
 /// A ConfigMap holds 1 MiB.
@@ -80,7 +81,7 @@ impl Report {
             blind_since: overview.blind_since.and_then(|since| wall(now, since)),
             api_trouble: overview.trouble.as_ref().map(|trouble| ReportedFailure {
                 since: wall(now, trouble.since).unwrap_or_default(),
-                cause: one_line(&trouble.cause, 300),
+                cause: one_line(&trouble.to_string(), 300),
             }),
             mass_silence: overview.mass_silence,
             wave: overview.wave.as_ref().map(ReportedWave::from),
@@ -89,11 +90,12 @@ impl Report {
             fencing: overview.fencing.as_ref().map(|fencing| ReportedFencing {
                 groups: fencing.groups,
                 nodes: fencing.nodes,
-                halted: fencing.halted,
-                stopped: fencing.stopped.as_ref().map(|why| one_line(why, 500)),
+                halted: matches!(fencing.stopped, Some(FencingStop::Halted(_))),
+                stopped: fencing.stopped.as_ref().map(|why| one_line(&why.to_string(), 500)),
                 file_error: None,
                 ledger_error: fencing.ledger_error.as_ref().map(|why| one_line(why, 300)),
                 latched: fencing.latched.iter().take(MOST_LATCHED).map(ToString::to_string).collect(),
+                ..ReportedFencing::default()
             }),
             totals: Totals {
                 nodes: overview.zones.iter().map(|zone| zone.tally.members as usize).sum(),
@@ -172,8 +174,9 @@ fn node_report(
         unknown_at: wall(now, view.unknown_at),
         ..NodeReport::default()
     };
-    let Some(NodeDetail { hold, released, stuck_pods, taints, pods, refusals, stalls, fence, .. }) =
-        view.detail.as_deref()
+    let Some(NodeDetail {
+        hold, holds_past_release, released, stuck_pods, taints, pods, refusals, stalls, fence, ..
+    }) = view.detail.as_deref()
     else {
         return calm;
     };
@@ -181,8 +184,7 @@ fn node_report(
         key: taint.key.to_string(),
         value: taint.value.to_string(),
         start: wall(now, taint.start).unwrap_or_default(),
-        hold: gate.hold.map(ReportedHold::from).filter(|hold| hold.fits_hold_field()),
-        wait: gate.hold.map(ReportedHold::from).filter(|hold| !hold.fits_hold_field()),
+        hold: gate.hold,
         not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
     });
     let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|RefusedEviction { namespace, pod, cause }| {
@@ -193,20 +195,19 @@ fn node_report(
         since: wall(now, *since).unwrap_or_default(),
         cause: one_line(error.as_deref().unwrap_or("it waits for its turn, or for the server's answer"), 300),
     });
-    let wait = hold.as_ref().filter(|shown| !ReportedHold::from(shown.hold).fits_hold_field());
-    let hold = hold.as_ref().filter(|_| wait.is_none());
     NodeReport {
-        wait: wait.map(|shown| shown.hold.into()),
-        wait_detail: wait.map(|shown| one_line(&shown.detail, 300)),
         taint_at: taint_at.and_then(|at| wall(now, at)),
-        hold: hold.map(|shown| ReportedHold::from(shown.hold)),
+        hold: hold.as_ref().map(|shown| shown.hold),
         // The brake's detail is made anew, because a zone's tally changes while the node's view does not.
-        hold_detail: hold.map(|ShownHold { hold, detail }| {
+        hold_detail: hold.as_ref().map(|Held { hold, cause }| {
             match overview.zones.binary_search_by(|zone| zone.key.cmp(&view.zone)) {
-                Ok(at) if *hold == Hold::ZoneBrake => brake_detail(overview.zones[at].tally, settings),
-                _ => detail.clone(),
+                Ok(at) if *hold == Hold::ZoneBrake => {
+                    HoldCause::of_brake(overview.zones[at].tally, settings).to_string()
+                }
+                _ => one_line(&cause.to_string(), 300),
             }
         }),
+        holds_past_release: holds_past_release.iter().map(|held| one_line(&held.to_string(), 320)).collect(),
         released: *released,
         taints: taints.collect(),
         timed_pods: pods.len(),
@@ -217,7 +218,7 @@ fn node_report(
         stalls: stalls.collect(),
         fence: fence
             .as_ref()
-            .map(|it| ReportedFence { state: it.phase.to_string(), detail: one_line(&it.detail, 800) }),
+            .map(|it| ReportedFence { state: it.phase.to_string(), detail: one_line(&it.to_string(), 800) }),
         ..calm
     }
 }
@@ -228,12 +229,8 @@ impl From<&Scope> for ReportedScope {
     }
 }
 
-/// Release 0.1.0 reports no scopes, as its pause holds every node.
 impl From<&ReportedPause> for Pause {
     fn from(pause: &ReportedPause) -> Self {
-        if pause.scopes.is_empty() {
-            return Self::of_all_nodes(pause.until);
-        }
         let scope = |ReportedScope { selector, until, note }| Scope {
             selector: selector.parse().unwrap_or_default(),
             until,
@@ -255,49 +252,6 @@ impl From<&WaveCount> for ReportedWave {
             dead_before: wave.dead_before,
             not_counted: wave.not_counted,
         }
-    }
-}
-
-impl From<Hold> for ReportedHold {
-    fn from(hold: Hold) -> Self {
-        match hold {
-            Hold::Starting => Self::Starting,
-            Hold::Paused => Self::Paused,
-            Hold::Policy => Self::Policy,
-            Hold::MassSilence => Self::MassSilence,
-            Hold::FullDisruption => Self::FullDisruption,
-            Hold::ZoneBrake => Self::ZoneBrake,
-            Hold::RateLimit => Self::RateLimit,
-            Hold::Blind => Self::Blind,
-            Hold::Unconfirmed => Self::Unconfirmed,
-            Hold::Returning => Self::Returning,
-            Hold::Reconnecting => Self::Reconnecting,
-        }
-    }
-}
-
-impl ReportedHold {
-    /// `None` for a hold of a later release.
-    pub fn in_engine(self) -> Option<Hold> {
-        match self {
-            Self::Starting => Some(Hold::Starting),
-            Self::Paused => Some(Hold::Paused),
-            Self::Policy => Some(Hold::Policy),
-            Self::MassSilence => Some(Hold::MassSilence),
-            Self::FullDisruption => Some(Hold::FullDisruption),
-            Self::ZoneBrake => Some(Hold::ZoneBrake),
-            Self::RateLimit => Some(Hold::RateLimit),
-            Self::Blind => Some(Hold::Blind),
-            Self::Unconfirmed => Some(Hold::Unconfirmed),
-            Self::Returning => Some(Hold::Returning),
-            Self::Reconnecting => Some(Hold::Reconnecting),
-            Self::Other => None,
-        }
-    }
-
-    /// Whether the hold still applies to a released node. An unknown one is taken to, so that we promise no eviction.
-    pub fn outlasts_release(self) -> bool {
-        self.in_engine().is_none_or(|hold| !is_passed_by_release(hold))
     }
 }
 
@@ -329,6 +283,7 @@ impl From<&Settings> for ReportedSettings {
             large_cluster_size_threshold: settings.large_cluster_size,
             unhealthy_zone_threshold: settings.unhealthy_zone_threshold,
             mass_silence_threshold: settings.mass_silence_threshold,
+            inherited: settings.inherited.clone(),
         }
     }
 }
@@ -350,6 +305,19 @@ impl From<&ReportedSettings> for Settings {
             eviction: reported.controllers.iter().any(|name| name == EVICTION_CONTROLLER),
             fencing: reported.controllers.iter().any(|name| name == FENCING_CONTROLLER),
             dry_run: false,
+            inherited: reported.inherited.clone(),
         }
+    }
+}
+
+impl ReportedFencing {
+    /// Takes in how each node's devices are known. Healthy nodes have no entry of their own in a stored report.
+    pub fn set_known(&mut self, mut known: Vec<(Name, KnownBy)>) {
+        known.sort_by(|one, other| as_people_count(&one.0, &other.0));
+        let of = |way| {
+            let names = known.iter().filter(|(_, by)| *by == way).map(|(name, _)| name.to_string());
+            KnownNodes { count: names.clone().count(), names: names.take(MOST_KNOWN).collect() }
+        };
+        (self.known_by_uuid, self.vouched_for) = (of(KnownBy::Uuid), of(KnownBy::Vouch));
     }
 }

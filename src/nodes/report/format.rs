@@ -1,23 +1,30 @@
 //! The report as it is stored. Other releases read it, so fields and values are only ever added.
-//!
-//! It has enums of its own, so that a change in the engine cannot change what is stored.
 
-use chrono::TimeDelta;
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use crate::base::time::Wall;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::base::is_default;
+use crate::base::time::{Wall, elapsed};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Note};
+use crate::nodes::engine::Hold;
 
 pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
 pub const EVICTION_CONTROLLER: &str = "taint-eviction-controller";
 pub const FENCING_CONTROLLER: &str = "fencing-controller";
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
+/// A leader writes at least every 10 s, so a report this old is a dead one's.
+pub const STALE_AFTER: Duration = Duration::from_secs(30);
+
+/// A hold of a later release must not make the rest of its report unreadable.
+fn known_hold<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Hold>, D::Error> {
+    Ok(serde_json::from_value(Deserialize::deserialize(deserializer)?).ok())
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
@@ -27,30 +34,24 @@ pub struct Report {
     /// The replica that wrote the report.
     pub identity: String,
     /// Absent on a standby.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub leading_since: Option<Wall>,
     pub dry_run: bool,
     pub settings: ReportedSettings,
     pub caches_full: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub blind_since: Option<Wall>,
     /// Requests that keep failing, whether or not that makes the controller blind.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub api_trouble: Option<ReportedFailure>,
     /// Lists and watches that keep failing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failing_watches: Vec<ReportedFailure>,
     pub mass_silence: bool,
     /// Absent while fewer than three nodes are quiet.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wave: Option<ReportedWave>,
     pub full_disruption: bool,
     /// Absent unless a pause is in force.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<ReportedPause>,
     pub policy: ReportedPolicy,
     /// Absent without `--fencing`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fencing: Option<ReportedFencing>,
     pub totals: Totals,
     pub zones: Vec<ZoneReport>,
@@ -69,7 +70,6 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub heartbeat_gaps: Vec<ReportedGaps>,
     /// Why the history is not being stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub history_error: Option<String>,
 }
 
@@ -82,9 +82,8 @@ impl Report {
         }
     }
 
-    /// A leader writes at least every 10 s, so a report this old is a dead one's.
     pub fn is_stale(&self, now: Wall) -> bool {
-        now - self.generated_at > TimeDelta::seconds(30)
+        elapsed(self.generated_at, now) > STALE_AFTER
     }
 
     /// The host, without the suffix that makes an identity unique.
@@ -106,6 +105,9 @@ pub struct ReportedSettings {
     pub unhealthy_zone_threshold: f64,
     /// `null` is off.
     pub mass_silence_threshold: Option<f64>,
+    /// The flags whose values are kube-controller-manager's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -137,51 +139,6 @@ pub struct ReportedStall {
     pub step: String,
     pub since: Wall,
     pub cause: String,
-}
-
-/// What keeps back a node's next step. In order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum ReportedHold {
-    Starting,
-    Paused,
-    Policy,
-    MassSilence,
-    FullDisruption,
-    ZoneBrake,
-    RateLimit,
-    Blind,
-    Unconfirmed,
-    Returning,
-    Reconnecting,
-    /// A hold of a later release.
-    #[serde(other)]
-    Other,
-}
-
-impl ReportedHold {
-    /// What an operator can do about the hold.
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::Paused => "`nodepulse resume -l SELECTOR` ends one pause, and `nodepulse resume` all",
-            Self::Policy => "change the pool or mend the policy, in configmap/nodepulse",
-            Self::MassSilence | Self::Unconfirmed => {
-                "mend the path to the API server; for nodes that are really dead, `nodepulse release NODE` or `--zone ZONE`"
-            }
-            Self::FullDisruption => "bring one node back, or `nodepulse release --all`",
-            Self::ZoneBrake => "bring nodes back; if the others have room, `nodepulse release --zone ZONE`",
-            Self::RateLimit => "wait, or skip the queue with `nodepulse release --zone ZONE`",
-            Self::Blind => "mend the API server, or the controller's way to it",
-            Self::Starting | Self::Returning | Self::Reconnecting => "it ends by itself",
-            Self::Other => "a later release of this command knows it",
-        }
-    }
-
-    /// Release 0.1.0 cannot read a report that has any other value in a field named `hold`. Those go in `wait`.
-    pub fn fits_hold_field(self) -> bool {
-        self <= Self::RateLimit
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -251,14 +208,13 @@ pub struct ReportedCause {
     pub count: u64,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportedPolicy {
     /// The last good `policy.yaml`, which a restart falls back on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// Why the newest edit was rejected.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// There is no last good policy that this release can read, so NoExecute taints and deletions are held.
     #[serde(skip_serializing_if = "is_default")]
@@ -270,15 +226,13 @@ impl ReportedPolicy {
     pub fn consequence(&self) -> &'static str {
         if self.unreadable {
             "there is no last good one, so NoExecute taints and deletions are held"
-        } else if self.text.is_some() {
-            "the last good one stays"
         } else {
-            // Only release 0.1.0 reports this.
-            "the flags apply"
+            "the last good one stays"
         }
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportedFencing {
@@ -287,16 +241,24 @@ pub struct ReportedFencing {
     pub nodes: usize,
     pub halted: bool,
     /// Why no device is acted on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
-    /// Why the newest edit of the file was rejected.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// What is wrong with the file, and what follows from that.
     pub file_error: Option<String>,
     /// Why the ledger cannot be written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger_error: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub latched: Vec<String>,
+    /// The nodes all of whose devices name their machine.
+    pub known_by_uuid: KnownNodes,
+    pub vouched_for: KnownNodes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KnownNodes {
+    pub count: usize,
+    /// The first 250.
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -338,39 +300,32 @@ impl ZoneReport {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeReport {
     pub name: String,
     pub zone: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
+    #[serialize_always]
     pub ready: Option<ConditionStatus>,
     pub quiet: bool,
     pub grace_seconds: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub heard_at: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub probe_timestamp: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_renew_time: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_transition_time: Option<Wall>,
     /// When the node turns Unknown, unless it is heard first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown_at: Option<Wall>,
     /// When the node should get its NoExecute taint, by its place in the zone's queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub taint_at: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<ReportedHold>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "wait", deserialize_with = "known_hold")]
+    pub hold: Option<Hold>,
+    #[serde(alias = "waitDetail")]
     pub hold_detail: Option<String>,
-    /// In place of `hold`, for those that are newer than that field.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait: Option<ReportedHold>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait_detail: Option<String>,
+    /// Every hold on it that a release does not end, each with its cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds_past_release: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
     /// The NoExecute taints that pods are evicted for.
@@ -385,22 +340,15 @@ pub struct NodeReport {
     /// Pods of StatefulSets that are deleted, and cannot be replaced while the node is silent.
     #[serde(skip_serializing_if = "is_default")]
     pub stuck_pods: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub next_eviction_at: Option<Wall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalls: Vec<ReportedStall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<ReportedFence>,
 }
 
 impl NodeReport {
-    /// Its hold and that hold's cause, from whichever fields have them.
-    pub fn held_by(&self) -> Option<(ReportedHold, Option<&str>)> {
-        Some((self.hold.or(self.wait)?, self.hold_detail.as_deref().or(self.wait_detail.as_deref())))
-    }
-
     pub fn is_troubled(&self) -> bool {
         self.quiet || self.ready != Some(ConditionStatus::True)
     }
@@ -414,6 +362,7 @@ impl NodeReport {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TaintReport {
@@ -422,20 +371,10 @@ pub struct TaintReport {
     pub value: String,
     pub start: Wall,
     /// What keeps pods from being deleted for this taint.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<ReportedHold>,
-    /// In place of `hold`, for those that are newer than that field.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait: Option<ReportedHold>,
+    #[serde(alias = "wait", deserialize_with = "known_hold")]
+    pub hold: Option<Hold>,
     /// When pods may first be deleted for this taint, if they must wait and the end is known.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Wall>,
-}
-
-impl TaintReport {
-    pub fn held_by(&self) -> Option<ReportedHold> {
-        self.hold.or(self.wait)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -33,8 +33,8 @@ fn a_later_release_may_add_fields_and_values_but_another_version_is_refused() {
     let report = Report::parse(later.to_string().as_bytes()).unwrap();
     assert_eq!(report.zones[0].state, ReportedZoneState::Other);
     assert_eq!(report.nodes[0].ready, Some(ConditionStatus::Other));
-    assert_eq!(report.nodes[0].hold, Some(ReportedHold::Other));
-    assert_eq!(report.nodes[0].taints[0].hold, Some(ReportedHold::Other));
+    assert_eq!(report.nodes[0].hold, None);
+    assert_eq!(report.nodes[0].taints[0].hold, None);
     assert_eq!(report.policy, Report::parse(SAMPLE.as_bytes()).unwrap().policy, "a restart falls back on this copy");
 
     assert!(Report::parse(SAMPLE.replacen("io/v1", "io/v2", 1).as_bytes()).is_err());
@@ -43,18 +43,15 @@ fn a_later_release_may_add_fields_and_values_but_another_version_is_refused() {
 #[test]
 fn a_hold_has_one_name_in_the_log_the_report_and_the_terminal() {
     for &hold in Hold::VARIANTS {
-        let reported = ReportedHold::from(hold);
-        assert_eq!(reported.to_string(), hold.to_string());
-        assert_eq!(serde_json::to_value(reported).unwrap(), hold.to_string());
-        assert_eq!(reported.in_engine(), Some(hold));
+        assert_eq!(serde_json::to_value(hold).unwrap(), hold.to_string());
     }
 }
 
 #[test]
-fn a_release_passes_the_brakes_but_no_other_hold() {
-    use ReportedHold::*;
-    assert!([Starting, Paused, Policy, Other].into_iter().all(ReportedHold::outlasts_release));
-    assert!(![MassSilence, FullDisruption, ZoneBrake, RateLimit].into_iter().any(ReportedHold::outlasts_release));
+fn a_stored_report_with_the_field_wait_opens_whole() {
+    let stored = SAMPLE.replace("\"hold", "\"wait");
+    assert_ne!(stored, SAMPLE);
+    assert_eq!(Report::parse(stored.as_bytes()), Report::parse(SAMPLE.as_bytes()));
 }
 
 #[test]
