@@ -15,6 +15,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
@@ -22,14 +23,23 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::base::backoff::Backoff;
 use crate::base::text::{causes, one_line, printable};
+use crate::nodes::agent::shim;
+use crate::runtime::nap;
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 const NEEDS_ATTENTION: u8 = 3;
 
 /// How often a write is tried while others keep changing its object.
-const TRIES: usize = 10;
+const TRIES: u32 = 30;
+const BETWEEN_TRIES: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(1) };
+
+/// The wait is random, so that commands which have collided do not do so again.
+async fn give_way(conflicts: u32) {
+    tokio::time::sleep(BETWEEN_TRIES.after(conflicts).mul_f64(fastrand::f64())).await;
+}
 
 /// Flags that are each valid, but not together.
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +84,8 @@ enum Command {
         after_help = "Examples:\n  nodepulse pause --for 1h\n  nodepulse pause -l rack=a --for 2h --reason \"new switch\""
     )]
     Pause(steer::pause::PauseFlags),
-    /// End a pause; pods that fell due meanwhile go at once
-    #[command(alias = "unpause", after_help = "Examples:\n  nodepulse resume\n  nodepulse resume -l rack=a")]
+    /// End your pauses; pods that fell due meanwhile go at once
+    #[command(alias = "unpause", after_help = "Examples:\n  nodepulse resume\n  nodepulse resume -l rack=a --all")]
     Resume(steer::pause::ResumeFlags),
     /// Let nodes that are not Ready past mass silence and the zone brakes
     #[command(
@@ -111,6 +121,9 @@ enum Command {
 /// The binary's entry point. It is no part of the library's interface.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    if let Some(error) = shim::become_tool(&arguments) {
+        return fail(&format!("cannot run the agent's tool: {error}"), FAILED);
+    }
     let matches = command(arguments.first()).try_get_matches_from(&arguments);
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
@@ -119,13 +132,12 @@ pub fn main() -> ExitCode {
         }
         Err(error) => return fail(&usage_error(&error), BAD_USAGE),
     };
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(dispatch(cli));
-            // A credential plugin that hangs must not keep the process alive.
-            runtime.shutdown_background();
-            result
-        });
+    let result = nap::runtime().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        // A credential plugin that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
     result.unwrap_or_else(|error| match error.downcast_ref::<std::io::Error>() {
         // The reader has what it wanted, as with `| head`.
         Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,

@@ -11,12 +11,12 @@ use crate::api::client::{Api, Call};
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::base::duration;
-use crate::base::time::{Wall, rfc3339};
+use crate::base::time::Wall;
 use crate::model::ConfigMap;
 use crate::nodes::history::tell::{Subject, tell};
 use crate::nodes::history::{self, History, grace};
 use crate::nodes::report::Report;
-use crate::nodes::status::gather::{self, Reported};
+use crate::nodes::status::gather;
 
 use super::inspect::listener_url;
 use super::object::{self, Kind, Object};
@@ -52,7 +52,8 @@ pub struct Flags {
 
 struct Record {
     history: History,
-    report: Option<Report>,
+    /// The leader's, or why there is none.
+    report: Result<Report, String>,
     now: Wall,
 }
 
@@ -68,7 +69,10 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
         Some(url) => from_listener(url).await?,
         None => stored(&Api::connect(&target).await?).await?,
     };
-    let caveat = caveat(report.as_ref().filter(|_| flags.from.is_none()), flags.from.is_some(), now);
+    let caveat = match &report {
+        Ok(report) => report.history_error.as_ref().map(|why| format!("the history is not being stored: {why}")),
+        Err(why) => Some(format!("it may be behind: {why}")),
+    };
     if let Some(grace) = flags.grace {
         history.nodes.retain(|name, _| !matches!(&subject, Subject::Node(wanted) if **wanted != **name));
         let mut answer = grace::answer(&history, report.as_ref().map_or(&[], |it| &it.heartbeat_gaps), grace, now);
@@ -85,35 +89,25 @@ async fn from_listener(url: &http::Uri) -> Result<Record> {
         gather::from_listener(url, "/history", History::parse),
         gather::from_listener(url, "/status", Report::parse)
     )?;
-    Ok(Record { history, now: report.generated_at, report: Some(report) })
+    Ok(Record { history, now: report.generated_at, report: Ok(report) })
 }
 
 async fn stored(api: &Api) -> Result<Record> {
     let read = api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::HISTORY)));
     let (map, reported) = tokio::join!(read, gather::stored_report(api));
-    let report = if let Reported::Stored(report, _) = reported { Some(*report) } else { None };
+    let now = gather::now(Some(api)).await.wall;
+    let report = reported.current(now).cloned();
     let history = match map.context("cannot get the history")?.and_then(|mut map| map.data.remove(history::KEY)) {
         Some(json) => {
             History::parse(&json).map_err(|why| anyhow!("configmap/{} cannot be read: {why}", paths::HISTORY))?
         }
-        // Nothing has happened since this leader began.
-        None => History::new(report.as_ref().and_then(|report| report.leading_since).context(
-            "there is no history, as no nodepulse has been in charge here; a dry run's can be read with --from",
-        )?),
+        None => match &report {
+            // Nothing has happened since this leader began.
+            Ok(report) => History::new(report.leading_since.unwrap_or(now)),
+            Err(why) => bail!("no history is stored ({why}); one that is only in memory can be read with --from"),
+        },
     };
-    Ok(Record { history, report, now: gather::now(Some(api)).await.wall })
-}
-
-/// Why the stored history may be behind.
-fn caveat(report: Option<&Report>, is_live: bool, now: Wall) -> Option<String> {
-    match report {
-        _ if is_live => None,
-        None => Some("no nodepulse reports, so nothing is being recorded".to_owned()),
-        Some(report) if report.is_stale(now) => {
-            Some(format!("nothing is recorded since {}", rfc3339(report.generated_at)))
-        }
-        Some(report) => report.history_error.as_ref().map(|why| format!("the leader cannot store the history: {why}")),
-    }
+    Ok(Record { history, report, now })
 }
 
 fn show(data: &impl Serialize, text: &str, output: Option<Output>) -> Result<ExitCode> {

@@ -46,7 +46,7 @@ struct ViewFlags {
     /// Read a controller's listener, such as a dry run's, in place of the leader's report
     #[arg(long, value_name = "URL", value_parser = listener_url)]
     from: Option<http::Uri>,
-    /// The stock controller's grace period, for when nodepulse does not report [default: 50s]
+    /// kube-controller-manager's grace period, for when nodepulse does not report [default: as its pod shows, or 50s]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
     node_monitor_grace_period: Option<Duration>,
 }
@@ -59,7 +59,7 @@ pub struct StatusFlags {
     /// List every zone and node, each on its own line
     #[arg(long)]
     all: bool,
-    /// Exit 3 on any warning, pause, or node that is quiet or not Ready
+    /// Exit 3 on any warning, pause, or node that is late or not Ready
     #[arg(long, conflicts_with = "watch")]
     check: bool,
     #[command(flatten)]
@@ -109,7 +109,10 @@ impl Survey {
     fn with_nodes(self) -> Result<Self> {
         match (self.cluster, &self.reported) {
             (Err(error), Reported::Stored(..)) if !gather::is_forbidden(&error) => Err(error),
-            (Err(error), Reported::Missing | Reported::Forbidden | Reported::Unreadable(_)) => Err(error),
+            (
+                Err(error),
+                Reported::Missing | Reported::Forbidden | Reported::Unreadable(_) | Reported::Unwritten(_),
+            ) => Err(error),
             (cluster, _) => Ok(Self { cluster, ..self }),
         }
     }

@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::{ArgAction, Args, ValueEnum, ValueHint};
 
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::base::duration;
-use crate::nodes::agent::{Agents, setup};
-use crate::nodes::config::settings::Settings;
+use crate::nodes::config::settings::{LifecycleFlags, Settings};
 use crate::nodes::daemon::{self, FencingOptions, Options};
 use crate::nodes::scheduler::RateLimit;
 use crate::runtime::listener::Listener;
@@ -40,38 +39,38 @@ struct Threshold(Option<f64>);
 #[derive(Args, Debug)]
 #[command(allow_negative_numbers = true, args_override_self = true)]
 pub struct Flags {
-    /// The controllers to run; the first two stand in for stock's, and the third can run alone beside them
+    /// The controllers to run; the first two replace kube-controller-manager's, and the third can run alone beside them
     #[arg(long, value_enum, value_name = "NAMES", value_delimiter = ',', default_values = ["node-lifecycle-controller", "taint-eviction-controller", "fencing-controller"])]
     controllers: Vec<Controller>,
     /// Write nothing: log each action, and where the controller in charge does otherwise
     #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
           action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
     dry_run: bool,
-    /// Where to serve the status page, /status, /metrics, /healthz and /readyz
+    /// Where to serve /metrics, /healthz and /readyz, and to localhost the status page
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10290", value_parser = flags::address)]
     listen: SocketAddr,
-    /// How often the API server is probed
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse_positive)]
-    node_monitor_period: Duration,
-    /// How long a node may be silent before it turns Unknown
-    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration::parse_positive)]
-    node_monitor_grace_period: Duration,
-    /// The same, for a node that has never posted its status
-    #[arg(long, value_name = "DURATION", default_value = "1m0s", value_parser = duration::parse_positive)]
-    node_startup_grace_period: Duration,
-    /// Nodes tainted NoExecute a second, in each zone
-    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = rate)]
-    node_eviction_rate: f64,
-    /// The same, in a large zone that is partly disrupted
-    #[arg(long, value_name = "RATE", default_value = "0.01", value_parser = rate)]
-    secondary_node_eviction_rate: f64,
-    /// A partly disrupted zone of at most this many nodes stops tainting
-    #[arg(long, value_name = "NODES", default_value = "50")]
-    large_cluster_size_threshold: u32,
-    /// The share of unhealthy nodes, at least 3, that makes a zone partly disrupted
-    #[arg(long, value_name = "SHARE", default_value = "0.55", value_parser = share)]
-    unhealthy_zone_threshold: f64,
-    /// The share of workers, gone quiet together in every zone, at which pods are left alone, or "off"
+    /// How often the API server is probed [default: kube-controller-manager's, or 5s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
+    node_monitor_period: Option<Duration>,
+    /// How long a node may be silent before it turns Unknown [default: kube-controller-manager's, or 50s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
+    node_monitor_grace_period: Option<Duration>,
+    /// The same, for a node that has never posted its status [default: kube-controller-manager's, or 1m]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
+    node_startup_grace_period: Option<Duration>,
+    /// Nodes tainted NoExecute a second, in each zone [default: kube-controller-manager's, or 0.1]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    node_eviction_rate: Option<f64>,
+    /// The same, in a large zone that is partly disrupted [default: kube-controller-manager's, or 0.01]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    secondary_node_eviction_rate: Option<f64>,
+    /// A partly disrupted zone of at most this many nodes stops tainting [default: kube-controller-manager's, or 50]
+    #[arg(long, value_name = "NODES")]
+    large_cluster_size_threshold: Option<u32>,
+    /// The share of unhealthy nodes, at least 3, that makes a zone partly disrupted [default: kube-controller-manager's, or 0.55]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    unhealthy_zone_threshold: Option<f64>,
+    /// The share of each zone's workers that must lose their heartbeats together for their pods to be left alone, or "off"
     #[arg(long, value_name = "SHARE", default_value = "0.75", value_parser = threshold)]
     mass_silence_threshold: Threshold,
     /// A fixed limit on writes a second [default: none; writes are limited by concurrency]
@@ -113,8 +112,8 @@ fn threshold(text: &str) -> Result<Threshold, String> {
 }
 
 impl Flags {
-    fn settings(&self) -> Settings {
-        Settings {
+    fn lifecycle(&self) -> LifecycleFlags {
+        LifecycleFlags {
             monitor_period: self.node_monitor_period,
             monitor_grace: self.node_monitor_grace_period,
             startup_grace: self.node_startup_grace_period,
@@ -122,36 +121,42 @@ impl Flags {
             secondary_eviction_rate: self.secondary_node_eviction_rate,
             large_cluster_size: self.large_cluster_size_threshold,
             unhealthy_zone_threshold: self.unhealthy_zone_threshold,
+        }
+    }
+
+    fn settings(&self) -> Settings {
+        let rest = Settings {
             mass_silence_threshold: self.mass_silence_threshold.0,
             lifecycle: self.controllers.contains(&Controller::Lifecycle),
             eviction: self.controllers.contains(&Controller::Eviction),
             fencing: self.controllers.contains(&Controller::Fencing),
             dry_run: self.dry_run,
-        }
+            ..Settings::default()
+        };
+        self.lifecycle().settings(LifecycleFlags::default(), &rest)
     }
 }
 
-fn fencing_options(path: PathBuf, settings: &Settings, agents: &Agents) -> Result<FencingOptions> {
+fn fencing_options(path: PathBuf, settings: &Settings) -> Result<FencingOptions> {
     ensure!(settings.fencing, BadUsage("--fencing needs fencing-controller in --controllers".into()));
     ensure!(path != Path::new("-"), BadUsage("--fencing needs a file that can be read again".into()));
-    let file = setup::load(&path, agents).map_err(|error| anyhow!(error))?;
     let names = std::env::var_os("NODE_NAME").into_iter().chain([gethostname::gethostname()]);
-    Ok(FencingOptions { path, file, own_hosts: names.map(|name| name.to_string_lossy().to_lowercase()).collect() })
+    Ok(FencingOptions { path, own_hosts: names.map(|name| name.to_string_lossy().to_lowercase()).collect() })
 }
 
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
-    let settings = flags.settings();
-    let lock = if settings.is_beside_stock() { "nodepulse-fencing" } else { "nodepulse" };
+    let (settings, lifecycle) = (flags.settings(), flags.lifecycle());
+    let lock = if settings.is_beside_stock() { paths::FENCING_LOCK } else { paths::LOCK };
     let election = flags.election.election(paths::SYSTEM_NAMESPACE, lock)?.filter(|_| !settings.dry_run);
     let agents = flags.agents.agents();
-    let fencing = flags.fencing.map(|path| fencing_options(path, &settings, &agents)).transpose()?;
+    let fencing = flags.fencing.map(|path| fencing_options(path, &settings)).transpose()?;
     let limited = flags.kube_api_qps.is_some() || flags.kube_api_burst.is_some();
     let rate_limit = limited
         .then(|| RateLimit::new(flags.kube_api_qps.unwrap_or(STOCK_QPS), flags.kube_api_burst.unwrap_or(STOCK_BURST)));
     let listener = Listener::bind(flags.listen)?;
     let _logs = flags.logs.start();
     daemon::run(
-        Options { target, settings, election, rate_limit, listener, agents, fencing },
+        Options { target, settings, flags: lifecycle, election, rate_limit, listener, agents, fencing },
         super::on_termination()?,
     )
     .await?;

@@ -5,7 +5,6 @@ pub mod release;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
 use clap::Args;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -33,24 +32,42 @@ impl NoteFlags {
     }
 }
 
+/// No report has shown a request that is stored. It may be in force all the same, unless `nobody_leads`.
+#[derive(Debug, thiserror::Error)]
+#[error("{request} is stored, but not confirmed: {why}")]
+struct Unconfirmed {
+    request: &'static str,
+    why: String,
+    nobody_leads: bool,
+}
+
 /// Only a report that was stored after the request counts. Versions tell that, whatever the clocks say.
-async fn confirmation(api: &Api, request: &str, stored: Version, confirms: impl Fn(&Report) -> bool) -> Result<Report> {
+async fn confirmation(
+    api: &Api,
+    request: &'static str,
+    stored: Version,
+    confirms: impl Fn(&Report) -> bool,
+) -> Result<Report, Unconfirmed> {
     let deadline = Instant::now() + CONFIRM_WITHIN;
-    let mut why_not = "the API server does not answer".to_owned();
+    let mut last = Reported::Unreadable("the API server does not answer".to_owned());
     let next_look = async || {
         sleep(LOOK_EVERY).await;
         gather::stored_report(api).await
     };
     while let Ok(reported) = timeout_at(deadline, next_look()).await {
-        why_not = match reported {
+        last = match reported {
             Reported::Stored(report, version) if version > stored && confirms(&report) => return Ok(*report),
-            Reported::Missing => "no nodepulse reports in this cluster".to_owned(),
-            Reported::Forbidden => {
-                bail!("{request} is stored, but not confirmed: reading configmap/{} is forbidden", paths::REPORT)
-            }
-            Reported::Unreadable(why) => format!("the report cannot be read: {why}"),
-            _ => format!("no leader confirmed it within {}s", CONFIRM_WITHIN.as_secs()),
+            other => other,
         };
+        if matches!(last, Reported::Forbidden) {
+            break;
+        }
     }
-    bail!("{request} is stored but not in force: {why_not}")
+    let now = gather::now(Some(api)).await.wall;
+    let why =
+        last.current(now).err().unwrap_or_else(|| format!("no leader did so within {}s", CONFIRM_WITHIN.as_secs()));
+    // A leader may be unable to store either its report or the event that says so.
+    let is_free = async |lock| gather::is_held(api, lock).await == Some(false);
+    let nobody_leads = last.shows_no_leader(now) && is_free(paths::LOCK).await && is_free(paths::FENCING_LOCK).await;
+    Err(Unconfirmed { request, why, nobody_leads })
 }

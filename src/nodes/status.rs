@@ -4,13 +4,11 @@
 mod forecast;
 pub mod gather;
 mod groups;
-mod heartbeats;
 mod impact;
 mod join;
 mod known;
 pub mod page;
 pub mod phrases;
-mod stand_ins;
 pub mod terminal;
 mod warnings;
 pub mod what_if;
@@ -22,14 +20,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_with::skip_serializing_none;
 
 use crate::base::time::{Now, Wall};
 use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod};
 
-use super::engine::is_stuck;
-use super::report::{
-    NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedHold, ReportedPause, ZoneReport,
-};
+use super::engine::{Hold, is_stuck};
+use super::report::{NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedPause, ZoneReport};
 
 use self::forecast::forecast;
 use self::impact::Impact;
@@ -45,6 +42,7 @@ pub enum View {
     Api,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
@@ -60,15 +58,11 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "Impact::is_empty")]
     pub impact: Impact,
     /// The workload or Service that is explained.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<Subject>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub what_if: Option<WhatIf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<TrueCondition>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<ReportedPause>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fencing: Option<ReportedFencing>,
     pub pools: Vec<PoolStatus>,
     pub zones: Vec<ZoneReport>,
@@ -105,6 +99,7 @@ pub struct PoolStatus {
     pub settings: String,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
@@ -115,14 +110,10 @@ pub struct NodeStatus {
     pub next: String,
     pub kubelet_alive: bool,
     pub grace_source: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Wall>,
     /// This and `last_status_post` are on the API server's clock.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_renewal: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_status_post: Option<Wall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_skew_seconds: Option<i64>,
     /// Every taint, whatever its effect.
     pub all_taints: Vec<String>,
@@ -132,8 +123,7 @@ pub struct NodeStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub flapping: bool,
     /// What can be done about its hold.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<&'static str>,
+    pub remedy: Option<String>,
     #[serde(skip)]
     pub pods_are_read: bool,
     /// Its holds and times are only what nodepulse would do.
@@ -167,6 +157,7 @@ impl NodeStatus {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
@@ -178,21 +169,13 @@ pub struct PodStatus {
     /// It is deleted, and its StatefulSet cannot replace it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stuck: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<String>,
     /// When the pod's toleration runs out.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub due_at: Option<Wall>,
     /// `due_at`, or the end of a hold that is known to outlast it. Under any other hold this is the earliest time.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub evict_at: Option<Wall>,
     pub estimated: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<ReportedHold>,
-    /// In place of `hold`, for those that are newer than that field.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait: Option<ReportedHold>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
     pub refusal: Option<String>,
     pub eviction: String,
 }
@@ -205,8 +188,7 @@ impl PodStatus {
         let mut refusals = live.into_iter().flat_map(|node| &node.report.refusals);
         let refusal = refusals.find(|refusal| *refusal.namespace == *pod.namespace && *refusal.pod == *pod.name);
         // A hold on the taint is a hold on the pod, unless the pod would tolerate that taint for ever.
-        let before_taint =
-            live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| Some(node.report.held_by()?.0));
+        let before_taint = live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| node.report.hold);
         let of_present_taint = forecast.as_ref().filter(|forecast| !forecast.expected_taint);
         let hold = of_present_taint.map_or(before_taint, |forecast| forecast.hold);
         let mut status = Self {
@@ -228,8 +210,7 @@ impl PodStatus {
             estimated: forecast
                 .as_ref()
                 .is_some_and(|forecast| forecast.expected_taint || live.is_some_and(|node| node.evictions_estimated)),
-            hold: hold.filter(|hold| hold.fits_hold_field()),
-            wait: hold.filter(|hold| !hold.fits_hold_field()),
+            hold,
             refusal: refusal.map(|refusal| refusal.cause.clone()),
             eviction: String::new(),
         };
@@ -250,7 +231,7 @@ impl PodStatus {
 impl ClusterStatus {
     /// Puts what the controller in charge does before what a dry run would do.
     pub fn set_beside(&mut self, in_charge: Self) {
-        let who = if in_charge.view == View::Api { "stock" } else { "the leader" };
+        let who = if in_charge.view == View::Api { "kube-controller-manager" } else { "the leader" };
         let mut real: BTreeMap<String, NodeStatus> =
             in_charge.nodes.into_iter().map(|node| (node.report.name.clone(), node)).collect();
         for node in &mut self.nodes {
@@ -284,7 +265,7 @@ impl ClusterStatus {
                     &report.name,
                     report.ready,
                     report.quiet,
-                    report.hold.or(report.wait),
+                    report.hold,
                     &report.pool,
                     report.grace_seconds,
                     all_taints,
@@ -298,16 +279,7 @@ impl ClusterStatus {
             let evict_at = pod.evict_at.filter(|_| !pod.estimated).map(|at| at.timestamp());
             format!(
                 "{:?}",
-                (
-                    &pod.namespace,
-                    &pod.name,
-                    pod.ready,
-                    pod.terminating,
-                    &pod.taint,
-                    evict_at,
-                    pod.hold.or(pod.wait),
-                    &pod.refusal
-                )
+                (&pod.namespace, &pod.name, pod.ready, pod.terminating, &pod.taint, evict_at, pod.hold, &pod.refusal)
             )
         });
         let mut objects: Vec<String> = nodes.chain(pods).collect();

@@ -16,14 +16,14 @@ use crate::base::duration;
 use crate::base::screen::{Screen, Tone};
 use crate::base::text::count;
 use crate::base::time::{Wall, brief, elapsed};
-use crate::cli::{BadUsage, done, flags};
+use crate::cli::{BadUsage, done, flags, give_way};
 use crate::model::{FenceRecord, FenceState, Node, OUT_OF_SERVICE};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::daemon::requests::patch_node;
-use crate::nodes::engine::{NodePatch, PlacedTaint};
+use crate::nodes::engine::NodePatch;
+use crate::nodes::status::ClusterStatus;
 use crate::nodes::status::gather::{self, Reported};
 use crate::nodes::status::phrases::age;
-use crate::nodes::status::{ClusterStatus, View};
 
 use super::TRIES;
 
@@ -38,7 +38,7 @@ pub struct Flags {
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
-    /// The stock controller's grace period, for when nodepulse does not report [default: 50s]
+    /// kube-controller-manager's grace period, for when nodepulse does not report [default: as its pod shows, or 50s]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
     node_monitor_grace_period: Option<Duration>,
 }
@@ -53,8 +53,6 @@ struct Confirmation {
 struct Silent {
     node: Node,
     now: Wall,
-    /// A fencing controller will empty the node, and lift the taint.
-    is_looked_after: bool,
 }
 
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
@@ -90,13 +88,12 @@ impl Confirmation {
         let heard = seen.last_renewal.max(seen.last_status_post).max(seen.report.heard_at);
         if let Some(heard) = heard.filter(|heard| elapsed(*heard, now.wall) < half_grace) {
             bail!(
-                "node {name} was heard {} ago, so it is not fenced: it must be silent for {}, half its grace period",
+                "node {name} sent a heartbeat {} ago, so it is not fenced: it must be silent for {}, half its grace period",
                 age(heard, now.wall),
                 brief(half_grace)
             );
         }
-        let fences = matches!(&self.reported, Reported::Stored(report, _) if Settings::from(&report.settings).fencing);
-        Ok(Silent { node, now: now.wall, is_looked_after: fences && status.view == View::Controller })
+        Ok(Silent { node, now: now.wall })
     }
 
     async fn ask(&self) -> Result<()> {
@@ -124,36 +121,38 @@ impl Confirmation {
     /// Returns what to tell the user.
     async fn fence(&self, checked: &Node, by: &str) -> Result<String> {
         let name = &checked.name;
-        for _ in 0..TRIES {
-            let Silent { node, now, is_looked_after } = self.silent(name).await?;
+        for conflicts in 0..TRIES {
+            let Silent { node, now } = self.silent(name).await?;
             let is_same_boot = node.uid == checked.uid && node.boot_id == checked.boot_id;
             ensure!(is_same_boot, "node {name} has booted since it was checked, so it is not fenced");
-            if node.out_of_service().is_some() && node.own_fence().is_none() {
+            if node.is_being_emptied() && node.own_fence().is_none() {
                 return Ok(format!("Node {name} has somebody else's out-of-service taint, which is left as it is."));
             }
             let mut record =
                 FenceRecord::new(FenceState::Off, &node, now.trunc_subsecs(0), by, self.flags.reason.clone());
             record.confirmed = true;
-            // An earlier fence of ours may have been contradicted, so this one takes its place.
-            let earlier =
-                node.out_of_service().map(|position| PlacedTaint { position, taint: node.taints[position].clone() });
-            let patch = NodePatch { remove: earlier.into_iter().collect(), ..NodePatch::fence(&node, record) };
+            let patch = NodePatch::fence(&node, record);
             match self.api.call(patch_node(&(&node).into(), &patch).into()).await {
-                Err(error) if error.may_be_stale() => {}
+                Err(error) if error.may_be_stale() => give_way(conflicts).await,
                 Err(error) => return Err(error).with_context(|| format!("cannot taint node {name}")),
-                Ok(()) if is_looked_after => {
-                    return Ok(format!(
-                        "Fenced {name}. Its pods go now, and it returns to service after its next boot."
-                    ));
-                }
-                Ok(()) => {
-                    return Ok(format!(
-                        "Fenced {name}. Stock removes its pods within about 20s. No fencing-controller reports, so \
-                         after its next boot run: kubectl taint node {name} {OUT_OF_SERVICE}-"
-                    ));
-                }
+                Ok(()) => return Ok(format!("Fenced {name}. {}", self.outlook(name, now))),
             }
         }
         bail!("cannot taint node {name}: it keeps changing")
+    }
+
+    fn outlook(&self, name: &str, now: Wall) -> String {
+        let untaint = format!("kubectl taint node {name} {OUT_OF_SERVICE}-");
+        match self.reported.current(now) {
+            Ok(report) if Settings::from(&report.settings).fencing => {
+                "Its pods go now, and it returns to service after its next boot.".to_owned()
+            }
+            Err(why) if !self.reported.shows_no_leader(now) => {
+                format!("Its pods go within about 20s; {why}. If its taint outlasts its next boot, run: {untaint}")
+            }
+            _ => format!(
+                "kube-controller-manager removes its pods within about 20s. No fencing-controller reports, so after its next boot run: {untaint}"
+            ),
+        }
     }
 }

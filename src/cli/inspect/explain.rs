@@ -13,8 +13,8 @@ use crate::api::paths;
 use crate::base::text::{as_people_count, count};
 use crate::cli::flags;
 use crate::cli::object::{self, Kind, Object};
-use crate::model::{Pod, find_zone};
-use crate::nodes::status::gather::{self, SERVICE_LABEL};
+use crate::model::{Pod, SERVICE_LABEL, find_zone};
+use crate::nodes::status::gather::{self};
 use crate::nodes::status::{ClusterStatus, HurtService, PodStatus, Subject, terminal};
 
 use super::{Look, NotFound, Source, Survey, ViewFlags};
@@ -138,7 +138,7 @@ fn troubles(status: &ClusterStatus) -> Vec<String> {
     let counts = [
         (those(&is_silent), "on silent nodes"),
         (those(&|pod| pod.stuck), "stuck"),
-        (those(&|pod| pod.hold.or(pod.wait).is_some()), "held"),
+        (those(&|pod| pod.hold.is_some()), "held"),
         (those(&|pod| pod.node.is_empty()), "not scheduled"),
     ];
     counts.into_iter().filter(|(pods, _)| *pods > 0).map(|(pods, words)| format!("{pods} {words}")).collect()

@@ -104,17 +104,13 @@ fn shows(report: &Report, names: &[&str]) -> bool {
     let listed = report.nodes.iter().filter(|node| node.released);
     let is_full = report.nodes_omitted > 0 && listed.clone().count() == report.nodes.len();
     let is_listed = |name: &&str| listed.clone().any(|node| node.name == *name);
-    // Release 0.1.0 has no count.
-    let released = Some(report.totals.released_nodes)
-        .filter(|count| *count > 0)
-        .unwrap_or(report.nodes.len() + report.nodes_omitted);
-    (is_full && released >= names.len()) || names.iter().all(is_listed)
+    (is_full && report.totals.released_nodes >= names.len()) || names.iter().all(is_listed)
 }
 
-/// The node's hold, if a release does not end it.
+/// The node's holds that a release does not end.
 fn still_held(report: &Report, name: &str) -> Option<String> {
-    let (hold, detail) = report.nodes.iter().find(|node| node.name == name)?.held_by()?;
-    (hold.fits_hold_field() && hold.outlasts_release()).then(|| format!("{hold} ({})", detail.unwrap_or_default()))
+    let holds = &report.nodes.iter().find(|node| node.name == name)?.holds_past_release;
+    (!holds.is_empty()).then(|| holds.join(", and "))
 }
 
 fn tell_holds(report: &Report, names: &[&str]) -> Result<()> {
@@ -148,10 +144,12 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     let writes = stream::iter(&nodes).map(|node| annotate(&api, node, &note)).buffer_unordered(REQUESTS_AT_ONCE);
     let version = writes.try_collect::<Vec<Version>>().await?.into_iter().max().unwrap_or(0);
     let report = confirmation(&api, "the release", version, |report| shows(report, &names)).await?;
-    ensure!(
-        Settings::from(&report.settings).lifecycle,
-        "the release is stored but not in force: the stock controller does the tainting, and ignores it"
-    );
+    if !Settings::from(&report.settings).lifecycle {
+        let stock = "kube-controller-manager does the tainting, and ignores it";
+        ensure!(report.fencing.is_some(), "the release is stored but not in force: {stock}");
+        let names = some_of(&names, 20);
+        return done(&format!("Released {names} for fencing only, which waits for no other replica now: {stock}."));
+    }
     let host = report.host();
     if flags.nodes.is_empty() {
         done(&format!(

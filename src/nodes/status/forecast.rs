@@ -6,8 +6,8 @@ use chrono::SubsecRound;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{LifecycleTaint, Pod};
-use crate::nodes::engine::{RunningTaint, Tolerance};
-use crate::nodes::report::{NodeReport, ReportedHold, TaintReport};
+use crate::nodes::engine::{Hold, RunningTaint, Tolerance};
+use crate::nodes::report::{NodeReport, TaintReport};
 
 /// A toleration counts from the later of the taint's start and the pod's binding.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct EvictionForecast {
     pub due_at: Wall,
     /// The deadline, or the end of a hold that is known to outlast it.
     pub evict_at: Wall,
-    pub hold: Option<ReportedHold>,
+    pub hold: Option<Hold>,
 }
 
 /// `None` if no taint, present or expected, gives the pod a deadline.
@@ -59,13 +59,13 @@ pub fn forecast(node: &NodeReport, pod: &Pod, cap: Option<Duration>, now: Now) -
             counts_from,
             due_at,
             evict_at: taint.not_before.map_or(due_at, |not_before| not_before.max(due_at)),
-            hold: taint.held_by(),
+            hold: taint.hold,
         })
     });
     let held_without_end = |forecast: &EvictionForecast| {
         node.taints
             .iter()
-            .any(|taint| taint.key == forecast.taint && taint.held_by().is_some() && taint.not_before.is_none())
+            .any(|taint| taint.key == forecast.taint && taint.hold.is_some() && taint.not_before.is_none())
     };
     forecasts.min_by_key(|forecast| (held_without_end(forecast), forecast.evict_at))
 }

@@ -1,6 +1,7 @@
 //! Reads what `status` and `explain` need. It sends nothing but GETs.
 
 mod pods;
+mod stock;
 
 use std::collections::BTreeMap;
 
@@ -9,18 +10,19 @@ use bytes::Bytes;
 use chrono::{TimeDelta, Utc};
 use serde_json::Value;
 
-use crate::api::client::{Api, Call};
+use crate::api::client::{Api, Call, optional};
 use crate::api::error::ApiError;
 use crate::api::wire::messages::{ManagedFields, MetaManagers, NodeStatus, Object};
 use crate::api::wire::{self, Resource, message};
 use crate::api::{informer, paths};
 use crate::base::text::one_line;
-use crate::base::time::{Mono, Now, Wall};
+use crate::base::time::{Mono, Now, Wall, brief, elapsed, parse_rfc3339};
 use crate::model::{ConfigMap, Lease, Name, Node, Pod, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::report::{self, Report};
 
 pub use self::pods::*;
+pub use self::stock::*;
 
 const STOCK_MANAGER: &str = "kube-controller-manager";
 
@@ -32,6 +34,29 @@ pub enum Reported {
     Missing,
     Forbidden,
     Unreadable(String),
+    /// A leader runs, and this keeps it from storing its report.
+    Unwritten(String),
+}
+
+impl Reported {
+    /// The report to go by, or why there is none.
+    pub fn current(&self, now: Wall) -> Result<&Report, String> {
+        match self {
+            Self::Stored(report, _) if report.is_stale(now) => {
+                Err(format!("the nodepulse report is {} old", brief(elapsed(report.generated_at, now))))
+            }
+            Self::Stored(report, _) | Self::Listener(report) => Ok(report),
+            Self::Missing => Err("no nodepulse report".to_owned()),
+            Self::Forbidden => Err("reading the nodepulse report is forbidden".to_owned()),
+            Self::Unreadable(why) => Err(format!("the nodepulse report cannot be read: {why}")),
+            Self::Unwritten(why) => Err(format!("a nodepulse leads, and cannot store its report: {why}")),
+        }
+    }
+
+    /// Whether it shows that no nodepulse leads, and not only that none can be heard from.
+    pub fn shows_no_leader(&self, now: Wall) -> bool {
+        matches!(self, Self::Missing | Self::Stored(..)) && self.current(now).is_err()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +87,8 @@ pub struct SurveyedCluster {
     pub stored_pause: Option<Pause>,
     /// Empty where those pods cannot be seen.
     pub stock: Vec<StockFlags>,
+    /// A process leads that only fences.
+    pub has_fencing_leader: bool,
     /// Of the nodes whose pods have been read.
     pub pods: BTreeMap<Name, Vec<Pod>>,
     pub leases_are_forbidden: bool,
@@ -124,11 +151,12 @@ pub fn is_forbidden(error: &anyhow::Error) -> bool {
 pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
     let nodes = paths::from_cache(paths::NODES);
     let pause = Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::PAUSE));
-    let (nodes, leases, pause, stock) = tokio::join!(
+    let (nodes, leases, pause, stock, fencing_lock) = tokio::join!(
         informer::list(api, &nodes),
         informer::list::<SurveyedLease>(api, paths::NODE_LEASES),
         api.find::<ConfigMap>(pause),
         stock_flags(api),
+        is_held(api, paths::FENCING_LOCK),
     );
     let leases_are_forbidden = leases.as_ref().is_err_and(|error| error.code() == Some(403));
     let leases = if leases_are_forbidden { Ok(Vec::new()) } else { leases };
@@ -142,6 +170,7 @@ pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
         // The stored pause only adds a warning, so a reader without the right to read it loses little.
         stored_pause: pause.ok().flatten().map(|map| Pause::from(&map)),
         stock,
+        has_fencing_leader: fencing_lock == Some(true),
         pods: BTreeMap::new(),
         leases_are_forbidden,
     })
@@ -155,11 +184,35 @@ pub async fn one_node(api: &Api, name: &str) -> Result<SurveyedCluster> {
     Ok(SurveyedCluster {
         nodes: node.into_iter().collect(),
         leases: lease.into_iter().map(|lease| (lease.lease.name.clone(), lease)).collect(),
+        stock: stock_flags(api).await,
         ..SurveyedCluster::default()
     })
 }
 
 pub async fn stored_report(api: &Api) -> Reported {
+    let event = api.json(Call::get(paths::event(paths::SYSTEM_NAMESPACE, paths::REPORT_NOT_STORED)));
+    let (reported, event) = tokio::join!(report_as_stored(api), event);
+    let event = event.unwrap_or_default();
+    let failed_at = event["lastTimestamp"].as_str().and_then(parse_rfc3339);
+    let is_latest = |at: &Wall| !matches!(&reported, Reported::Stored(report, _) if report.generated_at >= *at);
+    match failed_at.filter(is_latest) {
+        Some(at) if elapsed(at, now(Some(api)).await.wall) < report::STALE_AFTER => {
+            Reported::Unwritten(one_line(event["message"].as_str().unwrap_or_default(), 600))
+        }
+        _ => reported,
+    }
+}
+
+/// `None` if the lock cannot be read.
+pub async fn is_held(api: &Api, lock: &str) -> Option<bool> {
+    let lease = optional(api.json(Call::get(paths::lease(paths::SYSTEM_NAMESPACE, lock))).await).ok()?;
+    let spec = &lease.unwrap_or_default()["spec"];
+    let renewed = spec["renewTime"].as_str().and_then(parse_rfc3339).filter(|_| spec["holderIdentity"] != "");
+    let now = now(Some(api)).await.wall;
+    Some(renewed.is_some_and(|renewed| elapsed(renewed, now) < report::STALE_AFTER))
+}
+
+async fn report_as_stored(api: &Api) -> Reported {
     match api.find::<ConfigMap>(Call::get(paths::config_map(paths::SYSTEM_NAMESPACE, paths::REPORT))).await {
         Ok(None) => Reported::Missing,
         Ok(Some(map)) => match Report::parse(map.data.get(report::KEY).map_or(&[], Vec::as_slice)) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::nodes::report::ReportedHold;
+use crate::nodes::engine::Hold;
 
 use super::{NodeStatus, phrases};
 
@@ -64,7 +64,8 @@ pub fn group<'a>(nodes: impl Iterator<Item = &'a NodeStatus>) -> Vec<Group<'a>> 
     Some(group_by(&nodes, true)).filter(|groups| groups.len() <= MOST_LINES).unwrap_or_else(|| group_by(&nodes, false))
 }
 
-/// The holds that really keep one of these nodes back.
-pub fn holds(nodes: &[NodeStatus]) -> BTreeSet<ReportedHold> {
-    nodes.iter().filter(|node| !node.is_dry_run).filter_map(|node| Some(node.report.held_by()?.0)).collect()
+/// The holds that really keep one of these nodes back, each with its remedy for the first of them.
+pub fn holds(nodes: &[NodeStatus]) -> BTreeMap<Hold, &String> {
+    let held = nodes.iter().rev().filter(|node| !node.is_dry_run);
+    held.filter_map(|node| node.report.hold.zip(node.remedy.as_ref())).collect()
 }

@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::base::screen::Tone;
 use crate::base::text::{as_people_count, count, some_of};
 use crate::base::time::Now;
-use crate::nodes::report::{ReportedHold, ZoneReport};
+use crate::nodes::engine::Hold;
+use crate::nodes::report::ZoneReport;
 
 use super::gather::{Endpoint, Surroundings, SurveyedPod};
 use super::{ClusterStatus, NodeStatus, PodStatus, groups, phrases};
@@ -46,7 +47,7 @@ pub struct HurtWorkload {
     pub stuck_on: Vec<String>,
     pub held_pods: usize,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub holds: BTreeSet<ReportedHold>,
+    pub holds: BTreeSet<Hold>,
     /// It is a pod, and is held itself. A pod may also own others.
     #[serde(skip)]
     pub is_held_pod: bool,
@@ -58,12 +59,16 @@ impl HurtService {
         endpoints: &BTreeMap<String, Endpoint>,
         is_silent: impl Fn(&str) -> bool,
     ) -> Self {
-        let on_silent_nodes = || endpoints.values().filter(|endpoint| is_silent(&endpoint.node));
+        // A pod that has been deleted is missed only by a Service that has nothing in its place.
+        let is_served = endpoints.values().any(|endpoint| endpoint.ready);
+        let endpoints: Vec<&Endpoint> =
+            endpoints.values().filter(|it| it.ready || !it.terminating || !is_served).collect();
+        let on_silent_nodes = || endpoints.iter().filter(|endpoint| is_silent(&endpoint.node));
         Self {
             namespace: namespace.clone(),
             name: name.clone(),
             endpoints: endpoints.len(),
-            ready: endpoints.values().filter(|endpoint| endpoint.ready).count(),
+            ready: endpoints.iter().filter(|endpoint| endpoint.ready).count(),
             on_silent_nodes: on_silent_nodes().count(),
             ready_on_silent_nodes: on_silent_nodes().filter(|endpoint| endpoint.ready).count(),
         }
@@ -98,11 +103,7 @@ impl Impact {
         };
         let name = |it: &HurtWorkload| format!("{} {}/{}", it.kind, it.namespace, it.name);
         let stuck = self.workloads.iter().filter_map(|it| {
-            let node = match it.stuck_on.as_slice() {
-                [] => return None,
-                [node] => node,
-                _ => "NODE",
-            };
+            let node = it.stuck_on.first()?;
             let (pods, way_out) = (count(it.stuck_pods, "pod"), phrases::way_out(node));
             Some(format!("{} cannot replace {pods} on {}; {way_out}", name(it), some_of(&it.stuck_on, 2)))
         });
@@ -143,7 +144,7 @@ impl ClusterStatus {
     }
 
     pub fn is_held_by_mass_silence(&self) -> bool {
-        groups::holds(&self.nodes).contains(&ReportedHold::MassSilence)
+        groups::holds(&self.nodes).contains_key(&Hold::MassSilence)
     }
 
     /// The nodes whose pods may be hurt, most urgent first.
@@ -176,7 +177,7 @@ impl ClusterStatus {
             let node = node.in_charge.as_ref().map_or(node, |(real, _)| real);
             let status = PodStatus::new(pod, Some(node), now);
             // A dry run's holds keep nothing back.
-            let hold = status.hold.or(status.wait).filter(|_| !node.is_dry_run && !pod.finished);
+            let hold = status.hold.filter(|_| !node.is_dry_run && !pod.finished);
             if !status.stuck && hold.is_none() {
                 continue;
             }

@@ -8,7 +8,7 @@ use chrono::SubsecRound;
 
 use crate::base::duration;
 use crate::base::text::as_people_count;
-use crate::base::time::{Now, Wall, brief, elapsed};
+use crate::base::time::{Now, Wall, elapsed};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint, Node, OUT_OF_SERVICE};
 use crate::nodes::config::pause::Pause;
@@ -18,35 +18,35 @@ use crate::nodes::engine::FencePhase;
 use crate::nodes::report::{NodeReport, Report, ReportedFence, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
-use super::heartbeats::{Heartbeats, SAME_MOMENT};
-use super::known::KnownConfig;
+use super::known::{Heartbeats, KnownConfig, SAME_MOMENT};
 use super::{ClusterStatus, NodeStatus, PoolStatus, TrueCondition, View, phrases, warnings};
 
 /// The report to go by, if any, and the words for the first line.
 pub(super) fn choose_view(reported: &Reported, stock_grace: Option<Duration>, now: Wall) -> (Option<&Report>, String) {
-    let why_not = match reported {
-        Reported::Stored(report, _) if report.is_stale(now) => {
-            format!("the nodepulse report is {} old", brief(elapsed(report.generated_at, now)))
+    let report = match reported.current(now) {
+        Ok(report) => report,
+        Err(why_not) => {
+            let with_grace =
+                |grace| format!("kube-controller-manager with a grace period of {}", duration::exact(grace));
+            return (
+                None,
+                format!(
+                    "{why_not}; {} assumed",
+                    stock_grace.map_or("kube-controller-manager's defaults".to_owned(), with_grace)
+                ),
+            );
         }
-        Reported::Stored(report, _) => {
-            let age = elapsed(report.generated_at, now).as_secs();
-            return (Some(report), format!("leader {}, report {age}s old", report.host()));
-        }
-        Reported::Listener(report) => {
-            let role = match report.leading_since {
-                _ if report.dry_run => "dry run on",
-                Some(_) => "leader",
-                None => "standby",
-            };
-            return (Some(report), format!("{role} {}, from its listener", report.host()));
-        }
-        Reported::Missing => "no nodepulse report".to_owned(),
-        Reported::Forbidden => "reading the nodepulse report is forbidden".to_owned(),
-        Reported::Unreadable(why) => format!("the nodepulse report cannot be read: {why}"),
     };
-    let assumed = stock_grace
-        .map_or("stock defaults".to_owned(), |grace| format!("stock rules with a grace of {}", duration::exact(grace)));
-    (None, format!("{why_not}; {assumed} assumed"))
+    let role = match report.leading_since {
+        _ if report.dry_run => "dry run on",
+        Some(_) => "leader",
+        None => "standby",
+    };
+    let words = match reported {
+        Reported::Listener(_) => format!("{role} {}, from its listener", report.host()),
+        _ => format!("leader {}, report {}s old", report.host(), elapsed(report.generated_at, now).as_secs()),
+    };
+    (Some(report), words)
 }
 
 /// The parts of a status that come from the cluster if it can be read, and otherwise from the report alone.
@@ -66,9 +66,14 @@ impl ClusterStatus {
         now: Now,
     ) -> Self {
         let (report, mut view_detail) = choose_view(reported, stock_grace, now.wall);
-        let config = report.map_or_else(|| KnownConfig::stock(stock_grace), KnownConfig::of);
+        let mut config =
+            report.map_or_else(|| KnownConfig::stock(stock_grace, cluster, &Settings::default()), KnownConfig::of);
+        config.settings.fencing |= matches!(reported, Reported::Unwritten(_));
+        if !config.settings.inherited.is_empty() {
+            view_detail += &format!("; with kube-controller-manager's {}", config.settings.inherited.join(" "));
+        }
         if config.settings.is_beside_stock() {
-            view_detail += "; fencing beside stock, whose verdicts and evictions know no blind time, mass silence, pause or policy";
+            view_detail += "; kube-controller-manager is in charge, and nodepulse only fences";
         }
         let Joined { mut nodes, zones, full_disruption } = match (cluster, report) {
             (Some(cluster), _) => {
@@ -93,11 +98,16 @@ impl ClusterStatus {
             node.kubelet_alive = !node.report.quiet && node.report.heard_at.is_some_and(is_recent);
             node.flapping = flapping.contains(&node.report.name);
             node.is_dry_run = report.is_some_and(|report| report.dry_run);
-            node.remedy = node.report.held_by().map(|(hold, _)| hold.remedy());
+            node.remedy = node.report.hold.map(|hold| hold.remedy(&node.report.name, &node.report.zone));
             node.grace_source = match pool.filter(|pool| pool.grace_period.is_some() && config.settings.lifecycle) {
                 _ if node.report.ready.is_none() => "--node-startup-grace-period".to_owned(),
                 Some(pool) => format!("pool {}", pool.name),
-                None if report.is_none() && stock_grace.is_none() => "stock default, assumed".to_owned(),
+                None if report.is_none()
+                    && stock_grace.is_none()
+                    && config.settings.monitor_grace == Settings::default().monitor_grace =>
+                {
+                    "kube-controller-manager's default, assumed".to_owned()
+                }
                 None => "--node-monitor-grace-period".to_owned(),
             };
             node.next = phrases::next_step(node, now.wall);
@@ -193,7 +203,7 @@ fn join_nodes(
     let stock = if lifecycle && eviction {
         Vec::new()
     } else {
-        KnownConfig::stock(stock_grace.or(Some(config.settings.monitor_grace))).estimate(cluster, now).nodes
+        KnownConfig::stock(stock_grace, Some(cluster), &config.settings).estimate(cluster, now).nodes
     };
     let stock = by_name(&stock);
     let reported = by_name(report.map_or(&[], |report| &report.nodes));
@@ -306,8 +316,6 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
         estimate.taint_at = None;
         estimate.hold = None;
         estimate.hold_detail = None;
-        estimate.wait = None;
-        estimate.wait_detail = None;
     }
     estimate
 }

@@ -9,11 +9,11 @@ use crate::base::text::{as_people_count, count, printable, some_of};
 use crate::base::time::{Wall, elapsed};
 use crate::model::ConditionStatus;
 use crate::nodes::report::ZoneReport;
+use crate::nodes::words;
 
-use super::groups;
 use super::impact::Harm;
 use super::phrases::{self, age, clock};
-use super::{ClusterStatus, NodeStatus};
+use super::{ClusterStatus, NodeStatus, groups};
 
 const REFRESH_SECONDS: u32 = 3;
 const MOST_ROWS: usize = 8;
@@ -53,7 +53,7 @@ impl NodeState {
         match self {
             Self::Unknown => Looks { class: "unknown", sign: '?', word: "Unknown" },
             Self::NotReady => Looks { class: "notready", sign: '✕', word: "not Ready" },
-            Self::Quiet => Looks { class: "quiet", sign: '!', word: "quiet" },
+            Self::Quiet => Looks { class: "quiet", sign: '!', word: "late" },
             Self::Well => Looks { class: "well", sign: '✓', word: "Ready" },
         }
     }
@@ -78,8 +78,8 @@ pub fn render(status: &ClusterStatus) -> String {
     let troubled = status.nodes.iter().filter(|node| node.report.is_troubled()).count();
     let headline = match (troubled, status.nodes.len()) {
         (_, 0) => "No nodes seen".to_owned(),
-        (0, all) => format!("{} Ready, none quiet", count(all, "node")),
-        (some, all) => format!("{some} of {} quiet or not Ready{}", count(all, "node"), escape(&cause(status))),
+        (0, all) => format!("{} Ready, none late", count(all, "node")),
+        (some, all) => format!("{some} of {} late or not Ready{}", count(all, "node"), escape(&cause(status))),
     };
     let warnings =
         status.warnings.iter().map(|warning| format!("<p class=banner><b>Warning:</b> {}</p>", escape(warning)));
@@ -92,9 +92,7 @@ pub fn render(status: &ClusterStatus) -> String {
         let lines: Vec<String> = lines.iter().map(|line| escape(line)).collect();
         format!("<p class='harm {class}'><b>{word}:</b><span>{}</span></p>", lines.join("<br>"))
     });
-    let omissions =
-        status.omissions.iter().map(|omission| format!("<p class=faint>Not shown: {}</p>", escape(omission)));
-    let banners: String = harms.chain(warnings).chain(pause).chain(omissions).collect();
+    let banners: String = harms.chain(warnings).chain(pause).collect();
     let legend = NodeState::VARIANTS.iter().map(|state| {
         let Looks { class, sign, word } = state.looks();
         format!("<b class={class}>{sign}</b> {word}")
@@ -133,15 +131,17 @@ fn table(title: &str, headings: &[&str], rows: &[Vec<String>]) -> String {
 }
 
 fn holds(status: &ClusterStatus) -> String {
-    let mut held = BTreeMap::<_, Vec<&str>>::new();
-    for NodeStatus { report, .. } in &status.nodes {
-        if let Some((hold, detail)) = report.held_by() {
-            held.entry((hold, detail.unwrap_or_default())).or_default().push(&report.name);
+    let mut held = BTreeMap::<_, Vec<&NodeStatus>>::new();
+    for node in &status.nodes {
+        if let Some(hold) = node.report.hold {
+            held.entry((hold, node.report.hold_detail.as_deref().unwrap_or_default())).or_default().push(node);
         }
     }
-    let rows = held.into_iter().map(|((hold, detail), mut names)| {
-        names.sort_by(|one, other| as_people_count(one, other));
-        vec![hold.to_string(), detail.to_owned(), some_of(&names, 3), hold.remedy().to_owned()]
+    let rows = held.into_iter().map(|((hold, detail), mut nodes)| {
+        nodes.sort_by(|one, other| as_people_count(&one.report.name, &other.report.name));
+        let names: Vec<&String> = nodes.iter().map(|node| &node.report.name).collect();
+        let remedy = nodes.iter().find_map(|node| node.remedy.clone());
+        vec![hold.to_string(), detail.to_owned(), some_of(&names, 3), remedy.unwrap_or_default()]
     });
     let is_dry_run = status.nodes.iter().any(|node| node.is_dry_run);
     let title = if is_dry_run { "Holds that nodepulse would apply" } else { "Holds" };
@@ -151,7 +151,7 @@ fn holds(status: &ClusterStatus) -> String {
 fn fences(status: &ClusterStatus) -> String {
     let rows = status.nodes.iter().filter_map(|NodeStatus { report, .. }| {
         let fence = report.fence.clone()?;
-        Some(vec![report.name.clone(), fence.state, fence.detail])
+        Some(vec![report.name.clone(), words::fence_state(&fence.state).to_owned(), fence.detail])
     });
     table("Fences", &["Node", "State", "Detail"], &rows.collect::<Vec<_>>())
 }
@@ -169,7 +169,7 @@ fn coming(status: &ClusterStatus) -> String {
             node.next.clone(),
         ]
     });
-    table("Coming verdicts and evictions", &["Node", "Zone", "State", "Next"], &rows.collect::<Vec<_>>())
+    table("Coming next", &["Node", "Zone", "State", "Next"], &rows.collect::<Vec<_>>())
 }
 
 fn disagreements(status: &ClusterStatus) -> String {
@@ -178,14 +178,14 @@ fn disagreements(status: &ClusterStatus) -> String {
         vec![
             clock(it.at, status.generated_at),
             format!("{} {}", it.action, it.object),
-            it.only.clone(),
+            words::side(&it.only).to_owned(),
             it.detail.clone(),
         ]
     });
     let causes = status
         .disagreement_causes
         .iter()
-        .map(|it| vec![it.count.to_string(), it.action.clone(), it.only.clone(), it.cause.clone()]);
+        .map(|it| vec![it.count.to_string(), it.action.clone(), words::side(&it.only).to_owned(), it.cause.clone()]);
     table("Disagreements by cause", &["Times", "Action", "Only", "Cause"], &causes.collect::<Vec<_>>())
         + &table("Disagreements", &["When", "Action", "Only", "Detail"], &rows.collect::<Vec<_>>())
 }

@@ -6,7 +6,8 @@ use crate::base::text::count;
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
 use crate::model::{ConditionStatus, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Stage, Tolerance};
-use crate::nodes::report::{ReportedPause, ReportedScope, ReportedStall, TaintReport};
+use crate::nodes::report::{ReportedPause, ReportedScope, ReportedStall};
+use crate::nodes::words;
 
 use super::forecast::{EvictionForecast, TolerationStart};
 use super::{NodeStatus, PodStatus};
@@ -91,8 +92,7 @@ pub fn scope(scope: &ReportedScope, now: Wall) -> String {
 /// It follows the word "Paused".
 pub fn pause(pause: &ReportedPause, now: Wall) -> String {
     let scopes: Vec<String> = pause.scopes.iter().map(|it| scope(it, now)).collect();
-    let ends = if scopes.is_empty() { end(pause.until, now) } else { scopes.join("; and ") };
-    format!("{ends}. {}", pause_backlog(pause))
+    format!("{}. {}", scopes.join("; and "), pause_backlog(pause))
 }
 
 /// `real` is what the controller in charge does, and its name.
@@ -110,16 +110,16 @@ pub fn way_out(node: &str) -> String {
 }
 
 fn held(node: &NodeStatus) -> Option<String> {
-    let of_taints = || node.report.taints.iter().filter_map(TaintReport::held_by).min();
-    match node.report.held_by() {
-        Some((hold, Some(detail))) => Some(format!("held: {hold} ({detail})")),
-        Some((hold, None)) => Some(format!("held: {hold}")),
-        None => of_taints().filter(|_| node.evictions_estimated).map(|hold| format!("held: {hold}")),
+    let of_taints = || node.report.taints.iter().filter_map(|taint| taint.hold).min();
+    match (node.report.hold, &node.report.hold_detail) {
+        (Some(hold), Some(detail)) => Some(format!("held: {hold} ({detail})")),
+        (Some(hold), None) => Some(format!("held: {hold}")),
+        (None, _) => of_taints().filter(|_| node.evictions_estimated).map(|hold| format!("held: {hold}")),
     }
 }
 
 fn stalled(stall: &ReportedStall, now: Wall) -> String {
-    format!("{} stalled for {} ({})", stall.step, age(stall.since, now), stall.cause)
+    format!("{} stalled for {} ({})", words::step(&stall.step), age(stall.since, now), stall.cause)
 }
 
 /// How long an estimated verdict is overdue, if that is longer than any running controller takes.
@@ -144,13 +144,16 @@ fn steps(node: &NodeStatus, now: Wall) -> String {
             Some(late) => format!("nobody has turned it Unknown, ~{} past its deadline", brief(late)),
             None => format!("Unknown {}", when(at, *estimated, now)),
         },
-        None => "no verdict while the controller is blind".to_owned(),
+        None => "not set Unknown during an API outage".to_owned(),
     });
     let failed = matches!(report.ready, Some(ConditionStatus::False | ConditionStatus::Unknown));
     let taint = report.taint_at.filter(|_| failed).map(|at| format!("NoExecute {}", when(at, true, now)));
     let eviction = next_eviction(node, now);
     let recovery = (unknown && node.kubelet_alive).then(|| "Ready when the kubelet posts its status".to_owned());
-    let fence = report.fence.as_ref().map(|fence| format!("fence {} ({})", fence.state, fence.detail));
+    let fence = report.fence.as_ref().map(|fence| format!("{} ({})", words::fence_state(&fence.state), fence.detail));
+    // A fence that waits for the node's hold has named it.
+    let is_named = |hold| fence.as_ref().is_some_and(|fence| fence.contains(&format!("held: {hold}")));
+    let hold = held(node).filter(|_| !report.hold.is_some_and(is_named));
     let stuck = (report.stuck_pods > 0).then(|| {
         format!(
             "{} stuck Terminating; {}",
@@ -161,7 +164,7 @@ fn steps(node: &NodeStatus, now: Wall) -> String {
     let flapping = node.flapping.then(|| "flapping: three outages in 15 minutes".to_owned());
     let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
     let steps: Vec<String> = stalls
-        .chain([stuck, fence, verdict, held(node), taint, eviction, recovery, flapping].into_iter().flatten())
+        .chain([stuck, fence, verdict, hold, taint, eviction, recovery, flapping].into_iter().flatten())
         .collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
@@ -190,7 +193,7 @@ fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {
     }
     // An estimate that knows no pods speaks of those that have the default toleration.
     let taint = report.taints.iter().find(|taint| LifecycleTaint::of_key(&taint.key).is_some())?;
-    if !node.evictions_estimated || node.pods_are_read || taint.held_by().is_some() {
+    if !node.evictions_estimated || node.pods_are_read || taint.hold.is_some() {
         return None;
     }
     let toleration = node.toleration_cap.map_or(DEFAULT_TOLERATION, |cap| cap.min(DEFAULT_TOLERATION));
@@ -235,9 +238,9 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
         return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
             .to_owned();
     };
-    let is_the_nodes = |hold| node.report.held_by().is_some_and(|(of_node, _)| of_node == hold);
+    let is_the_nodes = |hold| node.report.hold == Some(hold);
     let named = |hold| held(node).filter(|_| is_the_nodes(hold)).unwrap_or_else(|| format!("held: {hold}"));
-    let hold = pod.hold.or(pod.wait).map(named);
+    let hold = pod.hold.map(named);
     let stall = node.report.stalls.iter().find(|stall| stall.step != <&str>::from(Stage::Mark));
     match (forecast, &pod.refusal) {
         _ if pod.terminating && node.is_out_of_service() && node.report.ready != Some(ConditionStatus::True) => {

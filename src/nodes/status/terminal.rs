@@ -11,7 +11,9 @@ use crate::base::screen::{Screen, Tone};
 use crate::base::text::{as_people_count, count, some_of};
 use crate::base::time::signed;
 use crate::model::ConditionStatus;
-use crate::nodes::report::ZoneReport;
+use crate::nodes::engine::KnownBy;
+use crate::nodes::report::{KnownNodes, ReportedFencing, ZoneReport};
+use crate::nodes::words;
 
 use super::groups::{self, Group};
 use super::impact::Harm;
@@ -72,12 +74,13 @@ pub fn status(status: &ClusterStatus, selected: usize, layout: Layout, colour: b
     nodes(&mut screen, status, layout);
     match (status.nodes.len(), selected) {
         (0, 0) => screen.line(Tone::Plain, "No nodes."),
-        (0, _) => screen.line(Tone::Plain, &format!("{} Ready, none quiet.", count(selected, "node"))),
+        (0, _) => screen.line(Tone::Plain, &format!("{} Ready, none late.", count(selected, "node"))),
         _ => {}
     }
-    for hold in groups::holds(&status.nodes) {
-        screen.line(Tone::Plain, &format!("For {hold}: {}.", hold.remedy()));
+    for (hold, remedy) in groups::holds(&status.nodes) {
+        screen.line(Tone::Plain, &format!("For {hold}: {remedy}."));
     }
+    status.fencing.iter().flat_map(|it| known_devices(it, layout)).for_each(|line| screen.line(Tone::Plain, &line));
     for condition in status.conditions.iter().take(if layout == Layout::Brief { MOST_CONDITIONS } else { usize::MAX }) {
         screen.line(Tone::Plain, &format!("{} is True on {}.", condition.r#type, some_of(&condition.nodes, 3)));
     }
@@ -87,6 +90,18 @@ pub fn status(status: &ClusterStatus, selected: usize, layout: Layout, colour: b
     screen.table(&["POOL", "NODES", "SELECTOR", "SETTINGS"], pools);
     disagreements(&mut screen, status, layout);
     screen.finish()
+}
+
+fn known_devices(fencing: &ReportedFencing, layout: Layout) -> Vec<String> {
+    let ways = [(&fencing.known_by_uuid, KnownBy::Uuid), (&fencing.vouched_for, KnownBy::Vouch)];
+    let line = |(nodes, way): (&KnownNodes, KnownBy)| {
+        let shown = &nodes.names[..nodes.names.len().min(if layout == Layout::Brief { 8 } else { usize::MAX })];
+        let more = Some(nodes.count.saturating_sub(shown.len()))
+            .filter(|more| *more > 0)
+            .map(|more| format!(" and {more} more"));
+        format!("Power device {way}: {}{}.", shown.join(", "), more.unwrap_or_default())
+    };
+    ways.into_iter().filter(|(nodes, _)| nodes.count > 0).map(line).collect()
 }
 
 fn zones(screen: &mut Screen, status: &ClusterStatus, layout: Layout) {
@@ -101,7 +116,7 @@ fn zones(screen: &mut Screen, status: &ClusterStatus, layout: Layout) {
         let ready = format!("{}/{}", zone.ready, zone.nodes);
         (tone, vec![phrases::zone(&zone.name).into(), ready, zone.quiet.to_string(), zone.state.to_string()])
     });
-    screen.table(&["ZONE", "READY", "QUIET", "STATE"], rows);
+    screen.table(&["ZONE", "READY", "LATE", "STATE"], rows);
     if zones.len() < status.zones.len() {
         screen.line(Tone::Plain, &format!("and {} more zones; --all lists them", status.zones.len() - zones.len()));
     }
@@ -125,8 +140,8 @@ fn nodes(screen: &mut Screen, status: &ClusterStatus, layout: Layout) {
         (tone(node), row)
     });
     let headings: &[&str] = match layout {
-        Layout::Wide => &["NODE", "READY", "HEARD", "ZONE", "POOL", "GRACE", "SKEW", "NEXT"],
-        Layout::Brief | Layout::Full => &["NODE", "READY", "HEARD", "NEXT"],
+        Layout::Wide => &["NODE", "READY", "HEARTBEAT", "ZONE", "POOL", "GRACE", "SKEW", "NEXT"],
+        Layout::Brief | Layout::Full => &["NODE", "READY", "HEARTBEAT", "NEXT"],
     };
     screen.table(headings, rows);
     if groups.len() < status.nodes.len() {
@@ -135,15 +150,20 @@ fn nodes(screen: &mut Screen, status: &ClusterStatus, layout: Layout) {
 }
 
 fn disagreements(screen: &mut Screen, status: &ClusterStatus, layout: Layout) {
-    let causes = status
-        .disagreement_causes
-        .iter()
-        .map(|it| (Tone::Caution, vec![it.count.to_string(), it.action.clone(), it.only.clone(), it.cause.clone()]));
+    let causes = status.disagreement_causes.iter().map(|it| {
+        (
+            Tone::Caution,
+            vec![it.count.to_string(), it.action.clone(), words::side(&it.only).to_owned(), it.cause.clone()],
+        )
+    });
     screen.table(&["DISAGREEMENTS", "ACTION", "ONLY", "CAUSE"], causes);
     let older = if layout == Layout::Brief { status.disagreements.len().saturating_sub(MOST_DISAGREEMENTS) } else { 0 };
     let latest = status.disagreements.iter().skip(older).map(|it| {
         let at = clock(it.at, status.generated_at);
-        (Tone::Caution, vec![at, it.action.clone(), it.object.clone(), it.only.clone(), it.detail.clone()])
+        (
+            Tone::Caution,
+            vec![at, it.action.clone(), it.object.clone(), words::side(&it.only).to_owned(), it.detail.clone()],
+        )
     });
     screen.table(&["DISAGREED", "ACTION", "OBJECT", "ONLY", "DETAIL"], latest);
 }

@@ -109,22 +109,25 @@ fn status_says_why_nothing_is_evicted() {
     w.run(32.0);
     let expected = "\
 View: controller (leader cp-1, report 0s old)
-Warning: no mass silence: 1 of 5 workers went quiet together (0 of 1 in zone b; 3 quiet before them), \
+Warning: no mass silence: 1 of 5 workers lost their heartbeats together (0 of 1 in zone b; 3 lost before them), \
 and it takes 3, and 75% in every zone or 90% in all
-ZONE  READY  QUIET  STATE
-a     4/4    1      Normal
-b     1/4    3      PartialDisruption
-NODE  READY    HEARD  NEXT
-a2    True     32s    Unknown in 18s
-b0    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
-b1    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
-b2    Unknown  4m     held: zone-brake (3 of 4 unhealthy, limit 55%)
-For zone-brake: bring nodes back; if the others have room, `nodepulse release --zone ZONE`.
+ZONE  READY  LATE  STATE
+a     4/4    1     Normal
+b     1/4    3     PartialDisruption
+NODE  READY    HEARTBEAT  NEXT
+a2    True     32s        Unknown in 18s
+b0    Unknown  4m         held: zone-brake (3 of 4 unhealthy, limit 55%)
+b1    Unknown  4m         held: zone-brake (3 of 4 unhealthy, limit 55%)
+b2    Unknown  4m         held: zone-brake (3 of 4 unhealthy, limit 55%)
+For zone-brake: bring nodes back; if the others have room, `nodepulse release b0` or `nodepulse release --zone b`.
 ";
     let reported = stored(&mut w, None);
     assert_eq!(text(look(&w, &reported)), expected);
     let estimated = text(look(&w, &Reported::Missing));
-    assert!(estimated.starts_with("View: api (no nodepulse report; stock defaults assumed)\n"), "{estimated}");
+    assert!(
+        estimated.starts_with("View: api (no nodepulse report; kube-controller-manager's defaults assumed)\n"),
+        "{estimated}"
+    );
     assert!(
         estimated.contains("Unknown in ~18s") && estimated.contains("held: zone-brake (3 of 4 unhealthy, limit 55%)"),
         "{estimated}"
@@ -144,7 +147,7 @@ fn a_report_that_is_behind_yields_to_the_cluster_and_a_stale_one_is_a_warning() 
     let status = look(&w, &reported);
     assert_eq!(
         (status.view, status.view_detail.as_str()),
-        (View::Api, "the nodepulse report is 33s old; stock defaults assumed")
+        (View::Api, "the nodepulse report is 33s old; kube-controller-manager's defaults assumed")
     );
     assert!(status.needs_attention());
 }
@@ -212,7 +215,7 @@ fn the_page_sums_up_a_large_cluster() {
     w.run(30.0);
     let page = page::render(&ClusterStatus::join(&Reported::Listener(Box::new(w.report())), None, None, w.moment()));
     assert!(
-        page.contains("<h1>2500 of 5000 nodes quiet or not Ready")
+        page.contains("<h1>2500 of 5000 nodes late or not Ready")
             && page.contains("and 2499 more in a")
             && page.len() < 20_000
     );
@@ -228,9 +231,9 @@ fn c7_status_and_explain_name_a_stalled_step_and_a_wait() {
     w.run(70.5);
     let reported = stored(&mut w, None);
     let status = look(&w, &reported);
-    assert_eq!(status.warnings, ["taints are stalled on 1 node; on a0 since 2026-03-01T03:02:30Z: injected"]);
-    assert!(status.nodes[0].next.starts_with("taint stalled for 20s (injected)"), "{}", status.nodes[0].next);
-    assert!(pod_in(&status, &w, "web").eviction.ends_with("; taint stalled for 20s (injected)"));
+    assert_eq!(status.warnings, ["tainting is stalled on 1 node; on a0 since 2026-03-01T03:02:30Z: injected"]);
+    assert!(status.nodes[0].next.starts_with("tainting stalled for 20s (injected)"), "{}", status.nodes[0].next);
+    assert!(pod_in(&status, &w, "web").eviction.ends_with("; tainting stalled for 20s (injected)"));
 
     w.network = Box::new(|_| None);
     w.run(15.0);
@@ -238,6 +241,6 @@ fn c7_status_and_explain_name_a_stalled_step_and_a_wait() {
     w.run(40.0);
     let reported = stored(&mut w, None);
     let pod = pod_in(&look(&w, &reported), &w, "web");
-    assert_eq!((pod.hold, pod.wait), (None, Some(ReportedHold::Returning)));
+    assert_eq!(pod.hold, Some(Hold::Returning));
     assert!(pod.eviction.ends_with("held: returning (its kubelet renews again, and has yet to post its status)"));
 }

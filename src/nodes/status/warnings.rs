@@ -7,10 +7,9 @@ use crate::base::time::{Wall, brief, rfc3339};
 use crate::model::Effect;
 use crate::nodes::config::policy::{Policy, Pool};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{FencePhase, NEARLY_ALL, no_schedule_causes};
-use crate::nodes::report::{
-    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedFencing, ReportedHold, ReportedStall,
-};
+use crate::nodes::engine::{FencePhase, FencingStop, Hold, NEARLY_ALL, no_schedule_causes};
+use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedFencing, ReportedStall};
+use crate::nodes::words;
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
 use super::{NodeStatus, PoolStatus, phrases};
@@ -27,6 +26,9 @@ pub fn without_report(
     nodes: &[NodeStatus],
     now: Wall,
 ) -> Vec<String> {
+    if let Reported::Unwritten(why) = reported {
+        return vec![format!("the leader cannot store its report, so its holds and pauses are not shown: {why}")];
+    }
     let mut warnings = Vec::from_iter(nobody_acts(reported, cluster, nodes, now));
     if let Reported::Stored(stale, _) = reported {
         let since = rfc3339(stale.generated_at);
@@ -37,7 +39,7 @@ pub fn without_report(
     }
     let stored_pause = cluster.and_then(|cluster| cluster.stored_pause.as_ref());
     if stored_pause.is_some_and(|pause| pause.holds_at(now)) {
-        let warning = "a pause is stored, but no running nodepulse confirms it, and the stock controller ignores it";
+        let warning = "a pause is stored, but no running nodepulse confirms it, and kube-controller-manager ignores it";
         warnings.push(warning.to_owned());
     }
     warnings
@@ -50,8 +52,7 @@ fn nobody_acts(
     now: Wall,
 ) -> Option<String> {
     let stock = cluster.map_or(&[][..], |cluster| &cluster.stock);
-    let is_absent = matches!(reported, Reported::Missing | Reported::Stored(..));
-    if is_absent && !stock.is_empty() && stock.iter().all(|flags| !flags.lifecycle) {
+    if reported.shows_no_leader(now) && !stock.is_empty() && stock.iter().all(|flags| !flags.lifecycle) {
         return Some(format!(
             "nobody acts on dead nodes: {LIFECYCLE_CONTROLLER} is off in kube-controller-manager, and no nodepulse reports"
         ));
@@ -75,6 +76,11 @@ pub fn with_report(
     let mut warnings = about_controller(report);
     warnings.extend(about_policy(report, policy, pools));
     warnings.extend(about_fencing(report));
+    if cluster.is_some_and(|it| it.has_fencing_leader) && !Settings::from(&report.settings).is_beside_stock() {
+        let warning = "a second nodepulse runs only to fence, and its devices are not shown: \
+                       give its fencing file to the one in charge, and remove it";
+        warnings.extend((!report.dry_run).then(|| warning.to_owned()));
+    }
     warnings.extend(cluster.filter(|_| !report.dry_run).and_then(|cluster| about_stock(report, cluster)));
     warnings
 }
@@ -83,7 +89,7 @@ fn about_controller(report: &Report) -> Vec<String> {
     let mut warnings = Vec::new();
     let cause = report.api_trouble.as_ref().map_or("the API server fails its probes", |trouble| &trouble.cause);
     if let Some(since) = report.blind_since.map(rfc3339) {
-        warnings.push(format!("blind since {since}, so grace periods stand still: {cause}"));
+        warnings.push(format!("API outage since {since}, so grace periods stand still: {cause}"));
     } else if let Some(since) = report.api_trouble.as_ref().map(|trouble| rfc3339(trouble.since)) {
         warnings.push(format!("kubelets are served, but the controller is slowed since {since}: {cause}"));
     }
@@ -93,17 +99,19 @@ fn about_controller(report: &Report) -> Vec<String> {
     for failure in &report.failing_watches {
         warnings.push(format!("since {}, the controller {}", rfc3339(failure.since), failure.cause));
     }
+    warnings.extend(report.history_error.iter().map(|why| format!("the history is not being stored: {why}")));
     warnings.extend(about_stalls(report));
     warnings.extend(about_wave(report));
     if report.mass_silence && report.dry_run {
-        let warning = "mass silence: most workers went quiet together; stock takes each node's pods out of their Services \
+        let warning = "mass silence: most workers lost their heartbeats together; kube-controller-manager takes each node's pods out of their Services \
                        as it turns Unknown, where nodepulse would leave them alone";
         warnings.push(warning.to_owned());
     } else if report.mass_silence && !Settings::from(&report.settings).lifecycle {
-        let warning = "mass silence: most workers went quiet together, and stock takes their pods out of their Services; nodepulse evicts and powers off nothing";
+        let warning = "mass silence: most workers lost their heartbeats together, and kube-controller-manager takes their pods out of their Services; nodepulse evicts and powers off nothing";
         warnings.push(warning.to_owned());
     } else if report.mass_silence {
-        let warning = "mass silence: most workers went quiet together, so their pods are left alone";
+        let warning = "mass silence: most workers lost their heartbeats together, so the likely fault is their path to \
+                       the API server; their pods probably still serve, and are left alone";
         warnings.push(warning.to_owned());
     }
     let refused: usize = report.nodes.iter().map(|node| node.refusals.len()).sum();
@@ -134,8 +142,8 @@ fn about_stalls(report: &Report) -> Vec<String> {
     }
     let line = |(step, stalls): (&str, Vec<(&ReportedStall, &str)>)| {
         let (oldest, node) = stalls.iter().min_by_key(|(stall, _)| stall.since)?;
-        let nodes = count(stalls.len(), "node");
-        Some(format!("{step}s are stalled on {nodes}; on {node} since {}: {}", rfc3339(oldest.since), oldest.cause))
+        let (nodes, since) = (count(stalls.len(), "node"), rfc3339(oldest.since));
+        Some(format!("{} is stalled on {nodes}; on {node} since {since}: {}", words::step(step), oldest.cause))
     };
     by_step.into_iter().filter_map(line).collect()
 }
@@ -143,7 +151,7 @@ fn about_stalls(report: &Report) -> Vec<String> {
 /// Why a quarter or more of the nodes are quiet, and there is no mass silence.
 fn about_wave(report: &Report) -> Option<String> {
     let wave = report.wave.as_ref().filter(|_| !report.mass_silence)?;
-    let is_unconfirmed = report.nodes.iter().any(|node| node.wait == Some(ReportedHold::Unconfirmed));
+    let is_unconfirmed = report.nodes.iter().any(|node| node.hold == Some(Hold::Unconfirmed));
     let quiet_in_all = wave.quiet as usize + wave.dead_before as usize + wave.not_counted as usize;
     let in_lost_zones: u32 = report.zones.iter().filter(|zone| zone.is_lost()).map(|zone| zone.nodes).sum();
     // Nobody takes the loss of a minority's whole zones for a mass silence.
@@ -153,10 +161,10 @@ fn about_wave(report: &Report) -> Option<String> {
     }
     let threshold = report.settings.mass_silence_threshold?;
     let percent = |share: f64| (share * 100.0).round();
-    let left_out = [(wave.dead_before, "quiet before them"), (wave.not_counted, "control planes or expected")];
+    let left_out = [(wave.dead_before, "lost before them"), (wave.not_counted, "control planes or expected")];
     let left_out = left_out.iter().filter(|(nodes, _)| *nodes > 0).map(|(nodes, why)| format!("; {nodes} {why}"));
     Some(format!(
-        "no mass silence: {} of {} workers went quiet together ({} of {} in zone {}{}), \
+        "no mass silence: {} of {} workers lost their heartbeats together ({} of {} in zone {}{}), \
          and it takes 3, and {}% in every zone or {}% in all",
         wave.quiet,
         wave.workers,
@@ -173,21 +181,15 @@ fn about_fencing(report: &Report) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(ReportedFencing { stopped, file_error, ledger_error, latched, nodes, .. }) = &report.fencing {
         warnings.extend(stopped.clone());
-        warnings.extend(
-            file_error.iter().map(|why| format!("the fencing file is rejected, and the last good one stays: {why}")),
-        );
-        warnings.extend(
-            ledger_error
-                .iter()
-                .map(|why| format!("the fencing ledger cannot be stored, so nothing is powered off: {why}")),
-        );
+        warnings.extend(file_error.clone());
+        warnings.extend(ledger_error.iter().map(|why| FencingStop::LedgerUnwritten(why.clone()).to_string()));
         warnings.extend(latched.first().map(|node| {
             let nodes = phrases::subject(latched.len(), "node", ["is", "are"]);
             format!(
-                "{nodes} latched after two power-offs in a day, and will get no third: `nodepulse fence reset {node}`"
+                "{nodes} left on after two power-offs in a day, and will get no third: `nodepulse fence reset {node}`"
             )
         }));
-        if *nodes == 0 && report.caches_full {
+        if *nodes == 0 && file_error.is_none() && report.caches_full {
             warnings.push("no node is in a group of the fencing file, so none is fenced".to_owned());
         }
     }
@@ -245,16 +247,9 @@ fn about_idle_settings(pool: &Pool, settings: &Settings) -> Vec<String> {
 }
 
 fn about_stock(report: &Report, cluster: &SurveyedCluster) -> Option<String> {
-    let Settings { lifecycle, eviction, .. } = Settings::from(&report.settings);
-    let by_its_flags = cluster.stock.iter().find_map(|stock| {
-        let doubled =
-            [(lifecycle && stock.lifecycle, LIFECYCLE_CONTROLLER), (eviction && stock.eviction, EVICTION_CONTROLLER)];
-        let names: Vec<&str> =
-            doubled.into_iter().filter(|(is_doubled, _)| *is_doubled).map(|(_, name)| name).collect();
-        let advice = format!("turn off its {}, or it will act where nodepulse holds back", names.join(" and "));
-        (!names.is_empty())
-            .then(|| format!("kube-controller-manager is still on, by the flags of pod {}: {advice}", stock.pod))
-    });
+    let settings = Settings::from(&report.settings);
+    let Settings { lifecycle, eviction, .. } = settings;
+    let by_its_flags = cluster.stock.iter().find_map(|stock| stock.doubles(&settings));
     let undone = [
         (!lifecycle, LIFECYCLE_CONTROLLER, cluster.stock.iter().any(|it| it.lifecycle)),
         (!eviction, EVICTION_CONTROLLER, cluster.stock.iter().any(|it| it.eviction)),

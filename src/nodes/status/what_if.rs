@@ -8,15 +8,13 @@ use serde::Serialize;
 
 use crate::base::text::as_people_count;
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Name, Node, Pod, zone_name};
+use crate::model::{Effect, Name, Node, Pod, Uid, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Future, Tolerance, is_stuck};
-use crate::nodes::report::ReportedHold;
+use crate::nodes::engine::{Future, Hold, Tolerance, is_stuck};
 
 use super::gather::{Endpoint, Reported, Services, SurveyedCluster};
 use super::join::choose_view;
 use super::known::KnownConfig;
-use super::stand_ins::StandIns;
 use super::{ClusterStatus, phrases};
 
 /// Nothing else depends on the monitor period, and a probe every few seconds for a week would take long to play.
@@ -42,10 +40,11 @@ pub struct WhatIf {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Brake {
-    pub hold: ReportedHold,
+    pub hold: Hold,
     pub nodes: usize,
     /// It would not end by itself.
     pub lasts: bool,
+    pub remedy: String,
 }
 
 /// How many would come, and when.
@@ -84,8 +83,8 @@ impl ClusterStatus {
         let report = choose_view(reported, stock_grace, now.wall).0.map(KnownConfig::of);
         let mut config = match report {
             Some(config) if config.settings.lifecycle => config,
-            Some(config) => KnownConfig::stock(stock_grace.or(Some(config.settings.monitor_grace))),
-            None => KnownConfig::stock(stock_grace),
+            Some(config) => KnownConfig::stock(stock_grace, Some(cluster), &config.settings),
+            None => KnownConfig::stock(stock_grace, Some(cluster), &Settings::default()),
         };
         config.settings = Settings { eviction: true, monitor_period: PROBE_EVERY, ..config.settings };
         let is_lost = |node: &Node| zone_name(&node.zone_key()) == zone;
@@ -102,13 +101,13 @@ impl ClusterStatus {
         let is_evicted = |pod: &Pod| pod.terminating || future.evictions.contains_key(stand_ins.of(pod));
         let stuck =
             pods.iter().filter(|pod| is_stuck(&Pod { terminating: is_evicted(pod), ..(**pod).clone() }, true, false));
-        let mut stuck_pods: Vec<String> = stuck.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+        let mut stuck_pods: Vec<String> = stuck.map(|pod| pod.full_name()).collect();
         stuck_pods.sort_by(|one, other| as_people_count(one, other));
         WhatIf {
             zone: zone.to_owned(),
             nodes: lost.len(),
             pods: pods.len(),
-            brakes: brakes(&future, &lost),
+            brakes: brakes(&future, &lost, zone),
             verdicts: Span::of(lost.iter().filter_map(|node| future.verdicts.get(*node)), now),
             no_execute_taints: Span::of(lost.iter().filter_map(|node| future.no_execute_taints.get(*node)), now),
             marks: Span::of(pods.iter().filter_map(|pod| future.marks.get(stand_ins.of(pod))), now),
@@ -123,7 +122,7 @@ impl ClusterStatus {
     }
 }
 
-fn brakes(future: &Future, lost: &BTreeSet<&Name>) -> Vec<Brake> {
+fn brakes(future: &Future, lost: &BTreeSet<&Name>, zone: &str) -> Vec<Brake> {
     let mut nodes = BTreeMap::new();
     for (_, hold) in future.holds.iter().filter(|(node, _)| lost.contains(node)) {
         *nodes.entry(*hold).or_default() += 1;
@@ -131,7 +130,9 @@ fn brakes(future: &Future, lost: &BTreeSet<&Name>) -> Vec<Brake> {
     let at_the_end = future.nodes.iter().filter(|(node, _)| lost.contains(node));
     let lasting: BTreeSet<_> =
         at_the_end.filter_map(|(_, view)| Some(view.detail.as_ref()?.hold.as_ref()?.hold)).collect();
-    nodes.into_iter().map(|(hold, nodes)| Brake { hold: hold.into(), nodes, lasts: lasting.contains(&hold) }).collect()
+    let remedy = |hold: Hold| hold.remedy(lost.first().map_or("", |node| node), zone);
+    let brake = |(hold, nodes)| Brake { hold, nodes, lasts: lasting.contains(&hold), remedy: remedy(hold) };
+    nodes.into_iter().map(brake).collect()
 }
 
 fn lost_services(services: &Services, lost: &BTreeSet<&Name>, quiet: &BTreeSet<&str>) -> Vec<String> {
@@ -141,4 +142,54 @@ fn lost_services(services: &Services, lost: &BTreeSet<&Name>, quiet: &BTreeSet<&
         endpoints.values().any(served_there) && nodes().all(|node| lost.contains(node) || quiet.contains(&**node))
     });
     doomed.map(|((namespace, name), _)| format!("{namespace}/{name}")).collect()
+}
+
+/// Pods of one node that the rules cannot tell apart share one fate, so only one of them is played.
+#[derive(Default)]
+pub struct StandIns<'a> {
+    played: Vec<&'a Pod>,
+    by_pod: BTreeMap<&'a Uid, &'a Uid>,
+}
+
+impl<'a> StandIns<'a> {
+    pub fn choose(cluster: &'a SurveyedCluster) -> Self {
+        let mut stand_ins = Self::default();
+        for node in cluster.nodes.iter().map(|surveyed| &surveyed.node) {
+            let is_tainted = node.taints.iter().any(|taint| taint.effect == Effect::NoExecute);
+            let mut kinds: Vec<(Pod, &Uid)> = Vec::new();
+            for pod in cluster.pods.get(&node.name).into_iter().flatten() {
+                let kind = as_rules_see(pod, is_tainted);
+                if let Some((_, stand_in)) = kinds.iter().find(|(known, _)| *known == kind) {
+                    stand_ins.by_pod.insert(&pod.uid, stand_in);
+                } else {
+                    kinds.push((kind, &pod.uid));
+                    stand_ins.played.push(pod);
+                }
+            }
+        }
+        stand_ins
+    }
+
+    pub fn played(&self) -> impl Iterator<Item = &'a Pod> {
+        self.played.iter().copied()
+    }
+
+    /// The played pod whose fate this one shares. It may be the pod itself.
+    pub fn of(&self, pod: &'a Pod) -> &'a Uid {
+        self.by_pod.get(&pod.uid).copied().unwrap_or(&pod.uid)
+    }
+}
+
+/// Only the fields named here are blanked, so a new field keeps pods apart.
+fn as_rules_see(pod: &Pod, node_is_tainted: bool) -> Pod {
+    Pod {
+        namespace: Name::default(),
+        name: Box::default(),
+        uid: Uid::Uuid([0; 16]),
+        version: 0,
+        generation: 0,
+        // The engine takes no binding to be later than now, so a taint that is still to come starts after them all.
+        bound: pod.bound.filter(|_| node_is_tainted),
+        ..pod.clone()
+    }
 }

@@ -8,18 +8,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::api::client::Api;
 use crate::api::error::ApiError;
-use crate::api::wire::messages::{self, MetaMaps, PodContainers};
+use crate::api::wire::messages::{self, MetaMaps};
 use crate::api::wire::{self, Resource, message};
 use crate::api::{informer, paths};
 use crate::base::text::count;
-use crate::model::{EndpointSlice, Name, Pod};
-use crate::nodes::report::{EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER};
+use crate::model::{EndpointSlice, Name, Pod, SERVICE_LABEL};
 
 /// `status` reads the pods of this many troubled nodes. Of the others it reads only those of StatefulSets.
 const MOST_NODES_READ: usize = 100;
 const LISTS_AT_ONCE: usize = 16;
 const STATEFUL_LABEL: &str = "statefulset.kubernetes.io/pod-name";
-pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 #[derive(Clone, Debug)]
 pub struct SurveyedPod {
@@ -50,6 +48,7 @@ impl Resource for SurveyedPod {
 pub struct Endpoint {
     pub node: Name,
     pub ready: bool,
+    pub terminating: bool,
 }
 
 /// Each Service's endpoints by pod, under its namespace and name. Dual-stack slices list a pod twice.
@@ -70,7 +69,15 @@ impl Resource for ServiceSlice {
         let endpoint = |(position, endpoint): (usize, &messages::Endpoint)| {
             let unnamed = || format!("{}/{position}", wire::text(&meta.name));
             let pod = endpoint.target.as_ref().map_or_else(unnamed, |target| wire::text(&target.name).into());
-            (pod, Endpoint { node: wire::text(&endpoint.node_name).as_ref().into(), ready: endpoint.is_ready() })
+            let terminating = endpoint.conditions.is_some_and(|it| it.terminating);
+            (
+                pod,
+                Endpoint {
+                    node: wire::text(&endpoint.node_name).as_ref().into(),
+                    ready: endpoint.is_ready(),
+                    terminating,
+                },
+            )
         };
         Ok(Self {
             service: wire::lookup(&labels, SERVICE_LABEL).map(|name| (wire::text(&meta.namespace).into(), name.into())),
@@ -155,65 +162,5 @@ pub fn why_unread(error: &anyhow::Error, plural: &str) -> String {
         format!("listing {plural} is forbidden")
     } else {
         format!("{plural} cannot be listed: {}", error.root_cause())
-    }
-}
-
-/// Which of the two controllers one kube-controller-manager runs.
-#[derive(Clone, Debug)]
-pub struct StockFlags {
-    pub pod: String,
-    pub lifecycle: bool,
-    pub eviction: bool,
-}
-
-impl Resource for StockFlags {
-    const PLURAL: &'static str = Pod::PLURAL;
-
-    fn decode(raw: Bytes) -> Result<Self, String> {
-        let (object, meta) = wire::parts(raw)?;
-        let containers = message::<PodContainers>(object.spec)?.containers;
-        let words = containers.iter().take(1).flat_map(|it| it.command.iter().chain(&it.args));
-        let line = words.map(|word| wire::text(word)).collect::<Vec<_>>().join(" ");
-        Ok(Self::of(wire::text(&meta.name).into(), &line))
-    }
-}
-
-impl StockFlags {
-    /// The flag adds up when it is repeated, and the first entry that names a controller decides.
-    fn of(pod: String, command_line: &str) -> Self {
-        let words: Vec<&str> =
-            command_line.split([' ', '=', '\n', '"', '\'']).filter(|word| !word.is_empty()).collect();
-        let values = words.array_windows().filter(|[flag, _]| *flag == "--controllers");
-        let entries: Vec<&str> = values.flat_map(|[_, value]| value.split(',')).collect();
-        let runs = |names: &[&str]| {
-            let named = entries.iter().find(|entry| names.contains(&entry.trim_start_matches('-')));
-            named.map_or(entries.is_empty() || entries.contains(&"*"), |entry| !entry.starts_with('-'))
-        };
-        Self { pod, lifecycle: runs(&[LIFECYCLE_CONTROLLER, "nodelifecycle"]), eviction: runs(&[EVICTION_CONTROLLER]) }
-    }
-}
-
-/// Managed clusters and k3s have no such pods, so a failure is not worth a word.
-pub(super) async fn stock_flags(api: &Api) -> Vec<StockFlags> {
-    let system_pods = paths::namespaced(paths::SYSTEM_NAMESPACE, "pods");
-    pods_with(api, &system_pods, "component=kube-controller-manager").await.unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stocks_flag_is_read_as_stock_reads_it() {
-        for (flags, expected) in [
-            ("--v=2", (true, true)),
-            ("--controllers=*,bootstrapsigner", (true, true)),
-            ("--controllers=*,-node-lifecycle-controller,-taint-eviction-controller", (false, false)),
-            ("--controllers '*' --controllers=-nodelifecycle", (false, true)),
-            ("--controllers=taint-eviction-controller,-taint-eviction-controller", (false, true)),
-        ] {
-            let read = StockFlags::of(String::new(), &format!("kube-controller-manager {flags}"));
-            assert_eq!((read.lifecycle, read.eviction), expected, "{flags}");
-        }
     }
 }

@@ -14,8 +14,8 @@ fn field(screen: &mut Screen, tone: Tone, name: &str, value: &str) {
 }
 
 fn remedies(screen: &mut Screen, status: &ClusterStatus) {
-    for hold in groups::holds(&status.nodes) {
-        field(screen, Tone::Plain, "Remedy", &format!("for {hold}, {}", hold.remedy()));
+    for (hold, remedy) in groups::holds(&status.nodes) {
+        field(screen, Tone::Plain, "Remedy", &format!("for {hold}, {remedy}"));
     }
 }
 
@@ -26,9 +26,9 @@ fn ready_since(node: &NodeStatus, now: Wall) -> String {
 
 fn kubelet(node: &NodeStatus, now: Wall) -> String {
     match node.report.heard_at {
-        None if node.estimated && node.report.quiet => "never heard".to_owned(),
+        None if node.estimated && node.report.quiet => "no heartbeat yet".to_owned(),
         None => "its heartbeats are not known".to_owned(),
-        Some(heard) if node.kubelet_alive => format!("alive, heard {} ago", age(heard, now)),
+        Some(heard) if node.kubelet_alive => format!("alive, last heartbeat {} ago", age(heard, now)),
         Some(heard) => format!("silent since {}", clock(heard, now)),
     }
 }
@@ -145,9 +145,9 @@ pub fn explain_zone(status: &ClusterStatus, loss: &WhatIf, colour: bool) -> Stri
         format!("{} on {}, {end}", brake.hold, count(brake.nodes, "node"))
     });
     let brakes = Some(brakes.collect::<Vec<_>>().join("; ")).filter(|words| !words.is_empty());
-    field(&mut screen, Tone::Plain, "Brakes", brakes.as_deref().unwrap_or("none"));
+    field(&mut screen, Tone::Plain, "Holds", brakes.as_deref().unwrap_or("none"));
     field(&mut screen, Tone::Plain, "Unknown", &span(&loss.verdicts, "node", now));
-    field(&mut screen, Tone::Plain, "Marked", &span(&loss.marks, "pod", now));
+    field(&mut screen, Tone::Plain, "Unready", &span(&loss.marks, "pod", now));
     field(&mut screen, Tone::Plain, "Tainted", &span(&loss.no_execute_taints, "node", now));
     field(&mut screen, Tone::Plain, "Evicted", &span(&loss.evictions, "pod", now));
     if loss.held_pods > 0 {
@@ -159,7 +159,7 @@ pub fn explain_zone(status: &ClusterStatus, loss: &WhatIf, colour: bool) -> Stri
         );
     }
     for brake in loss.brakes.iter().filter(|brake| brake.lasts) {
-        field(&mut screen, Tone::Plain, "Remedy", &format!("for {}, {}", brake.hold, brake.hold.remedy()));
+        field(&mut screen, Tone::Plain, "Remedy", &format!("for {}, {}", brake.hold, brake.remedy));
     }
     let devices = if status.fencing.is_some() { ", and the power devices" } else { "" };
     screen.line(Tone::Plain, &format!("This leaves out the time that the API server takes for the writes{devices}."));

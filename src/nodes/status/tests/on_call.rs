@@ -4,10 +4,9 @@ use crate::base::time::{Mono, Now};
 use crate::model::{Name, OUT_OF_SERVICE};
 use crate::nodes::engine::FailureKind;
 use crate::nodes::engine::tests::steering::pools;
+use crate::nodes::status::gather::{Endpoint, Surroundings, SurveyedPod};
+use crate::nodes::status::what_if::{StandIns, WhatIf};
 
-use super::super::gather::{Endpoint, Surroundings, SurveyedPod};
-use super::super::stand_ins::StandIns;
-use super::super::what_if::WhatIf;
 use super::*;
 
 fn with_pods(w: &World) -> SurveyedCluster {
@@ -22,7 +21,8 @@ fn surroundings(w: &World) -> Surroundings {
     let mut found = Surroundings::default();
     for pod in w.server.pods.values() {
         let name = pod.name.split('-').next().unwrap().to_owned();
-        let endpoint = Endpoint { node: pod.node.clone(), ready: pod.ready && !pod.terminating };
+        let endpoint =
+            Endpoint { node: pod.node.clone(), ready: pod.ready && !pod.terminating, terminating: pod.terminating };
         found.services.entry(("shop".into(), name.clone())).or_default().insert(pod.name.to_string(), endpoint);
         let kind = if pod.stateful { "statefulset" } else { "deployment" };
         found
@@ -74,6 +74,21 @@ fn a_statefulsets_pod_is_stuck_until_its_node_is_out_of_service() {
 }
 
 #[test]
+fn under_stock_alone_a_fenced_node_that_has_booted_gets_the_command_that_ends_its_fence() {
+    let mut w = World::running(Settings { fencing: false, ..Settings::default() }, &[4]);
+    w.add_machine("a9");
+    w.power("a9", crate::nodes::engine::Power::Off);
+    w.run(60.0);
+    w.confirm("a9");
+    let command = "run `kubectl taint node a9 node.kubernetes.io/out-of-service-`";
+    assert!(text(whole(&w, &Reported::Missing)).contains(&format!("after its next boot {command}")));
+    w.power("a9", crate::nodes::engine::Power::On);
+    w.run(120.0);
+    let shown = text(whole(&w, &Reported::Missing));
+    assert!(shown.contains(&format!("it has booted, and no fencing-controller reports, so {command}")), "{shown}");
+}
+
+#[test]
 fn a_mass_silence_of_sixty_nodes_fits_one_screen_and_opens_with_what_is_hurt() {
     let mut w = World::running(Settings::default(), &[20, 20, 20]);
     let names: Vec<Name> = w.server.nodes.keys().cloned().collect();
@@ -83,19 +98,20 @@ fn a_mass_silence_of_sixty_nodes_fits_one_screen_and_opens_with_what_is_hurt() {
     let reported = stored(&mut w, None);
     let expected = "\
 View: controller (leader cp-1, report 0s old)
-Warning: mass silence: most workers went quiet together, so their pods are left alone
+Warning: mass silence: most workers lost their heartbeats together, so the likely fault is their path to the API server; \
+their pods probably still serve, and are left alone
 Hurt:  service shop/web has 60 of 60 endpoints ready, but 59 of those on silent nodes
 Held:  deployment shop/web has 59 pods waiting on mass-silence
-ZONE  READY  QUIET  STATE
-a     1/20   19     PartialDisruption
-b     0/20   20     FullDisruption
-c     0/20   20     FullDisruption
-NODE                 READY    HEARD  NEXT
-a1 and 18 more in a  Unknown  1m30s  held: mass-silence (most workers went quiet together)
-b0 and 19 more in b  Unknown  1m30s  held: mass-silence (most workers went quiet together)
-c0 and 19 more in c  Unknown  1m30s  held: mass-silence (most workers went quiet together)
+ZONE  READY  LATE  STATE
+a     1/20   19    PartialDisruption
+b     0/20   20    FullDisruption
+c     0/20   20    FullDisruption
+NODE                 READY    HEARTBEAT  NEXT
+a1 and 18 more in a  Unknown  1m30s      held: mass-silence (most workers lost their heartbeats together)
+b0 and 19 more in b  Unknown  1m30s      held: mass-silence (most workers lost their heartbeats together)
+c0 and 19 more in c  Unknown  1m30s      held: mass-silence (most workers lost their heartbeats together)
 A group shows the times of its first node; --all lists each.
-For mass-silence: mend the path to the API server; for nodes that are really dead, `nodepulse release NODE` or `--zone ZONE`.
+For mass-silence: mend the path to the API server; for nodes that are really dead, `nodepulse release a1` or `nodepulse release --zone a`.
 ";
     let status = whole(&w, &reported);
     assert_eq!(status.nodes[..3].iter().map(|node| &node.report.name).collect::<Vec<_>>(), ["a1", "a2", "a3"]);
@@ -113,9 +129,20 @@ fn a_lost_zone_is_named_first_and_its_what_if_keeps_what_is_down_already() {
     let services = surroundings(&w).services;
     let loss = status.play_loss_of("b", &reported, &with_pods(&w), Some(&services), None, w.moment());
     assert_eq!(loss.lost_services.unwrap(), ["shop/db"]);
-    assert!(super::super::page::render(&status).contains("4 of 12 nodes quiet or not Ready: zone b is down</h1>"));
+    assert!(super::super::page::render(&status).contains("4 of 12 nodes late or not Ready: zone b is down</h1>"));
     let shown = text(status);
     assert_eq!(shown.lines().nth(1), Some("Down:  zone b has 0 of 4 nodes Ready"), "{shown}");
+}
+
+#[test]
+fn a_service_whose_evicted_pod_has_been_replaced_is_not_hurt() {
+    let mut w = World::running(Settings::default(), &[4]);
+    w.add_pod("web-0", "a0", &for_seconds(0));
+    w.stall(&["a0"]);
+    w.run(60.0);
+    assert!(text(whole(&w, &Reported::Missing)).contains("Down:  service shop/web has 0 of 1 endpoint ready"));
+    w.add_pod("web-1", "a1", &for_seconds(0));
+    assert!(whole(&w, &Reported::Missing).impact.is_empty());
 }
 
 #[test]
@@ -147,7 +174,7 @@ fn a_blind_controller_does_not_make_a_dead_kubelet_look_alive() {
     let seen = |name: &str| status.nodes.iter().find(|node| node.report.name == name).unwrap();
     assert_eq!([seen("a0").kubelet_alive, seen("a1").kubelet_alive], [false, true]);
     let shown = text(status);
-    assert!(shown.contains("a0    True   44s    no verdict while the controller is blind"), "{shown}");
+    assert!(shown.contains("a0    True   44s        not set Unknown during an API outage"), "{shown}");
 }
 
 #[test]
@@ -227,7 +254,8 @@ fn a_what_if_foretells_what_the_engine_then_does() {
         (&[6, 6, 6][..], 'a', "[]", "rate-limit"),
         (&[6, 6], 'b', edge, "rate-limit"),
         (&[30, 1], 'a', "[]", "mass-silence"),
-        (&[2], 'a', "[]", "full-disruption"),
+        (&[2], 'a', "[]", "mass-silence"),
+        (&[2], 'a', "[{name: all, selector: '', markPods: false}]", "full-disruption"),
     ] {
         let mut w = World::running(Settings::default(), zones);
         w.server.set_policy(pools(policy));
