@@ -12,10 +12,17 @@ groups:
   - alert: NodepulseDryRunDisagrees
     expr: |-
       sum by (cause) (
-        increase(nodepulse_disagreement_causes_total[1h]) > 0
-        or (nodepulse_disagreement_causes_total unless nodepulse_disagreement_causes_total offset 1h)
+        increase(nodepulse_disagreements_total[1h]) > 0
+        or (nodepulse_disagreements_total unless nodepulse_disagreements_total offset 1h)
       ) > 0
     labels: {severity: info}
     annotations:
-      summary: "The dry run and stock disagreed in the last hour: {{ $labels.cause }}."
+      summary: "The dry run and kube-controller-manager disagreed in the last hour: {{ $labels.cause }}."
       runbook_url: docs/runbook.md#nodepulsedryrundisagrees
+  - alert: NodepulseNobodyInCharge
+    expr: max without (instance, pod) (nodepulse_unattended) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "Neither kube-controller-manager nor nodepulse does the work of {{ $labels.controller }}."
+      runbook_url: docs/runbook.md#nodepulsenobodyincharge

@@ -80,7 +80,7 @@ tests:
   interval: 1m
   input_series:
   - {series: 'nodepulse_etcd_condition{instance="a",type="NoSpace"}', values: 0 1 0x40}
-  - {series: 'nodepulse_etcd_condition{instance="a",type="DefragDegraded"}', values: 0 0 1 0x40}
+  - {series: 'nodepulse_etcd_condition{instance="a",type="DefragDegraded"}', values: 0 0 1x6 0x40}
   - {series: 'nodepulse_etcd_condition{instance="b",type="DefragDegraded"}', values: 0x40}
   - {series: 'nodepulse_etcd_condition{instance="a",type="MembershipBlocked"}', values: 1x34 0x5}
   alert_rule_test:
@@ -93,14 +93,14 @@ tests:
       exp_annotations:
         summary: "etcd has reached its quota, and refuses writes."
         runbook_url: docs/runbook.md#nodepulseetcdnospace
-  - {alertname: NodepulseEtcdDefragDegraded, eval_time: 1m}
-  - {alertname: NodepulseEtcdDefragDegraded, eval_time: 3m}
+  - {alertname: NodepulseEtcdDefragDegraded, eval_time: 7m}
+  - {alertname: NodepulseEtcdDefragDegraded, eval_time: 9m}
   - alertname: NodepulseEtcdDefragDegraded
-    eval_time: 2m
+    eval_time: 8m
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations:
-        summary: "Defragmentation has stopped at a disk error, or keeps failing on a member."
+        summary: "Defragmentation has stopped at a turn that went wrong, or keeps failing on a member."
         runbook_url: docs/runbook.md#nodepulseetcddefragdegraded
   - {alertname: NodepulseEtcdMembershipBlocked, eval_time: 29m}
   - {alertname: NodepulseEtcdMembershipBlocked, eval_time: 35m}

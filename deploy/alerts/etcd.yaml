@@ -46,9 +46,11 @@ groups:
       runbook_url: docs/runbook.md#nodepulseetcdnospace
   - alert: NodepulseEtcdDefragDegraded
     expr: max(nodepulse_etcd_condition{type="DefragDegraded"}) == 1
+    # A standby cannot tell a turn that is under way from one that did not finish.
+    for: 6m
     labels: {severity: warning}
     annotations:
-      summary: "Defragmentation has stopped at a disk error, or keeps failing on a member."
+      summary: "Defragmentation has stopped at a turn that went wrong, or keeps failing on a member."
       runbook_url: docs/runbook.md#nodepulseetcddefragdegraded
   - alert: NodepulseEtcdMembershipBlocked
     expr: max(nodepulse_etcd_condition{type="MembershipBlocked"}) == 1

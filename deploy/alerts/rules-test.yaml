@@ -44,7 +44,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, hold: mass-silence}
       exp_annotations:
-        summary: Most workers went quiet together. The pods of 9 nodes are left in their Services.
+        summary: Most workers lost their heartbeats together. The pods of 9 nodes are left in their Services.
         runbook_url: docs/runbook.md#nodepulsemasssilence
 - name: a brake that turns into full disruption counts as one hold, and the rate limit as none
   interval: 1m
@@ -173,6 +173,9 @@ tests:
   - {series: 'nodepulse_fence_nodes{instance="b",state="untrusted"}', values: 9x20}
   - {series: 'nodepulse_fence_nodes{instance="a",state="returning"}', values: 2x20}
   - {series: 'nodepulse_fence_nodes{instance="a",state="off"}', values: 9x20}
+  - {series: 'nodepulse_fence_attention{instance="a",cause="left-off",node="db-1"}', values: 1x20}
+  - {series: 'nodepulse_fence_attention{instance="b",cause="left-off",node="db-9"}', values: 1x20}
+  - {series: 'nodepulse_fence_attention{instance="a",cause="awaits-replica",node="db-2"}', values: 1x20}
   - {series: 'nodepulse_fencing_stopped{instance="a"}', values: 1x20}
   - {series: 'nodepulse_latched_nodes{instance="a"}', values: 0 2x20}
   - {series: 'nodepulse_fencing_file_valid{instance="b"}', values: 0x20}
@@ -209,6 +212,22 @@ tests:
       exp_annotations:
         summary: "The fence of 2 nodes is held, or does not finish."
         runbook_url: docs/runbook.md#nodepulsefencestuck
+  - {alertname: NodepulseMachineLeftOff, eval_time: 4m}
+  - alertname: NodepulseMachineLeftOff
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: warning, node: db-1}
+      exp_annotations:
+        summary: "The machine of db-1 is off and empty, and waits for somebody to power it on."
+        runbook_url: docs/runbook.md#nodepulsemachineleftoff
+  - {alertname: NodepulsePowerOffAwaitsReplica, eval_time: 4m}
+  - alertname: NodepulsePowerOffAwaitsReplica
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: critical, node: db-2}
+      exp_annotations:
+        summary: "db-2 keeps its pods, as another replica of their StatefulSet is not Ready yet."
+        runbook_url: docs/runbook.md#nodepulsepoweroffawaitsreplica
   - {alertname: NodepulseNodeLatched, eval_time: 0m}
   - alertname: NodepulseNodeLatched
     eval_time: 1m
@@ -223,7 +242,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations:
-        summary: "The fencing file is rejected, and a restart would fail."
+        summary: "The fencing file, a secret or an agent has an error, so some nodes may not be fenced."
         runbook_url: docs/runbook.md#nodepulsefencingfilerejected
 - name: stuck pods, a dead zone that is more than one node, flapping and an empty pool
   interval: 1m
@@ -269,3 +288,32 @@ tests:
       exp_annotations:
         summary: "Pool edge has no nodes, so its rules protect nothing."
         runbook_url: docs/runbook.md#nodepulseemptypool
+- name: the leader cannot store its history, and a former leader's failure does not count
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_leader{instance="a"}', values: 1x9}
+  - {series: 'nodepulse_leader{instance="b"}', values: 0x9}
+  - {series: 'nodepulse_record_failing{instance="a",configmap="nodepulse-history"}', values: 1x9}
+  - {series: 'nodepulse_record_failing{instance="b",configmap="nodepulse-status"}', values: 1x9}
+  alert_rule_test:
+  - {alertname: NodepulseRecordNotStored, eval_time: 4m}
+  - alertname: NodepulseRecordNotStored
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: warning, configmap: nodepulse-history}
+      exp_annotations:
+        summary: "The leader cannot store the ConfigMap nodepulse-history."
+        runbook_url: docs/runbook.md#nodepulserecordnotstored
+- name: nobody is in charge for longer than a swap takes
+  interval: 1m
+  input_series:
+  - {series: 'nodepulse_unattended{instance="a",controller="node-lifecycle-controller"}', values: 0 1x9}
+  alert_rule_test:
+  - {alertname: NodepulseNobodyInCharge, eval_time: 2m}
+  - alertname: NodepulseNobodyInCharge
+    eval_time: 3m
+    exp_alerts:
+    - exp_labels: {severity: critical, controller: node-lifecycle-controller}
+      exp_annotations:
+        summary: "Neither kube-controller-manager nor nodepulse does the work of node-lifecycle-controller."
+        runbook_url: docs/runbook.md#nodepulsenobodyincharge

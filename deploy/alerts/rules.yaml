@@ -3,7 +3,7 @@ groups:
 - name: nodepulse
   rules:
   - alert: NodepulseNoLeader
-    # It ends when both stock controllers are seen to run again, as after the way back.
+    # It ends when both of kube-controller-manager's controllers are seen to run again, as after the way back.
     expr: |-
       absent(nodepulse_leader == 1) unless on () (
         node_collector_zone_size and on (job, instance) taint_eviction_controller_pod_deletions_total
@@ -14,6 +14,13 @@ groups:
     annotations:
       summary: No nodepulse replica leads, so dead nodes go unnoticed.
       runbook_url: docs/runbook.md#nodepulsenoleader
+  - alert: NodepulseNobodyInCharge
+    expr: max without (instance, pod) (nodepulse_unattended) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "Neither kube-controller-manager nor nodepulse does the work of {{ $labels.controller }}."
+      runbook_url: docs/runbook.md#nodepulsenobodyincharge
   - alert: NodepulseBlind
     # The average also catches a server that fails on and off.
     expr: max without (instance, pod) (avg_over_time(nodepulse_blind[5m]) and nodepulse_leader == 1) > 0.3
@@ -46,6 +53,13 @@ groups:
     annotations:
       summary: "The {{ $labels.step }} of {{ $value }} nodes is due and does not go through."
       runbook_url: docs/runbook.md#nodepulsestalled
+  - alert: NodepulseRecordNotStored
+    expr: max without (instance, pod) (nodepulse_record_failing and on (instance) nodepulse_leader == 1) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The leader cannot store the ConfigMap {{ $labels.configmap }}."
+      runbook_url: docs/runbook.md#nodepulserecordnotstored
   - alert: NodepulseUnconfirmed
     expr: max without (instance, pod) (nodepulse_held_nodes{hold="unconfirmed"}) > 0
     for: 2m
@@ -64,7 +78,7 @@ groups:
     expr: max without (instance, pod) (nodepulse_held_nodes{hold="mass-silence"}) > 0
     labels: {severity: critical}
     annotations:
-      summary: "Most workers went quiet together. The pods of {{ $value }} nodes are left in their Services."
+      summary: "Most workers lost their heartbeats together. The pods of {{ $value }} nodes are left in their Services."
       runbook_url: docs/runbook.md#nodepulsemasssilence
   - alert: NodepulseEvictionsHeld
     # One sum for both holds, so that a change from one to the other does not restart the wait.
@@ -129,6 +143,22 @@ groups:
     annotations:
       summary: "The fence of {{ $value }} nodes is held, or does not finish."
       runbook_url: docs/runbook.md#nodepulsefencestuck
+  - alert: NodepulseMachineLeftOff
+    expr: |-
+      max without (instance, pod, cause) (nodepulse_fence_attention{cause="left-off"} and on (instance) nodepulse_leader == 1)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The machine of {{ $labels.node }} is off and empty, and waits for somebody to power it on."
+      runbook_url: docs/runbook.md#nodepulsemachineleftoff
+  - alert: NodepulsePowerOffAwaitsReplica
+    expr: |-
+      max without (instance, pod, cause) (nodepulse_fence_attention{cause="awaits-replica"} and on (instance) nodepulse_leader == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.node }} keeps its pods, as another replica of their StatefulSet is not Ready yet."
+      runbook_url: docs/runbook.md#nodepulsepoweroffawaitsreplica
   - alert: NodepulseNodeLatched
     expr: max without (instance, pod) (nodepulse_latched_nodes) > 0
     labels: {severity: warning}
@@ -140,7 +170,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "The fencing file is rejected, and a restart would fail."
+      summary: "The fencing file, a secret or an agent has an error, so some nodes may not be fenced."
       runbook_url: docs/runbook.md#nodepulsefencingfilerejected
   - alert: NodepulseStuckPods
     expr: max without (instance, pod) (nodepulse_stuck_pods) > 0

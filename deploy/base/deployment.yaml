@@ -62,7 +62,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: nodepulse
-        image: nodepulse:0.1.0
+        image: nodepulse:0.2.0
         args: [run]
         env:
         - name: KUBERNETES_SERVICE_HOST

@@ -1,4 +1,4 @@
-# Three of the API server's own priority levels, so that bulk pod writes never queue ahead of the lock or a verdict.
+# Three of the API server's own priority levels, so that bulk pod writes never queue ahead of the lock or a node's status.
 # They go before the built-in schema at 100, which would put our reads of node Leases in line with everybody's locks.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

@@ -12,6 +12,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes, pods]
   verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [get]
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
   verbs: [list]
@@ -56,6 +59,14 @@ rules:
   resources: [configmaps]
   resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing, nodepulse-history]
   verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [events]
+  resourceNames: [nodepulse-status.not-stored]
+  verbs: [get]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [nodepulse, nodepulse-fencing]
+  verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -120,7 +120,17 @@ updateStrategy:
   rollingUpdate: {maxUnavailable: 50%}
 {{- end }}
 
-{{/* A role and its binding. Takes a dict of root, name, account, rules (as YAML) and, unless cluster-wide, namespace. */}}
+{{/* Takes an inventory. What it takes to read and hook its hosts. */}}
+{{- define "nodepulse.hostRules" }}
+{{- if eq . "nodes" }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+{{- else }}
+- {apiGroups: [""], resources: [nodes], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
+{{- end }}
+{{- end }}
+
+{{/* A role and its binding. Takes a dict of root, name, account, rules (as YAML), any annotations and, unless cluster-wide, namespace. */}}
 {{- define "nodepulse.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
@@ -131,6 +141,9 @@ metadata:
   {{- with .namespace }}
   namespace: {{ . | quote }}
   {{- end }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 rules:
 {{ trim .rules }}
 ---
@@ -140,6 +153,9 @@ metadata:
   name: {{ .name }}
   {{- with .namespace }}
   namespace: {{ . | quote }}
+  {{- end }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
   {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
 subjects:

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- if .Values.etcd.enabled }}
 {{- $etcd := .Values.etcd }}
 {{- $host := ternary "127.0.0.1" "" (empty (include "nodepulse.listensOpenly" .)) }}
@@ -32,7 +33,7 @@ spec:
         - --cacert=/etcd/ca
         - --cert=/etcd/cert
         - --key=/etcd/key
-        {{- include "nodepulse.flags" $etcd.flags | trim | nindent 8 }}
+        {{- include "nodepulse.flags" (mergeOverwrite (dict "endpoints" "https://127.0.0.1:2379") $etcd.flags) | trim | nindent 8 }}
         env:
         {{- include "nodepulse.apiServerEnv" . | nindent 8 }}
         resources: {{ toJson $etcd.resources }}
@@ -61,17 +62,10 @@ metadata:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-etcd-status], verbs: [get, create, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 `) $to) }}
-{{- if eq $etcd.inventory "nodes" }}
-{{- include "nodepulse.grant" (merge (dict "rules" `
-- {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+{{- if ne $etcd.inventory "none" }}
+{{- include "nodepulse.grant" (merge (dict "rules" (print (include "nodepulse.hostRules" $etcd.inventory) `
 - {apiGroups: [""], resources: [events], verbs: [create]}
-`) $to) }}
-{{- else if eq $etcd.inventory "cluster-api" }}
-{{- include "nodepulse.grant" (merge (dict "rules" `
-- {apiGroups: [""], resources: [nodes], verbs: [list]}
-- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
-`) $to) }}
+`)) $to) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- if and .Values.fencing.groups (ne .Values.mode "none") }}
 {{- if and (ne .Values.mode "fencing") (not (has "fencing-controller" .Values.controllers)) }}
 {{- fail "fencing.groups needs fencing-controller in controllers" }}

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{/* Takes (list $ NAME PRECEDENCE LEVEL RULES). Each goes before the built-in schema at 100, which is for locks. */}}
 {{- define "nodepulse.flowSchema" }}
 ---

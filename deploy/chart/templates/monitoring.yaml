@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- if .Values.podMonitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -21,7 +22,7 @@ spec:
 {{- else if eq .Values.mode "dry-run" }}
 {{- $groups = (.Files.Get "files/dry-run.yaml" | fromYaml).groups }}
 {{- else if eq .Values.mode "fencing" }}
-{{- /* Stock runs, so that cannot end NodepulseNoLeader, and our holds do not hold its evictions. */}}
+{{- /* kube-controller-manager runs, so that cannot end NodepulseNoLeader, and our holds do not hold its evictions. */}}
 {{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced." "runbook_url" "docs/runbook.md#nodepulsenoleader")) }}
 {{- range $shipped.rules }}
 {{- if not (has .alert (list "NodepulseNoLeader" "NodepulseMassSilence" "NodepulseEvictionsHeld")) }}

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- with .Values.policy }}
 apiVersion: v1
 kind: ConfigMap

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- if ne .Values.mode "none" }}
 {{- $account := include "nodepulse.serviceAccount" . }}
 {{- if .Values.serviceAccount.create }}
@@ -12,6 +13,7 @@ metadata:
 {{- $reader := include "nodepulse.name" . | replace "nodepulse" "nodepulse-reader" }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "rules" `
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 `) $to) }}
@@ -20,6 +22,8 @@ metadata:
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-system" "rules" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse, nodepulse-pause, nodepulse-status, nodepulse-fencing, nodepulse-history], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [events], resourceNames: [nodepulse-status.not-stored], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse, nodepulse-fencing], verbs: [get]}
 `) $to) }}
 {{- if eq .Values.mode "controller" }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse" "namespace" "kube-system" "rules" `

@@ -1,3 +1,4 @@
+{{- include "nodepulse.prepare" . -}}
 {{- if ne .Values.mode "none" }}
 {{- $name := include "nodepulse.name" . }}
 {{- $isController := eq .Values.mode "controller" }}
@@ -93,7 +94,8 @@ spec:
         {{- range .Values.extraEnv }}
         - {{ toJson . }}
         {{- end }}
-        resources: {{ toJson .Values.resources }}
+        {{- $requests := dict "cpu" "50m" "memory" (ternary "320Mi" "96Mi" $hasDevices) }}
+        resources: {{ mergeOverwrite (dict "requests" $requests) (.Values.resources | default dict) | toJson }}
         {{- include "nodepulse.listener" (list $port $host) | nindent 8 }}
         {{- include "nodepulse.containerSecurity" . | nindent 8 }}
 {{- if and (not $isController) (not (include "nodepulse.listensOpenly" .)) }}

@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: nodepulse
-        image: nodepulse:0.1.0
+        image: nodepulse:0.2.0
         # The kubelet's probes come to the pod's own address.
         args: [run, --dry-run, "--listen=:10291"]
         ports:

@@ -40,7 +40,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: nodepulse
-        image: nodepulse:0.1.0
+        image: nodepulse:0.2.0
         args:
         - etcd
         - run
@@ -48,7 +48,6 @@ spec:
         - --cacert=/etcd/ca.crt
         - --cert=/etcd/client.crt
         - --key=/etcd/client.key
-        - --move-leader=false
         env:
         - name: KUBERNETES_SERVICE_HOST
           valueFrom:
