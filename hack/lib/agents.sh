@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The files of the second image: the fence agents of this machine's distribution, with all that they depend on.
 
-# Beside the agents, the programs that fence_ipmilan, the PDUs' agents and fence_virsh run.
+# Beside the agents, the programs that fence_ipmilan and the PDUs' agents run.
 readonly agent_packages=(fence-agents ipmitool snmp openssh-client ca-certificates)
 
 # unpack_agents ROOT SCRATCH: it needs no root, and runs no script of any package.

@@ -10,7 +10,7 @@ mod product {
     pub mod nodes {
         pub mod config;
         pub mod engine;
-        pub mod safeguard;
+        pub mod words;
     }
 }
 
@@ -19,20 +19,18 @@ use std::time::{Duration, Instant};
 use product::base::time::{Mono, Now, Wall};
 use product::model::*;
 use product::nodes::config::settings::Settings;
-use product::nodes::engine::{Action, Engine, Fact, Input, Lane, Order, Outcome, Target};
+use product::nodes::engine::{Engine, Input, WillingServer};
 use product::{base, model, nodes};
 
 const PODS_A_NODE: usize = 30;
 const RENEWAL: Duration = Duration::from_secs(10);
 
-/// A server that grants every request at once.
 struct Bench {
     engine: Engine,
     now: Now,
     nodes: Vec<Node>,
     version: Version,
-    marks: usize,
-    deletions: usize,
+    server: WillingServer,
 }
 
 fn resident_mib() -> f64 {
@@ -67,6 +65,7 @@ fn node(index: usize) -> Node {
         release: None,
         release_note: None,
         boot_id: "".into(),
+        system_uuid: None,
         fence: None,
         has_annotations: false,
     }
@@ -91,6 +90,8 @@ fn pod(node: &Node) -> Pod {
         force_deleted: false,
         finished: false,
         stateful: false,
+        has_storage: false,
+        mirror: false,
     }
 }
 
@@ -113,41 +114,7 @@ impl Bench {
             Input::Leading(true),
         ];
         loaded.into_iter().for_each(|input| engine.handle(input, now));
-        Self { engine, now, nodes, version: 1, marks: 0, deletions: 0 }
-    }
-
-    fn answer(&mut self, order: &Order) -> Option<Fact> {
-        self.version += 1;
-        let version = self.version;
-        if let Some(pod) = order.action.pod() {
-            let written = match order.action {
-                Action::MarkPodNotReady(_) => {
-                    self.marks += 1;
-                    Pod { ready: false, ..pod.clone() }
-                }
-                Action::DeletePod(_) => {
-                    self.deletions += 1;
-                    Pod { terminating: true, ..pod.clone() }
-                }
-                _ => Pod { disruption_target: true, disrupted_by_taint: true, ..pod.clone() },
-            };
-            assert_ne!(&written, pod, "the engine would repeat this write for ever");
-            return Some(Fact::Pod(Pod { version, ..written }));
-        }
-        let Target::Node(target) = order.action.target() else {
-            return matches!(order.action, Action::ListLeases)
-                .then(|| Fact::AllLeases(Vec::new(), Unreadable::default()));
-        };
-        let node = &mut self.nodes[target.name["worker-".len()..].parse::<usize>().unwrap()];
-        match &order.action {
-            Action::MarkUnknown(_) => {
-                node.ready = node.ready.map(|ready| Ready { status: ConditionStatus::Unknown, ..ready })
-            }
-            Action::PatchNode { patch, .. } => node.taints.extend(patch.add.iter().cloned()),
-            _ => return Some(Fact::Node(node.clone())),
-        }
-        node.version = version;
-        Some(Fact::Node(node.clone()))
+        Self { engine, now, nodes, version: 1, server: WillingServer::default() }
     }
 
     /// Each heartbeat gets a whole turn of the loop, as at worst it does. Returns the seconds that it really took.
@@ -164,15 +131,8 @@ impl Bench {
                 };
                 self.engine.handle(Input::Lease(Change::Updated(lease)), self.now);
             }
-            while let Some(order) = Lane::BY_URGENCY.into_iter().find_map(|lane| self.engine.poll(lane, self.now)) {
-                let facts = self.answer(&order).into_iter().collect();
-                self.engine.handle(Input::Reply(Box::new(order), Outcome::Done(facts)), self.now);
-            }
-            std::hint::black_box((
-                self.engine.take_notices(),
-                self.engine.take_observations(),
-                self.engine.next_wake(self.now.mono),
-            ));
+            self.server.answer_all(&mut self.engine, self.now);
+            std::hint::black_box((self.engine.take_events(), self.engine.next_wake(self.now.mono)));
             std::hint::black_box(self.engine.take_changed(self.now).count());
         }
         began.elapsed().as_secs_f64()
@@ -189,10 +149,10 @@ fn measure(size: usize) {
     let heartbeat = bench.renew(6, false) / (6 * size) as f64;
     bench.renew(4, true);
     let marking = bench.renew(2, true);
-    let marks = bench.marks;
+    let marks = bench.server.future.marks.len();
     bench.renew(3, true);
     let evicting = bench.renew(5, true);
-    assert_eq!([marks, bench.deletions], [size.div_ceil(3) * PODS_A_NODE; 2]);
+    assert_eq!([marks, bench.server.future.evictions.len()], [size.div_ceil(3) * PODS_A_NODE; 2]);
     let each = |seconds: f64| format!("{seconds:.2} s; {:.1} µs a pod", seconds / marks as f64 * 1e6);
     let memory = format!("{memory:.0} MiB; {:.0} bytes a pod", memory * 1_048_576.0 / pods);
     println!(

@@ -1,6 +1,8 @@
 """A Redfish service for the machines of hack/cluster, whose switches really kill and boot them.
 
 It runs on the cluster's own network. usage: bmc.py ADDRESS PORT PASSWORD
+
+While the file NODE.rebooting exists, the node reads On, as a real machine does through a reboot.
 """
 
 import base64
@@ -11,6 +13,7 @@ import ssl
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
 CLUSTER: str = os.environ["CLUSTER_DIR"]
 VERBS: dict[tuple[str, str], str] = {("ForceOff", "on"): "kill", ("On", "off"): "boot"}
@@ -40,11 +43,15 @@ class Redfish(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if node := self.node():
             actions = {"#ComputerSystem.Reset": {"target": f"{self.path}/reset"}}
-            self.reply({"PowerState": machine("power", node).title(), "Actions": actions})
+            with open(f"{CLUSTER}/state/{node}/root/etc/machine-id") as file:
+                uuid = str(UUID(file.read().strip()))
+            power = "On" if os.path.exists(f"{node}.rebooting") else machine("power", node).title()
+            self.reply({"UUID": uuid, "PowerState": power, "Actions": actions})
 
     def do_POST(self) -> None:
         if node := self.node():
             wanted = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["ResetType"]
+            print(wanted, node, flush=True)
             if verb := VERBS.get((wanted, machine("power", node))):
                 machine(verb, node)
             self.reply({})

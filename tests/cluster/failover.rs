@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use crate::fencing::{await_trusted, is_on, prepare};
+use serde_json::json;
+
+use crate::fencing::{await_known, is_on, prepare};
 use crate::process::sleep;
 use crate::site::*;
 
@@ -78,12 +80,12 @@ fn cell(rounds: &[Round], fault: usize, kind: usize) -> String {
 }
 
 pub fn story(site: &Site) {
-    let _bmc = prepare(site, false);
+    let _bmc = prepare(site, json!({"after": "0s", "powerOn": false, "maxPerHour": 9}));
     site.step("stock");
     let stock = vec![round(site)];
     site.step("nodepulse beside stock");
     site.install("mode=fencing,nodeSelector.kubernetes\\.io/hostname=w3");
-    await_trusted(site, 3);
+    await_known(site);
     let beside = (0..ROUNDS).map(|_| round(site)).collect();
     site.step("nodepulse in place of stock");
     site.turn_stock(false);
@@ -91,7 +93,7 @@ pub fn story(site: &Site) {
     site.await_status("View: controller (leader cp1");
     let contenders = [stock, (0..ROUNDS).map(|_| round(site)).collect(), beside];
     println!("| Ready elsewhere after | Stock | nodepulse | nodepulse beside stock |\n|---|---|---|---|");
-    for (fault, words) in [(1, "loses power"), (0, "is cut off, and runs on")] {
+    for (fault, words) in [(1, "loses power"), (0, "is cut off, with `after: 0s`")] {
         for (kind, noun) in KINDS.iter().enumerate() {
             let cells = contenders.each_ref().map(|rounds| cell(rounds, fault, kind));
             println!("| A {noun}'s pod, when its machine {words} | {} |", cells.join(" | "));

@@ -1,4 +1,4 @@
-//! One cluster's life with nodepulse: the dry run, the swap, an upgrade, each way to lose machines, and the way back.
+//! One cluster's life with nodepulse: the dry run, the swap, each way to lose machines, and the way back.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ const WORKERS: [&str; 3] = ["w1", "w2", "w3"];
 
 pub fn story(site: &Site) {
     dry_run(site);
-    upgrade_from_the_released_manifests(site);
+    swap_to_the_manifests(site);
     swap_to_the_chart(site);
     mass_silence(site);
     lose_workers(site);
@@ -33,13 +33,17 @@ fn dry_run(site: &Site) {
     site.uninstall();
 }
 
-fn apply_site(site: &Site, deploy: &str, tag: &str) {
+fn swap_to_the_manifests(site: &Site) {
+    site.step("the swap, to the manifests");
+    site.turn_stock(false);
+    site.share(&repository().join("deploy"));
     let add_flag =
         json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": format!("--{GRACE}")}]);
     let quick = json!([{"op": "replace", "path": "/spec/minReadySeconds", "value": 0}]);
     let patches = [add_flag, quick]
         .map(|patch| json!({"target": {"kind": "Deployment", "name": "nodepulse"}, "patch": patch.to_string()}));
-    let kustomization = json!({"resources": [format!("../{deploy}")], "images": [{"name": "nodepulse", "newTag": tag}], "patches": patches});
+    let kustomization =
+        json!({"resources": ["../deploy"], "images": [{"name": "nodepulse", "newTag": VERSION}], "patches": patches});
     std::fs::create_dir_all(site.shared.join("site")).unwrap();
     std::fs::write(site.shared.join("site/kustomization.yaml"), kustomization.to_string()).unwrap();
     site.kubectl("apply -k site");
@@ -48,22 +52,6 @@ fn apply_site(site: &Site, deploy: &str, tag: &str) {
         let leader = format!("View: controller (leader {},", site.leader());
         site.replicas().len() == 2 && site.nodepulse("status").contains(&leader)
     });
-}
-
-fn upgrade_from_the_released_manifests(site: &Site) {
-    site.step("the swap, to the manifests and the binary of 0.1.0");
-    site.turn_stock(false);
-    cluster(&["image", "nodepulse:released", given("RELEASED_NODEPULSE").to_str().unwrap()]);
-    site.share(&given("RELEASED_TREE").join("deploy"));
-    std::fs::rename(site.shared.join("deploy"), site.shared.join("released")).unwrap();
-    apply_site(site, "released", "released");
-    assert!(site.nodepulse("pause").contains("confirmed by"));
-
-    site.step("a rolling upgrade keeps the pause");
-    site.share(&repository().join("deploy"));
-    apply_site(site, "deploy", env!("CARGO_PKG_VERSION"));
-    let resumed = site.nodepulse("resume");
-    assert!(resumed.starts_with("Resumed") && resumed.contains("confirmed by"), "{resumed}");
 }
 
 fn swap_to_the_chart(site: &Site) {

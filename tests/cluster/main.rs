@@ -10,14 +10,16 @@ mod failover;
 mod fencing;
 mod lifecycle;
 mod site;
+mod upgrade;
 
 use self::site::Site;
 
 /// Each gets a cluster of its own, with so many control planes and workers.
 type Story = (&'static str, u8, u8, fn(&Site));
 
-const STORIES: [Story; 4] = [
+const STORIES: [Story; 5] = [
     ("lifecycle", 3, 3, lifecycle::story),
+    ("upgrade", 2, 3, upgrade::story),
     ("fencing", 1, 3, fencing::story),
     ("etcd", 3, 0, etcd::story),
     (BENCHMARK, 1, 3, failover::story),

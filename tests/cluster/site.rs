@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::process::{repository, sleep, tool, within};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Values for every install, in the shared directory.
 pub const VALUES: &str = "values.json";
 const STOCK_OFF: &str = "tokencleaner,-node-lifecycle-controller,-taint-eviction-controller";
@@ -107,24 +107,16 @@ impl Site {
     #[track_caller]
     pub fn install(&self, values: &str) {
         let chart = format!("nodepulse-{VERSION}.tgz");
-        cluster(&[
-            "run",
-            "./helm",
-            "upgrade",
-            "--install",
-            "nodepulse",
-            &chart,
-            "-n",
-            "kube-system",
-            "-f",
-            VALUES,
-            "--set",
-            values,
-        ]);
+        self.helm(&format!("upgrade --install nodepulse {chart} -f {VALUES} --set {values}"));
+    }
+
+    #[track_caller]
+    pub fn helm(&self, command: &str) {
+        cluster(&["run", "./helm", "-n", "kube-system"].into_iter().chain(command.split(' ')).collect::<Vec<_>>());
     }
 
     pub fn uninstall(&self) {
-        cluster(&["run", "./helm", "uninstall", "nodepulse", "-n", "kube-system", "--wait"]);
+        self.helm("uninstall nodepulse --wait");
         until("its pods are gone", || self.replicas().is_empty());
     }
 

@@ -8,6 +8,7 @@ use nodepulse::sim::Fault;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::on_call::{STOCK_OFF, add_stocks_pod};
 
 pub fn helm(arguments: &[&str]) -> Output {
     output(isolated(&tool("helm")).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
@@ -32,10 +33,15 @@ pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("there is no {kind}"))
 }
 
+pub fn is_hook(object: &Value) -> bool {
+    object["metadata"]["annotations"]["helm.sh/hook"].is_string()
+}
+
 /// All that decides what a ServiceAccount may do, and how its requests queue.
 fn permissions(objects: Vec<Value>) -> BTreeMap<String, Value> {
-    let is_wanted =
-        |object: &Value| ["Role", "FlowSchema"].iter().any(|kind| object["kind"].to_string().contains(kind));
+    let is_wanted = |object: &Value| {
+        ["Role", "FlowSchema"].iter().any(|kind| object["kind"].to_string().contains(kind)) && !is_hook(object)
+    };
     let entry = |it: Value| {
         let name = format!("{} {}/{}", it["kind"], it["metadata"]["namespace"], it["metadata"]["name"]);
         (name, json!([it["rules"], it["roleRef"], it["subjects"], it["spec"]]))
@@ -102,6 +108,75 @@ fn a_wrong_value_is_refused_by_its_name() {
     }
 }
 
+fn release(c: &Cluster, verb: &str, more: &[&str]) -> Output {
+    let kubeconfig = format!("--kubeconfig={}", c.kubeconfig().display());
+    helm(&[&[verb, "nodepulse", "deploy/chart", "--namespace=kube-system", &kubeconfig], more].concat())
+}
+
+#[track_caller]
+fn refused(result: Output, words: &str) {
+    assert!(result.code != 0 && result.err.contains(words), "{result:?}");
+}
+
+#[test]
+fn an_upgrade_that_would_lose_a_value_is_refused_until_it_is_kept_or_dropped() {
+    let c = Cluster::of(1);
+    for values in ["--set=mode=controller", "--set=etcd.enabled=true"] {
+        refused(release(&c, "install", &[values]), "no node has the label node-role.kubernetes.io/control-plane");
+    }
+    c.kubectl(&["label", "node", "sim-0", "node-role.kubernetes.io/control-plane="]);
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": "monitoring.coreos.com",
+        "scope": "Namespaced",
+        "names": {"kind": "PrometheusRule", "plural": "prometheusrules"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    let definition = json!({"metadata": {"name": "prometheusrules.monitoring.coreos.com"}, "spec": spec});
+    c.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition);
+    c.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
+    let values = [
+        ("mode", r#""controller""#, r#""dry-run""#),
+        ("controllers", r#"["taint-eviction-controller","fencing-controller"]"#, r#"["node-lifecycle-controller""#),
+        ("flags", r#"{"node-eviction-rate":0}"#, "{}"),
+        ("policy", r#"{"pools":[{"name":"all","selector":"","evict":false}]}"#, "{}"),
+        ("fencing.groups", r#"[{"name":"all","selector":"","devices":[{"agent":"fence_dummy"}]}]"#, "[]"),
+        ("fencing.secrets", r#"["bmc"]"#, "[]"),
+        ("extraEnv", r#"[{"name":"REQUESTS_CA_BUNDLE","value":"/ca"}]"#, "[]"),
+        ("apiServer.host", r#""api.example""#, r#""""#),
+        ("apiServer.port", "8443", "6443"),
+        ("prometheusRule.enabled", "true", "false"),
+        ("etcd.flags", r#"{"defrag-interval":"0s"}"#, "{}"),
+        ("etcd.enabled", "true", "false"),
+        ("etcd.inventory", r#""nodes""#, r#""none""#),
+    ];
+    let with_all_but = |verb, left_out: &str| {
+        let kept = values.iter().filter(|(name, ..)| *name != left_out);
+        let flags: Vec<String> = kept.map(|(name, value, _)| format!("--set-json={name}={value}")).collect();
+        release(&c, verb, &flags.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    let installed = with_all_but("install", "");
+    assert_eq!(installed.code, 0, "{installed:?}");
+    for (name, _, default) in values {
+        refused(with_all_but("upgrade", name), &format!("say --set-json '{name}={default}"));
+    }
+    refused(release(&c, "upgrade", &["--set=image.tag=next"]), "--reuse-values");
+    assert_eq!(release(&c, "upgrade", &["--reuse-values", "--set=image.tag=next"]).code, 0);
+
+    let defaults = values.iter().filter(|(name, ..)| *name != "controllers");
+    let defaults: Vec<String> = defaults.map(|(name, _, default)| format!("{name}={default}")).collect();
+    let defaults = format!("--set-json={}", defaults.join(","));
+    let drop = [&defaults, "--no-hooks", "--set=controllers={fencing-controller}"];
+    add_stocks_pod(&c, &[STOCK_OFF]);
+    refused(release(&c, "upgrade", &drop), "nobody would watch the nodes");
+    add_stocks_pod(&c, &["--controllers=*"]);
+    let plan = release(&c, "upgrade", &[drop[0], drop[2], "--dry-run=server"]).out;
+    ["nodepulse-etcd-post-upgrade", "--inventory=nodes"].iter().for_each(|part| has(&plan, part));
+    assert_eq!(release(&c, "upgrade", &drop).code, 0);
+    assert!(c.find(&format!("{CONFIG_MAPS}/nodepulse")).is_none());
+    assert_eq!(release(&c, "upgrade", &["--set=image.tag=next"]).code, 0, "a dry run has nothing to lose");
+}
+
 /// The nodes of the controller's pods that are neither Pending nor being deleted.
 fn replicas(c: &Cluster) -> Vec<String> {
     let pods = c.get("/api/v1/namespaces/kube-system/pods?labelSelector=app.kubernetes.io/name=nodepulse");
@@ -156,7 +231,7 @@ fn replicas_start_on_nodes_without_a_cni_and_no_dead_node_keeps_one_or_stops_a_r
 #[test]
 fn with_devices_the_pod_gets_the_second_image_its_secrets_and_a_file_that_passes_the_check() {
     let group = "fencing.groups[0].name=racks,fencing.groups[0].selector=a=b,fencing.groups[0].maxPerHour=2000000,\
-                 fencing.groups[0].devices[0].agent=fence_dummy,fencing.groups[0].devices[0].params.plug=007,fencing.secrets={bmc}";
+                 fencing.groups[0].devices[0].agent=fence_dummy,fencing.groups[0].devices[0].params.status_file=007,fencing.secrets={bmc}";
     for (mode, kind) in [("fencing", "Deployment"), ("controller", "DaemonSet"), ("dry-run", "Deployment")] {
         let objects = rendered(&[&format!("mode={mode}"), group]);
         let pod = &of_kind(&objects, kind)["spec"]["template"]["spec"];

@@ -14,6 +14,7 @@ pub use crate::support::control_plane::*;
 pub use crate::support::process::*;
 
 pub const GRACE: f64 = 5.0;
+const PERIOD: f64 = 0.5;
 pub const TIMINGS: [&str; 3] =
     ["--node-monitor-grace-period=5s", "--node-monitor-period=500ms", "--node-eviction-rate=100"];
 pub const QUICK_ELECTION: [&str; 4] = [
@@ -100,6 +101,27 @@ impl Controller {
         self.metric("nodepulse_leader") == Some(1.0)
     }
 
+    /// Returns once it has been at work for that long by its own probes, one a monitor period. A test that asserts
+    /// absence calls this, as a starved controller would pass any sleep.
+    #[track_caller]
+    pub fn await_work(&self, seconds: f64) {
+        let probes = || self.metric("nodepulse_actions_total{action=\"probe\",result=\"done\"}").unwrap_or(0.0);
+        let enough = probes() + (seconds / PERIOD).ceil() + 1.0;
+        until("it has had its chance", || probes() >= enough);
+    }
+
+    /// The same for etcd care, which reads the members twice a second.
+    #[track_caller]
+    pub fn await_refreshes(&self, refreshes: u32) {
+        let mut last = 0.0;
+        for _ in 0..=refreshes {
+            until("it reads the members", || {
+                let age = self.metric("nodepulse_etcd_snapshot_age_seconds").unwrap_or(0.0);
+                age < std::mem::replace(&mut last, age)
+            });
+        }
+    }
+
     #[track_caller]
     pub fn ready(self) -> Self {
         until("the controller is ready", || self.get("/readyz").0 == 200);
@@ -155,7 +177,12 @@ impl Cluster {
     }
 
     pub fn launch(&self, kubeconfig: &Path, flags: &[&str]) -> Controller {
-        let (port, mut command) = (free_port(), binary());
+        self.launch_as(&mut binary(), kubeconfig, flags)
+    }
+
+    /// `command` is the binary, or something that runs it.
+    pub fn launch_as(&self, command: &mut Command, kubeconfig: &Path, flags: &[&str]) -> Controller {
+        let port = free_port();
         command.args(["run", "--leader-elect=false", &format!("--listen=127.0.0.1:{port}")]).args(TIMINGS).args(flags);
         Controller {
             process: Process::start(

@@ -331,20 +331,36 @@ fn an_x509_v1_client_certificate_works() {
 #[test]
 fn a_plugin_runs_again_only_when_its_token_has_expired() {
     let c = Cluster::of(3);
-    let (proxy, runs) = (Proxy::start(&c), c.file("runs"));
-    // Each token is the second in which it expires.
+    c.kubectl(&["create", "serviceaccount", "powerless", "-n", "kube-system"]);
+    let (runs, powerless, admin) = (c.file("runs"), c.token_of("powerless"), admin_token(&c, "third"));
+    // The first two tokens get 403 and never 401, so only their stated ends bring the next.
     let script = format!(
-        r#"now=$(date +%s); end=$((now + 4)); echo $now $end >>{}; sleep 0.2
-           answer "{{\"token\":\"$end\",\"expirationTimestamp\":\"$(date -u -d @$end +%FT%TZ)\"}}""#,
-        runs.display()
+        r#"now=$(date +%s); end=$((now + 4)); echo $now $end >>{runs}; sleep 0.2
+           if [ $(wc -l <{runs}) -lt 3 ]; then token={powerless}; else token={admin}; fi
+           answer "{{\"token\":\"$token\",\"expirationTimestamp\":\"$(date -u -d @$end +%FT%TZ)\"}}""#,
+        runs = runs.display()
     );
-    let cluster = json!({"server": format!("http://127.0.0.1:{}", proxy.port)});
-    let _controller = c.launch(&c.write_kubeconfig(cluster, json!({"exec": plugin(&script)})), &[]);
-    until("the plugin has run three times", || lines(&runs).len() >= 3);
+    let _controller = c.launch(&c.write_kubeconfig(json!({}), json!({"exec": plugin(&script)})), &[]).ready();
     let runs = lines(&runs);
     let spans: Vec<(&str, &str)> = runs.iter().map(|line| line.split_once(' ').unwrap()).collect();
-    assert!(spans.windows(2).all(|pair| pair[1].0 >= pair[0].1), "{runs:?}");
-    until("the third token is used", || proxy.count(|seen| seen.authorization == format!("Bearer {}", spans[2].1)) > 0);
+    assert!(spans.len() >= 3 && spans.windows(2).all(|pair| pair[1].0 >= pair[0].1), "{runs:?}");
+}
+
+#[test]
+fn no_credential_is_sent_without_tls() {
+    let c = Cluster::of(3);
+    let proxy = Proxy::start(&c);
+    let with = |scheme: &str, user| {
+        let cluster = json!({"server": format!("{scheme}127.0.0.1:{}", proxy.port), "certificate-authority": ""});
+        status(&c.write_kubeconfig(cluster, user))
+    };
+    all_work([
+        ("a token", &mut with("http://", json!({"token": "precious"}))),
+        ("no scheme", &mut with("", json!({"token": "precious"}))),
+        ("a password", &mut with("http://", json!({"username": "me", "password": "precious"}))),
+        ("a plugin", &mut with("http://", json!({"exec": plugin(&answer(json!({"token": "precious"})))}))),
+    ]);
+    assert_eq!(proxy.count(|seen| !seen.authorization.is_empty()), 0);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
     let _real = c.launch(&real, &QUICK_ELECTION).ready();
     c.fault("sim-0", Fault::Stall);
     c.await_taints("sim-0", &UNREACHABLE_BOTH);
-    sleep(2.0);
+    dry_run.await_work(2.0);
     assert!(!dry_run.log().contains("forbidden") && !dry_run.leads());
     for namespace in ["kube-system", "kube-node-lease"] {
         let rights = c.kubectl(&[

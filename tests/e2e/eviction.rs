@@ -24,7 +24,7 @@ fn e1_no_taint_slips_past_a_brake_and_full_disruption_lifts_them() {
         c.fault(node, Fault::Stall);
         sleep(0.4);
     }
-    // A hold that begins before the last verdict says "unhealthy or quiet".
+    // A hold that begins before the last verdict says "unhealthy or late".
     for node in ["sim-0", "sim-1", "sim-2"] {
         c.await_event(node, "EvictionHeld", "zone-brake (3 of 5 unhealthy");
         c.await_taints(node, &["unreachable:NoSchedule"]);
@@ -97,7 +97,7 @@ fn e4_an_edited_toleration_moves_the_deadline_and_eviction_can_run_alone() {
 fn e5_a_deletion_needs_the_taint_no_pause_and_the_same_pod_when_it_is_sent() {
     let c = Cluster::of(3);
     let proxy = Proxy::start(&c);
-    let _controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    let controller = c.launch(&proxy.kubeconfig, &[]).ready();
     c.await_taints("sim-0", &[]);
     c.add_pod("untainted", "sim-0", 3);
     c.add_pod("paused", "sim-1", 6);
@@ -108,7 +108,7 @@ fn e5_a_deletion_needs_the_taint_no_pause_and_the_same_pod_when_it_is_sent() {
     until("the first node is read", || proxy.count(|seen| seen.is("GET", "/nodes/sim-0")) > 0);
     c.set_config_map("nodepulse-pause", "until", "not a time");
     until("the second node is read", || proxy.count(|seen| seen.is("GET", "/nodes/sim-1")) > 0);
-    sleep(2.0);
+    controller.await_work(2.0);
     assert_eq!(proxy.count(|seen| seen.is_write() && seen.path.contains("/pods/")), 0);
 
     proxy.rule(|seen| is_delete(seen).then_some(Act::Delay));
@@ -117,7 +117,7 @@ fn e5_a_deletion_needs_the_taint_no_pause_and_the_same_pod_when_it_is_sent() {
     c.delete(&pod_path("paused"));
     c.add_pod("paused", "sim-2", 3600);
     proxy.heal();
-    sleep(2.0);
+    controller.await_work(2.0);
     assert!(!c.evicted("paused") && !c.evicted("untainted"));
 }
 

@@ -28,7 +28,13 @@ fn add_database(c: &Cluster) {
     let first = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["sim-0"]}]});
     let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": first}]}});
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
-    c.add_workload("statefulsets", "db", 1, json!({"affinity": affinity, "volumes": volumes}));
+    let unreachable = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 3});
+    c.add_workload(
+        "statefulsets",
+        "db",
+        1,
+        json!({"affinity": affinity, "volumes": volumes, "tolerations": [unreachable]}),
+    );
     c.add_service("db");
 }
 
@@ -49,19 +55,22 @@ fn attach(c: &Cluster, node: &str) -> String {
 fn a_database_and_its_volume_leave_a_node_that_redfish_powers_off_and_the_node_comes_back() {
     let c = Cluster::with(kubelets(3).run_all_pods(true));
     let (_others, bmc) = (c.workload_controllers(), Bmc::start(&c, 3));
-    let fencing = fencing_file(&c, json!({"powerOn": true, "devices": [bmc.device()]}));
+    let fencing = fencing_file(&c, json!({"devices": [bmc.device()]}));
     let controller = c.launch(&apply(&c, "deploy", "nodepulse"), &[&fencing]).ready();
     (0..3).for_each(|index| c.await_taints(&format!("sim-{index}"), &[]));
     add_database(&c);
     let attachment = attach(&c, "sim-0");
     until("the database serves", || c.endpoints("db") == ["sim-0"]);
-    c.await_trusted(3);
+    c.await_status("Power device known by its UUID: sim-0, sim-1, sim-2.");
 
     let uid = c.get(&pod_path("db-0"))["metadata"]["uid"].clone();
-    c.fault("sim-0", Fault::Stall);
+    c.fault_all(0..2, Fault::Stall);
+    c.await_status("no pod needs proof");
+    c.fault("sim-1", Fault::Resume);
     until("its pod is deleted", || c.find(&pod_path("db-0")).is_none_or(|pod| pod["metadata"]["uid"] != uid));
     assert_eq!([bmc.power(0), bmc.power(1), bmc.power(2)], ["Off", "On", "On"]);
     assert_eq!(c.fence_record("sim-0")["reason"], "fence_redfish read Off after a power-off");
+    assert_eq!(c.await_event("sim-0", "PowerOffSent", "off")["type"], "Warning");
     c.await_event("sim-0", "NodeFenced", "read Off");
     until("the volume, still in use, is detached by force", || {
         c.get(&attachment)["metadata"]["deletionTimestamp"].is_string()
@@ -103,8 +112,8 @@ fn beside_stock_the_charts_rights_suffice_and_a_machine_that_is_off_needs_no_gra
     c.patch(&pod_path("db"), MERGE, json!({"metadata": {"finalizers": ["example.com/keep"]}}));
     c.add_pod_with("web", "sim-0", json!([{"key": "nodepulse.io/sim", "operator": "Exists"}]));
     c.patch(&pod_path("web"), MERGE, json!({"metadata": {"finalizers": ["example.com/keep"]}}));
-    c.await_trusted(3);
-    c.await_status("fencing beside stock");
+    c.vouch(3);
+    c.await_status("nodepulse only fences");
     assert!(c.find(LOCK).is_none() && c.find(&format!("{LOCK}-fencing")).is_some());
 
     c.fault("sim-0", Fault::Stall);
@@ -116,31 +125,41 @@ fn beside_stock_the_charts_rights_suffice_and_a_machine_that_is_off_needs_no_gra
     assert_eq!(condition(&web, "DisruptionTarget")["status"], "True");
     assert_eq!(condition(&c.node("sim-0"), "Ready")["reason"], "NodePoweredOff");
     assert!(!c.evicted("agent") && !c.evicted("db"), "they tolerate the taint");
-    has(&c.cli(&["pause"]).out, "Stock goes on");
+    has(&c.cli(&["pause"]).out, "It cannot hold kube-controller-manager");
+
+    has(&c.cli(&["release", "sim-0"]).out, "for fencing only");
 
     set_power(&c, "sim-0", "on");
     c.fault("sim-0", REBOOT);
-    c.await_status("fence returning (2 pods left");
-    for pod in ["web", "db"] {
-        c.patch(&pod_path(pod), MERGE, json!({"metadata": {"finalizers": null}}));
-    }
+    c.await_status("returning to service (1 pod left, such as default/db");
+    c.patch(&pod_path("db"), MERGE, json!({"metadata": {"finalizers": null}}));
     c.delete(&pod_path("db"));
     c.await_taints("sim-0", &[]);
+    assert!(c.find(&pod_path("web")).is_some(), "a Failed pod that a finalizer keeps is not waited for");
     assert!(!controller.log().contains("forbidden"));
 }
 
 #[test]
-fn a_wrong_fence_halts_fencing_across_a_restart_until_a_reset() {
+fn a_wrong_fence_halts_fencing_across_a_lost_ledger_and_a_restart_until_a_reset() {
     let c = Cluster::of(4);
-    let fencing = fencing_file(&c, json!({"devices": [dummy(&c, 4)]}));
+    let fencing = fencing_file(&c, json!({"after": "0s", "powerOn": false, "devices": [dummy(&c, 4)]}));
     let mut first = c.controller(&[&fencing]);
-    c.await_trusted(4);
+    c.vouch(4);
+    c.await_output(&["history"], "its power devices were vouched for by admin: tested");
     c.fault("sim-0", Fault::Stall);
     until("it is fenced", || c.is_fenced("sim-0"));
-    sleep(1.0);
+    let left_off = "nodepulse_fence_attention{cause=\"left-off\",node=\"sim-0\"}";
+    until("a metric names it", || first.metric(left_off) == Some(1.0));
+    first.await_work(1.0);
     c.fault("sim-0", Fault::Resume);
     c.await_event("sim-0", "FencedNodeRunning", "had not been off");
     until("the halt is stored", || c.ledger()["halt"]["node"] == "sim-0");
+    c.delete(&format!("{CONFIG_MAPS}/nodepulse-fencing"));
+    until("the ledger is restored", || c.ledger()["halt"]["node"] == "sim-0");
+    c.patch(&format!("{CONFIG_MAPS}/nodepulse-fencing"), MERGE, json!({"data": {"ledger.json": "{"}}));
+    c.await_status("the fencing ledger cannot be read");
+    has(&c.cli(&["fence", "reset"]).out, "Mended the ledger");
+    until("the ledger is restored again", || c.ledger()["halt"]["node"] == "sim-0");
     first.kill();
 
     let second = c.controller(&[&fencing]);
@@ -154,17 +173,71 @@ fn a_wrong_fence_halts_fencing_across_a_restart_until_a_reset() {
 }
 
 #[test]
-fn a_bad_file_stops_a_start_but_not_a_run_and_a_wrong_device_fences_nothing() {
+fn no_bad_file_agent_or_secret_stops_node_lifecycle() {
+    let c = Cluster::of(5);
+    std::fs::write(c.file("empty"), "").unwrap();
+    let pdu = json!({"agent": "fence_apc", "params": {"ip": "127.0.0.1", "plug": "{name}", "username": "a"}, "paramFiles": {"password": c.file("empty")}});
+    let cases = [
+        (json!({"devices": "many"}), "the fencing file is rejected, and no device is used"),
+        (json!({"devices": [{"agent": "fence_absent"}]}), "cannot run /usr/sbin/fence_absent"),
+        (json!({"devices": [pdu]}), "empty is empty; group all is off"),
+    ];
+    for (index, (group, words)) in cases.into_iter().enumerate() {
+        let (controller, node) = (c.controller(&[&fencing_file(&c, group)]), format!("sim-{index}"));
+        c.fault(&node, Fault::Stall);
+        c.await_status(words);
+        c.await_event("nodepulse-fencing", "FencingFileRejected", words);
+        assert_eq!(controller.metric("nodepulse_fencing_file_valid"), Some(0.0));
+        c.await_taints(&node, &UNREACHABLE_BOTH);
+        c.fault(&node, Fault::Resume);
+    }
+    assert_eq!(c.cli(&["run", "--controllers=node-lifecycle-controller", "--fencing=file"]).code, 2);
+}
+
+#[test]
+fn a_leader_whose_own_node_is_unknown_hands_over_to_a_standby_that_fences_it() {
+    let c = Cluster::of(3);
+    let fencing = fencing_file(&c, json!({"after": "0s", "devices": [dummy(&c, 3)]}));
+    let on = |node: &str| {
+        let flags = [&QUICK_ELECTION[..], &[fencing.as_str()]].concat();
+        c.launch_as(binary().env("NODE_NAME", node), &c.kubeconfig(), &flags).ready()
+    };
+    let first = on("sim-0");
+    c.vouch(3);
+    let second = on("sim-1");
+    assert!(first.leads());
+    c.fault("sim-0", Fault::Stall);
+    until("it is fenced", || c.is_fenced("sim-0"));
+    assert!(second.leads() && !first.leads() && second.log().contains("power-off node/sim-0"));
+}
+
+#[test]
+fn an_agent_that_waits_is_killed_when_its_node_is_heard() {
+    let c = Cluster::of(3);
+    let agent = "#!/bin/sh\ngrep -q action=off || exit 0\necho $$ >\"$0.pid\"\nexec sleep 50\n";
+    std::fs::write(c.file("script"), agent).unwrap();
+    assert_eq!(output(isolated("install".as_ref()).args([c.file("script"), c.file("fence_slow")])).code, 0);
+    let fencing =
+        fencing_file(&c, json!({"after": "0s", "devices": [{"agent": "fence_slow", "params": {"plug": "{name}"}}]}));
+    let controller = c.controller(&[&fencing, &format!("--fence-agent-dir={}", c.file("").display())]);
+    c.vouch(3);
+    c.fault("sim-0", Fault::Stall);
+    let pid = || std::fs::read_to_string(c.file("fence_slow.pid")).unwrap_or_default();
+    until("the agent waits", || pid().ends_with('\n'));
+    c.fault("sim-0", Fault::Resume);
+    controller.await_log("the power-off was called off");
+    until("it is gone", || std::fs::read(format!("/proc/{}/cmdline", pid().trim())).unwrap_or_default().is_empty());
+}
+
+#[test]
+fn a_bad_edit_leaves_the_last_good_file_and_a_wrong_device_fences_nothing() {
     let c = Cluster::of(3);
     let good = dummy(&c, 3);
-    let fencing = fencing_file(&c, json!({"devices": [{"agent": "fence_absent"}]}));
-    let refused = c.cli(&["run", "--listen=127.0.0.1:0", &fencing]);
-    assert!(refused.code == 1 && refused.err.contains(": cannot run /usr/sbin/fence_absent"), "{refused:?}");
-    assert_eq!(c.cli(&["run", "--controllers=node-lifecycle-controller", &fencing]).code, 2);
-
     set_power(&c, "sim-0", "off");
-    fencing_file(&c, json!({"devices": [good]}));
-    let controller = c.controller(&[&fencing]);
+    let controller = c.controller(&[&fencing_file(&c, json!({"after": "0s", "powerOn": false, "devices": [good]}))]);
+    c.await_status("not known to be this node's; test it, then run `nodepulse fence trust sim-");
+    has(&c.cli(&["fence", "trust", "sim-0", "typo", "--reason=tested"]).err, "node typo not found");
+    has(&c.cli(&["fence", "trust", "sim-0", "sim-1", "sim-2", "--reason=tested"]).out, "Vouched for");
     c.await_status("Warning: a fence device is not trusted on 1 node; on sim-0");
     fencing_file(&c, json!({"devices": [good], "after": "soon"}));
     c.await_status("the fencing file is rejected, and the last good one stays");
@@ -182,16 +255,18 @@ fn a_dry_run_switches_nothing_and_without_a_file_nothing_new_is_asked_for() {
     let c = Cluster::of(3);
     let proxy = Proxy::start(&c);
     let _in_charge = c.launch(&proxy.kubeconfig, &[]).ready();
-    let fencing = fencing_file(&c, json!({"devices": [dummy(&c, 3)]}));
+    let bmc = Bmc::start(&c, 3);
+    let fencing = fencing_file(&c, json!({"after": "0s", "devices": [bmc.device()]}));
     let dry_run =
         c.launch(&apply(&c, "deploy/overlays/dry-run", "nodepulse-dry-run"), &["--dry-run", &fencing]).ready();
     until("the devices are read", || {
         dry_run.metric("nodepulse_actions_total{action=\"read-power\",result=\"done\"}") >= Some(3.0)
     });
-    sleep(1.0);
+    dry_run.await_work(1.0);
     c.fault("sim-0", Fault::Stall);
     dry_run.await_log("would power-off node/sim-0");
-    set_power(&c, "sim-0", "off");
+    assert_eq!(bmc.power(0), "On");
+    bmc.switch_off(0);
     dry_run.await_log("would fence node/sim-0");
     assert!(!c.is_fenced("sim-0") && c.ledger() == json!({}) && !dry_run.log().contains("forbidden"));
     let is_new =

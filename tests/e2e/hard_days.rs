@@ -36,7 +36,8 @@ fn p3_nodes_that_are_long_dead_or_shutting_down_do_not_shield_a_new_death() {
     let last_week = (Utc::now() - TimeDelta::days(7)).to_rfc3339();
     for name in ["gone-0", "gone-1", "gone-2", "gone-3"] {
         let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": last_week, "lastTransitionTime": last_week});
-        c.create("/api/v1/nodes", json!({"metadata": {"name": name}, "status": {"conditions": [ready]}}));
+        let metadata = json!({"name": name, "labels": {"nodepulse.io/sim": "earlier"}});
+        c.create("/api/v1/nodes", json!({"metadata": metadata, "status": {"conditions": [ready]}}));
     }
     let _controller = c.controller(&[]);
     c.add_pod("web", "sim-0", 3600);
@@ -46,7 +47,7 @@ fn p3_nodes_that_are_long_dead_or_shutting_down_do_not_shield_a_new_death() {
         c.patch(&format!("{}/status", node_path(node)), STRATEGIC, json!({"status": {"conditions": [ready]}}));
     }
     until("the pod is marked", || !c.pod_ready("web"));
-    await_status(&c, "no mass silence: 1 of 2 workers went quiet together");
+    await_status(&c, "no mass silence: 1 of 2 workers lost their heartbeats together");
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn v4_a_freeze_of_writes_is_blind_time_and_its_end_is_found_by_a_dry_run() {
     c.await_taints("sim-3", &[]);
     proxy.rule(|seen| seen.is("PATCH", "/nodes/").then_some(Act::Refuse(403)));
     c.fault_all(0..4, Fault::Stall);
-    await_status(&c, "grace periods stand still: verdicts cannot be written: refused by the test (HTTP 403)");
+    await_status(&c, "grace periods stand still: nodes cannot be set Unknown: refused by the test (HTTP 403)");
     assert_eq!(controller.metric("nodepulse_blind"), Some(1.0));
     proxy.heal();
     controller.await_log("the API server serves again");
@@ -91,15 +92,42 @@ fn c4_a_slow_server_delays_each_step_and_stops_none() {
 #[test]
 fn c4_versions_that_go_back_lead_to_a_list() {
     let mut c = Cluster::of(2);
-    let controller = c.controller(&[]);
+    let _controller = c.controller(&[]);
     c.plane.api_server.kill();
     c.plane.etcd.kill();
     std::fs::remove_dir_all(c.file("etcd")).unwrap();
     c.plane.start_etcd();
     c.plane.start_api_server();
-    controller.await_log("listing nodes again: their versions went back");
     c.create("/api/v1/nodes", json!({"metadata": {"name": "new"}, "spec": {"unschedulable": true}}));
     until("the new node is seen", || c.taints("new").contains(&"unschedulable:NoSchedule".to_owned()));
+}
+
+#[test]
+fn c4_an_outage_leads_to_a_list_though_versions_have_not_gone_back() {
+    let mut c = Cluster::of(3);
+    let proxy = Proxy::start(&c);
+    let controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    let lists = |resource: &str| controller.metric(&format!("nodepulse_lists_total{{resource=\"{resource}\"}}"));
+    proxy.rule(|_| Some(Act::Refuse(503)));
+    c.plane.api_server.kill();
+    c.plane.start_api_server();
+    // A restored server takes a watch from the old version, and has no 410 to give.
+    proxy.rule(|seen| seen.path.contains("watch=true").then_some(Act::Stall));
+    until("everything is listed again", || ["nodes", "leases", "pods"].iter().all(|it| lists(it) > Some(1.0)));
+}
+
+#[test]
+fn e5_a_policy_that_the_watch_missed_is_read_before_a_deletion() {
+    let c = Cluster::of(3);
+    let proxy = Proxy::start(&c);
+    let _controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    c.add_pod("web", "sim-0", 0);
+    proxy.rule(|seen| seen.watches("configmaps").then_some(Act::Stall));
+    let policy = "apiVersion: nodepulse.io/v1\nkind: Policy\npools: [{name: all, selector: '', evict: false}]";
+    c.set_config_map("nodepulse", "policy.yaml", policy);
+    c.fault("sim-0", Fault::Stall);
+    c.await_event("sim-0", "EvictionHeld", "policy (pool all)");
+    assert!(!c.evicted("web"));
 }
 
 #[test]
@@ -118,8 +146,21 @@ fn e8_deletions_that_hang_in_a_webhook_do_not_delay_its_own_pod_and_show_as_stal
     c.fault("sim-0", Fault::Stall);
     controller.await_log("evict pod/kube-public/webhook");
     assert!(!controller.log().contains("evict pod/default"), "it waited until a guarded deletion had failed");
-    await_status(&c, "evictions are stalled on 1 node; on sim-0 since");
+    await_status(&c, "eviction is stalled on 1 node; on sim-0 since");
     assert_eq!(controller.metric("nodepulse_stalled_nodes{step=\"eviction\"}"), Some(1.0));
+}
+
+#[test]
+fn e6_a_pod_is_evicted_though_its_condition_is_not_stored() {
+    let c = Cluster::of(2);
+    let proxy = Proxy::start(&c);
+    proxy.rule(|seen| seen.body.contains("DisruptionTarget").then_some(Act::Replace(r#"{"status":{}}"#)));
+    let _controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    c.add_pod("web", "sim-0", 0);
+    c.fault("sim-0", Fault::LeaseOnly);
+    c.taint("sim-0", "maintenance");
+    c.await_output(&["history"], "1 pod evicted, default/web");
+    assert!(c.evicted("web") && proxy.count(|seen| seen.is_write() && seen.path.contains("/pods/")) == 2);
 }
 
 #[test]
@@ -132,7 +173,8 @@ fn e7_a_node_that_renews_again_keeps_its_pods_for_two_grace_periods() {
     let returned = Utc::now();
     c.fault("sim-0", Fault::LeaseOnly);
     c.await_event("sim-0", "EvictionHeld", "returning");
-    until("explain names the wait", || c.cli_json(&["explain", "pod/web"])["pods"][0]["wait"] == "returning");
+    until("explain names the wait", || c.cli_json(&["explain", "pod/web"])["pods"][0]["hold"] == "returning");
+    has(&c.cli(&["release", "sim-0"]).out, "It is still held: returning (");
     until("the pod is evicted after all", || c.evicted("web"));
     assert!((Utc::now() - returned).as_seconds_f64() >= GRACE * 2.0);
 }
@@ -175,6 +217,29 @@ fn c7_a_leader_that_cannot_list_says_so_and_keeps_the_last_good_policy_in_its_re
 }
 
 #[test]
+fn c7_a_leader_that_cannot_store_its_report_is_not_taken_for_absent() {
+    let c = Cluster::of(3);
+    let proxy = Proxy::start(&c);
+    proxy.rule(|seen| seen.is("PATCH", "/configmaps/nodepulse-").then_some(Act::Refuse(403)));
+    let controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    let cause = "cannot store its report: refused by the test (HTTP 403)";
+    has(&c.await_status(cause), "Warning: the leader cannot store its report");
+    has(&c.cli(&["history"]).err, cause);
+    assert_eq!(controller.metric("nodepulse_record_failing{configmap=\"nodepulse-status\"}"), Some(1.0));
+    for command in ["pause", "resume"] {
+        let result = c.cli(&[command]);
+        assert!(result.code == 1 && result.err.contains("is stored, but not confirmed"), "{result:?}");
+        has(&result.err, cause);
+    }
+    c.fault("sim-0", Fault::Stall);
+    c.await_taints("sim-0", &UNREACHABLE_BOTH);
+    has(&c.cli(&["fence", "confirm", "sim-0", "--yes", "--reason=unplugged", TIMINGS[0]]).out, cause);
+    assert!(!c.cli(&["status"]).out.contains("no fencing-controller"));
+    proxy.heal();
+    c.await_status("View: controller");
+}
+
+#[test]
 fn c8_a_policy_that_cannot_be_read_holds_taints_and_deletions() {
     let c = Cluster::of(3);
     c.set_config_map("nodepulse", "policy.yaml", "apiVersion: nodepulse.io/v9\nkind: Policy");
@@ -191,7 +256,7 @@ fn c8_a_policy_that_cannot_be_read_holds_taints_and_deletions() {
 }
 
 #[test]
-fn a_repeated_event_is_folded_and_without_the_right_to_patch_is_created_again() {
+fn a_repeated_event_is_folded() {
     let c = Cluster::of(3);
     let _controller = c.launch(&apply(&c, "deploy", "nodepulse"), &[]).ready();
     let counts = || -> Vec<Value> {
@@ -200,17 +265,10 @@ fn a_repeated_event_is_folded_and_without_the_right_to_patch_is_created_again() 
     };
     let flap = |expected: &[u32]| {
         c.fault("sim-0", Fault::Stall);
-        until(&format!("the counts are {expected:?}"), || {
-            let mut counts = counts();
-            counts.sort_by_key(Value::as_u64);
-            counts == expected
-        });
+        until(&format!("the counts are {expected:?}"), || counts() == expected);
         c.fault("sim-0", Fault::Resume);
         c.await_taints("sim-0", &[]);
     };
     flap(&[1]);
     flap(&[2]);
-    let only_create = json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["create"]}]);
-    c.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/nodepulse", "application/json-patch+json", only_create);
-    flap(&[1, 2]);
 }

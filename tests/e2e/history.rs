@@ -1,11 +1,11 @@
 //! `nodepulse history`.
 
 use nodepulse::sim::Fault;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::*;
 use crate::deploy::apply;
-use crate::proxy::{Proxy, Seen};
+use crate::proxy::{Act, Proxy, Seen};
 
 #[test]
 fn an_outage_is_told_whole_across_a_change_of_leader_and_a_restart() {
@@ -32,8 +32,12 @@ fn an_outage_is_told_whole_across_a_change_of_leader_and_a_restart() {
     c.await_output(&["history", "node/sim-0", "--since=1h"], "Ready again");
     let told = c.cli_json(&["history", "pod/web"]);
     let whats: Vec<&str> = items(&told["entries"]).iter().map(|entry| entry["what"].as_str().unwrap()).collect();
-    let expected =
-        ["last heard", "; 1 pod marked", "1 pod evicted, default/web: 4s toleration ran out", "Ready again, after "];
+    let expected = [
+        "last heartbeat",
+        "; 1 pod set not ready",
+        "1 pod evicted, default/web: 4s toleration ran out",
+        "Ready again, after ",
+    ];
     assert!(whats.len() == 4 && whats.iter().zip(expected).all(|(what, part)| what.contains(part)), "{whats:?}");
     assert!(items(&told["entries"]).iter().all(|entry| entry["node"] == "sim-0" && entry["at"].is_string()));
     assert!(!last.log().contains("forbidden"));
@@ -66,7 +70,7 @@ fn a_healthy_cluster_writes_no_history_and_gaps_and_flaps_are_counted() {
 }
 
 #[test]
-fn a_history_that_cannot_be_read_is_left_alone_and_stops_nothing() {
+fn a_history_that_cannot_be_read_is_left_alone_until_it_is_deleted_and_stops_nothing() {
     let c = Cluster::of(3);
     let later = r#"{"apiVersion":"nodepulse.io/v2","kind":"History"}"#;
     c.set_config_map("nodepulse-history", "history.json", later);
@@ -76,4 +80,32 @@ fn a_history_that_cannot_be_read_is_left_alone_and_stops_nothing() {
     c.await_taints("sim-0", &UNREACHABLE_BOTH);
     has(&c.cli(&["history"]).err, "is not a History of nodepulse.io/v1");
     assert_eq!(c.get(&format!("{CONFIG_MAPS}/nodepulse-history"))["data"]["history.json"], later);
+    c.await_status(
+        "Warning: the history is not being stored: configmap/nodepulse-history cannot be read, so delete it",
+    );
+    assert_eq!(controller.metric("nodepulse_record_failing{configmap=\"nodepulse-history\"}"), Some(1.0));
+    c.delete(&format!("{CONFIG_MAPS}/nodepulse-history"));
+    c.await_output(&["history"], "sim-0  Unknown");
+}
+
+#[test]
+fn a_history_that_is_forbidden_at_first_is_stored_later_and_a_signal_has_it_written() {
+    let c = Cluster::of(4);
+    let mut earlier: Value = serde_json::from_str(include_str!("../samples/history-v1.json")).unwrap();
+    // So large a history is written again only after half a minute.
+    earlier["entries"][2]["detail"] = "x".repeat(650_000).into();
+    c.set_config_map("nodepulse-history", "history.json", &earlier.to_string());
+    let proxy = Proxy::start(&c);
+    proxy.rule(|seen| seen.path.contains("nodepulse-history").then_some(Act::Refuse(403)));
+    let mut controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    c.fault("sim-0", Fault::Stall);
+    c.await_taints("sim-0", &UNREACHABLE_BOTH);
+    c.await_status("the history is not being stored: refused by the test");
+    proxy.heal();
+    c.await_output(&["history"], "sim-0  Unknown");
+    c.fault("sim-0", Fault::Resume);
+    c.await_taints("sim-0", &[]);
+    assert_eq!(controller.terminate(), Some(0));
+    has(&c.cli(&["history"]).out, "sim-0  Ready again");
+    has(&c.cli(&["history", "--since=87000h"]).out, "new switch");
 }

@@ -8,6 +8,7 @@ use nodepulse::sim::Fault;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
+use crate::proxy::Proxy;
 
 fn in_chromium(c: &Cluster, port: u16) -> String {
     let mut chromium = Command::new("chromium");
@@ -45,7 +46,7 @@ fn the_page_puts_holds_and_evictions_first_and_keeps_text_as_text() {
     let page = in_chromium(&c, controller.port);
     let at = |part: &str| page.find(part).unwrap_or_else(|| panic!("{part:?} is not in {page}"));
     assert!(
-        at("<h1>4 of 12 nodes quiet or not Ready") < at("<h2>Holds")
+        at("<h1>4 of 12 nodes late or not Ready") < at("<h2>Holds")
             && at("zone-brake") < at("evict 1 pod in")
             && at("evict 1 pod in") < at("<h2>Zones")
     );
@@ -59,6 +60,31 @@ fn the_page_puts_holds_and_evictions_first_and_keeps_text_as_text() {
             .iter()
             .all(|field| report["nodes"][11][field].is_string())
     );
+}
+
+#[test]
+fn a_visit_learns_nobodys_name_or_reason_and_asks_the_api_server_nothing() {
+    let c = Cluster::of(5);
+    let proxy = Proxy::start(&c);
+    let controller = c.launch(&proxy.kubeconfig, &[]).ready();
+    c.add_pod("web", "sim-0", 0);
+    assert_eq!(c.cli(&["pause", "--reason=private"]).code, 0);
+    c.fault_all(0..2, Fault::Stall);
+    ["sim-0", "sim-1"].iter().for_each(|node| c.await_taints(node, &["unreachable:NoSchedule"]));
+    assert_eq!(c.cli(&["release", "sim-0", "--reason=private"]).code, 0);
+    assert_eq!(c.cli(&["fence", "confirm", "sim-1", "--yes", "--reason=private"]).code, 0);
+    c.await_output(&["history"], "confirmed off by admin: private");
+    c.await_status("confirmed by admin: private");
+
+    let before = proxy.count(|seen| seen.path.contains("/pods?") || seen.path.contains("endpointslices"));
+    for path in ["/", "/status", "/history", "/metrics"] {
+        let (code, text) = controller.get(path);
+        assert!(code == 200 && !text.contains("private") && !text.contains("admin"), "{path}: {text}");
+    }
+    assert_eq!(proxy.count(|seen| seen.path.contains("/pods?") || seen.path.contains("endpointslices")), before);
+
+    let foreign = |path| http(controller.port, &format!("GET {path} HTTP/1.0\r\nHost: example.com\r\nRest:")).0;
+    assert_eq!(["/", "/status", "/history", "/metrics", "/readyz"].map(foreign), [403, 403, 403, 200, 200]);
 }
 
 #[test]
@@ -105,17 +131,9 @@ fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of
         reply["data"]["result"][0]["value"][1].clone()
     };
     until("Prometheus has scraped", || value("node_collector_zone_size") == "3");
-    let metrics = [
-        "leader",
-        "policy_valid",
-        "held_nodes",
-        "paused",
-        "overdue_pods",
-        "quiet_nodes",
-        "disagreements_total",
-        "events_dropped_total",
-    ];
-    assert_eq!(metrics.map(|metric| value(&format!("nodepulse_{metric}"))), ["1", "1", "0", "0", "0", "0", "0", "0"]);
+    let metrics =
+        ["leader", "policy_valid", "held_nodes", "paused", "overdue_pods", "zone_quiet_nodes", "events_dropped_total"];
+    assert_eq!(metrics.map(|metric| value(&format!("nodepulse_{metric}"))), ["1", "1", "0", "0", "0", "0", "0"]);
 
     let answers = |query: &str| {
         let query = query.replace("$job", "nodepulse").replace("$__rate_interval", "1m");
@@ -132,7 +150,9 @@ fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of
     queries.iter().map(|it| it["expr"].as_str().unwrap()).for_each(|query| until(query, || answers(query)));
     let rules = read("deploy/alerts/rules.yaml");
     let used = rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("nodepulse_"));
-    used.for_each(|metric| assert!(answers(metric), "{metric}"));
+    // That one has a series only while a fence needs a person, which the tests of fencing show.
+    used.filter(|metric| *metric != "nodepulse_fence_attention")
+        .for_each(|metric| assert!(answers(metric), "{metric}"));
     assert!(
         answers("nodepulse_pool_nodes{pool=\"edge\"} == 0") && answers("nodepulse_zone_nodes{zone=\"sim-a\"} == 3")
     );

@@ -1,10 +1,11 @@
-//! What `status`, `explain` and the page say of workloads, under the real kube-controller-manager and scheduler.
+//! What `status` and `explain` say of workloads, under the real kube-controller-manager and scheduler.
 
 use nodepulse::sim::Fault;
 use serde_json::{Value, json};
 
 use crate::cluster::*;
 use crate::proxy::{Act, Proxy};
+use crate::workloads::template;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -31,7 +32,7 @@ fn a_database_on_a_dead_node_is_stuck_until_the_node_is_out_of_service() {
     assert!(status.find("Down:") < status.find("ZONE") && !status.contains("no pod to evict"), "{status}");
     assert_eq!(c.cli_json(&["status"])["nodes"][0]["stuckPods"], 1);
     until("the metric has it", || controller.metric("nodepulse_stuck_pods") == Some(1.0));
-    until("the page has it", || controller.get("/").1.contains("statefulset default/db cannot replace"));
+    until("the page has it", || controller.get("/").1.contains("1 StatefulSet pod is stuck"));
     has(&c.cli(&["explain", "sts/db"]).out, "StatefulSet default/db: 0 of 1 pod ready; 1 on silent nodes; 1 stuck");
     has(&c.cli(&["explain", "service/db"]).out, "so its StatefulSet cannot replace it");
 
@@ -65,18 +66,24 @@ fn a_database_on_a_dead_node_is_stuck_until_the_node_is_out_of_service() {
 
 #[test]
 fn a_dry_run_in_a_mass_silence_says_what_stock_does_first() {
-    let c = Cluster::with(kubelets(10).run_all_pods(true));
+    let c = Cluster::with(kubelets(11).run_all_pods(true));
     let (_others, _stock) = (c.workload_controllers(), c.stock(&TIMINGS));
     let dry_run = c.controller(&["--dry-run"]);
-    c.kubectl(&["cordon", "sim-9"]);
+    c.kubectl(&["cordon", "sim-10"]);
     serve(&c, "deployments", "web", 6, json!({}));
-    c.fault_all(0..9, Fault::Stall);
+    c.fault_all(0..10, Fault::Stall);
     let from = format!("--from=127.0.0.1:{}", dry_run.port);
     c.await_output(&["status", &from], "Down:  service default/web has 0 of 6 endpoints ready");
-    let status = c.await_output(&["status", &from], "; nodepulse would: held: mass-silence");
-    ["stock takes each node's pods out", "stock: held: zone-brake", " more in sim-a"]
-        .iter()
-        .for_each(|it| has(&status, it));
+    c.await_output(&["status", &from], "1/11");
+    // A node is tainted, held or empty, so at least four of the ten are alike.
+    let status = c.await_output(&["status", &from], " more in sim-a");
+    [
+        "kube-controller-manager takes each node's pods out",
+        "kube-controller-manager: held: zone-brake",
+        "; nodepulse would: held: mass-silence",
+    ]
+    .iter()
+    .for_each(|it| has(&status, it));
     // Stock's own brake does hold pods.
     assert!(!status.contains("pods are left alone") && !status.contains("waiting on mass-silence"), "{status}");
     let causes = || c.cli_json(&["status", &from])["disagreementCauses"].to_string();
@@ -84,8 +91,30 @@ fn a_dry_run_in_a_mass_silence_says_what_stock_does_first() {
     c.await_output(&["history", "node/sim-3", &from], "Unknown");
 }
 
-fn add_stocks_pod(c: &Cluster, controllers: &str) {
-    let container = json!({"name": "kcm", "image": "kcm", "command": ["kube-controller-manager", format!("--controllers={controllers}")]});
+#[test]
+fn after_a_mass_death_a_service_is_left_with_its_live_endpoint() {
+    let c = Cluster::with(kubelets(4).zones(4).run_all_pods(true));
+    let (_others, _controller) = (c.workload_controllers(), c.controller(&[]));
+    for (index, zone) in ["sim-a", "sim-b", "sim-c", "sim-d"].into_iter().enumerate() {
+        let mut pod = template("web", in_zone(zone, 0));
+        pod["metadata"]["name"] = json!(format!("web-{index}"));
+        c.create("/api/v1/namespaces/default/pods", pod);
+    }
+    c.add_service("web");
+    until("it serves", || c.endpoints("web").len() == 4);
+    let one_zone = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "all"}}});
+    (0..4).for_each(|index| drop(c.patch(&node_path(&format!("sim-{index}")), MERGE, one_zone.clone())));
+    c.fault_all(0..3, Fault::Stall);
+    c.await_status("held: mass-silence");
+    until("only the live endpoint is left", || c.endpoints("web") == ["sim-3"]);
+    assert!(!c.evicted("web-0"));
+}
+
+pub const STOCK_OFF: &str = "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller";
+
+pub fn add_stocks_pod(c: &Cluster, flags: &[&str]) {
+    let command = [&["kube-controller-manager"], flags].concat();
+    let container = json!({"name": "kcm", "image": "kcm", "command": command});
     let metadata = json!({"name": "kube-controller-manager-cp", "labels": {"component": "kube-controller-manager"}});
     c.call("DELETE", "/api/v1/namespaces/kube-system/pods/kube-controller-manager-cp", "", &Value::Null);
     c.create("/api/v1/namespaces/kube-system/pods", json!({"metadata": metadata, "spec": {"containers": [container]}}));
@@ -98,7 +127,7 @@ fn status_warns_when_nobody_acts_and_when_two_do() {
     c.fault("sim-0", Fault::Stall);
     c.await_output(&["status", TIMINGS[0]], "Warning: nobody acts on dead nodes: sim-0 is");
     c.fault("sim-0", Fault::Resume);
-    add_stocks_pod(&c, "*,-node-lifecycle-controller,-taint-eviction-controller");
+    add_stocks_pod(&c, &[STOCK_OFF]);
     let check = c.cli(&["status", "--check"]);
     assert!(
         check.code == 3 && check.out.contains("nobody acts on dead nodes: node-lifecycle-controller is off"),
@@ -107,8 +136,10 @@ fn status_warns_when_nobody_acts_and_when_two_do() {
 
     let _controller = c.controller(&["--node-monitor-grace-period=1h"]);
     until("all is well", || c.cli(&["status", "--check"]).code == 0);
-    add_stocks_pod(&c, "*,-taint-eviction-controller");
+    add_stocks_pod(&c, &["--controllers=*,-taint-eviction-controller"]);
     c.await_status("by the flags of pod kube-controller-manager-cp: turn off its node-lifecycle-controller,");
+    let pause = c.cli(&["pause"]);
+    assert!(pause.code == 1 && pause.err.contains("kube-controller-manager is still on"), "{pause:?}");
     c.delete("/api/v1/namespaces/kube-system/pods/kube-controller-manager-cp");
 
     // A client's name for itself is that of its program.
@@ -142,12 +173,9 @@ fn heartbeat_ages_are_real_for_a_long_dead_node_and_under_a_blind_controller() {
             Act::Refuse(500)
         })
     });
-    c.await_status("Warning: blind since");
+    c.await_status("Warning: API outage since");
     c.fault("sim-0", Fault::Stall);
-    has(
-        &c.await_output(&["explain", "node/sim-0"], "Kubelet:  silent since"),
-        "no verdict while the controller is blind",
-    );
+    has(&c.await_output(&["explain", "node/sim-0"], "Kubelet:  silent since"), "not set Unknown during an API outage");
     has(&c.cli(&["explain", "node/sim-1"]).out, "Kubelet:  alive");
 }
 

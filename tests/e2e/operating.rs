@@ -39,7 +39,7 @@ fn status_and_explain_in_the_controllers_view_and_every_form() {
     );
     let status = c.cli(&["status", "--check"]);
     assert!(status.code == 3 && !status.out.contains('\x1b'));
-    has(&status.out, "sim-b  1/2    1      Normal");
+    has(&status.out, "sim-b  1/2    1     Normal");
     has(&status.out, "evict 1 pod in ");
     let node = c.cli(&["explain", "node/sim-1"]).out;
     [
@@ -84,7 +84,8 @@ fn beside_stock_explain_predicts_and_a_dry_run_only_reads_and_disagrees_when_sto
     c.await_taints("sim-0", &UNREACHABLE_BOTH);
     let text = c.cli(&["explain", "pod/web"]).out;
     assert!(
-        text.starts_with("View: api (no nodepulse report; stock defaults assumed)\n") && text.contains("Eviction: ~"),
+        text.starts_with("View: api (no nodepulse report; kube-controller-manager's defaults assumed)\n")
+            && text.contains("Eviction: ~"),
         "{text}"
     );
     check_prediction(&c, &c.cli_json(&["explain", "pod/web"]), "web");
@@ -92,13 +93,13 @@ fn beside_stock_explain_predicts_and_a_dry_run_only_reads_and_disagrees_when_sto
     c.await_taints("sim-0", &[]);
     dry_run.await_log("would mark-unknown node/sim-0: silent for 5s");
     // Stock has three periods to follow, after which a disagreement would be told.
-    sleep(4.0);
+    dry_run.await_work(4.0);
     assert!(!dry_run.log().contains("disagree"));
 
     c.fault("sim-1", Fault::ClockBehind(Duration::from_secs(3600)));
-    dry_run.await_log("disagree mark-unknown node/sim-1: only stock; Lease renewed ");
+    dry_run.await_log("disagree mark-unknown node/sim-1: only kube-controller-manager; Lease renewed ");
     has(&dry_run.log(), "clock -1h");
-    assert!(dry_run.metric("nodepulse_disagreements_total{action=\"mark-unknown\"}") >= Some(1.0));
+    assert!(dry_run.metric("nodepulse_disagreements_total{action=\"mark-unknown\",cause=\"clock\"}") >= Some(1.0));
     let listed = c.cli(&["status", "-o", "wide", "--from", &format!("127.0.0.1:{}", dry_run.port)]).out;
     ["View: controller (dry run on ", "DISAGREED", " -1h "].iter().for_each(|part| has(&listed, part));
     assert_eq!(dry_run.terminate(), Some(0));
@@ -124,13 +125,16 @@ fn status_warns_when_stock_still_writes_and_steering_fails_for_stocks_half() {
     let release = c.cli(&["release", "sim-0"]);
     assert!(release.code == 1 && release.err.contains("stored but not in force"), "{release:?}");
 
+    assert_eq!(c.cli(&["resume"]).code, 0);
     controller.kill();
     c.delete(&format!("{CONFIG_MAPS}/nodepulse-status"));
     let pause = c.cli(&["pause", "--for", "1h"]);
     assert_eq!(
         (pause.code, pause.err.as_str()),
-        (1, "error: the pause is stored but not in force: no nodepulse reports in this cluster\n")
+        (1, "error: nothing is paused, as no nodepulse leads here (no nodepulse report); the pause is taken back\n")
     );
+    assert!(c.find(&format!("{CONFIG_MAPS}/nodepulse-pause")).is_none());
+    c.kubectl(&["create", "-f", "tests/samples/pause-v1.yaml"]);
     has(&c.cli(&["status"]).out, "Warning: a pause is stored, but no running nodepulse confirms it");
     let nobody = c.write_kubeconfig(json!({}), json!({"token": "wrong"}));
     has(
@@ -157,7 +161,7 @@ fn a_pause_holds_across_a_restart_and_resume_counts_the_pods() {
 
     c.kubectl(&["replace", "-f", "tests/samples/pause-v1.yaml"]);
     let second = c.controller(&[]);
-    sleep(GRACE + 1.0);
+    second.await_work(GRACE + 1.0);
     assert!(!c.evicted("web") && !c.evicted("drained") && c.taints("sim-0") == ["unreachable:NoSchedule"]);
     assert_eq!(second.metric("nodepulse_paused"), Some(1.0));
     has(&c.cli(&["status"]).out, "Paused until 2099-03-01T04:00:00Z");
@@ -183,7 +187,7 @@ fn the_last_good_policy_stays_across_a_restart_until_the_config_map_is_deleted()
     first.kill();
 
     let second = c.controller(&[]);
-    sleep(GRACE + 2.0);
+    second.await_work(GRACE + 2.0);
     assert_eq!((c.ready("sim-0"), second.metric("nodepulse_policy_valid")), ("True".into(), Some(0.0)));
     has(&c.cli(&["status"]).out, "edge  1      pool=edge  gracePeriod=1h");
     has(&c.cli(&["explain", "node/sim-0"]).out, "Grace:    1h (pool edge)");

@@ -37,17 +37,10 @@ pub fn power(c: &Cluster, node: &str) -> String {
 /// `sushy-emulator`, with one system for each node.
 pub struct Bmc {
     _process: Process,
-    port: u16,
-    nodes: u32,
+    pub port: u16,
+    /// The nodes' own.
+    uuids: Vec<String>,
     password: PathBuf,
-}
-
-fn uuid(index: u32) -> String {
-    format!("00000000-0000-4000-8000-{index:012}")
-}
-
-fn system(index: u32) -> String {
-    format!("/redfish/v1/Systems/{}", uuid(index))
 }
 
 impl Bmc {
@@ -57,8 +50,9 @@ impl Bmc {
         fs::write(c.file("htpasswd"), output(Command::new(emulator.with_file_name("python3")).args(["-c", &hash])).out)
             .unwrap();
         fs::write(c.file("password"), format!("{PASSWORD}\n")).unwrap();
-        let systems: Value =
-            (0..nodes).map(|it| json!({"uuid": uuid(it), "name": format!("sim-{it}"), "power_state": "On"})).collect();
+        let uuids: Vec<String> = (0..nodes).map(|index| c.uuid_of(&format!("sim-{index}"))).collect();
+        let system = |(index, uuid)| json!({"uuid": uuid, "name": format!("sim-{index}"), "power_state": "On"});
+        let systems: Value = uuids.iter().enumerate().map(system).collect();
         let config = format!(
             "SUSHY_EMULATOR_FAKE_SYSTEMS = {systems}\nSUSHY_EMULATOR_STATE_DIR = {:?}\nSUSHY_EMULATOR_AUTH_FILE = {:?}\n",
             c.file("sushy"),
@@ -76,20 +70,31 @@ impl Bmc {
         }
         let process = Process::start(&mut command, c.file("sushy.log"));
         process.await_log("Running on");
-        Self { _process: process, port, nodes, password: c.file("password") }
+        Self { _process: process, port, uuids, password: c.file("password") }
+    }
+
+    pub fn system(&self, index: usize) -> String {
+        format!("/redfish/v1/Systems/{}", self.uuids[index])
     }
 
     pub fn device(&self) -> Value {
         let nodes: Value =
-            (0..self.nodes).map(|it| (format!("sim-{it}"), json!({"systems_uri": system(it)}))).collect();
+            (0..self.uuids.len()).map(|it| (format!("sim-{it}"), json!({"systems_uri": self.system(it)}))).collect();
         let params = json!({"ip": "127.0.0.1", "ipport": self.port, "username": "admin", "ssl_insecure": 1});
         json!({"agent": "fence_redfish", "params": params, "paramFiles": {"password": self.password}, "nodes": nodes})
     }
 
-    pub fn power(&self, index: u32) -> String {
-        let url = format!("https://127.0.0.1:{}{}", self.port, system(index));
+    pub fn power(&self, index: usize) -> String {
+        let url = format!("https://127.0.0.1:{}{}", self.port, self.system(index));
         let reply = output(isolated("curl".as_ref()).args(["-sk", "-u", &format!("admin:{PASSWORD}"), &url]));
         serde_json::from_str::<Value>(&reply.out).unwrap()["PowerState"].as_str().unwrap().to_owned()
+    }
+
+    pub fn switch_off(&self, index: usize) {
+        let url = format!("https://127.0.0.1:{}{}/Actions/ComputerSystem.Reset", self.port, self.system(index));
+        let login = format!("admin:{PASSWORD}");
+        let curl = ["-skf", "-u", &login, "--json", r#"{"ResetType": "ForceOff"}"#, &url];
+        assert_eq!(output(isolated("curl".as_ref()).args(curl)).code, 0);
     }
 }
 
@@ -101,6 +106,17 @@ impl Cluster {
 
     pub fn await_trusted(&self, devices: usize) {
         until("the devices are trusted", || items(&self.ledger()["trusted"]).len() == devices);
+    }
+
+    pub fn uuid_of(&self, node: &str) -> String {
+        self.node(node)["status"]["nodeInfo"]["systemUUID"].as_str().unwrap().parse::<uuid::Uuid>().unwrap().to_string()
+    }
+
+    /// For the first so many nodes, each with one device.
+    pub fn vouch(&self, nodes: usize) {
+        self.await_trusted(nodes);
+        let names: Vec<String> = (0..nodes).map(|index| format!("sim-{index}")).collect();
+        has(&output(self.command(&["fence", "trust", "--reason=tested"]).args(names)).out, "Vouched for");
     }
 
     pub fn is_fenced(&self, node: &str) -> bool {

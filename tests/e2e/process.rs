@@ -23,7 +23,7 @@ fn c1_a_frozen_leader_writes_nothing_on_waking_and_sigterm_frees_the_lock() {
     let writes = proxy.count(Seen::is_write);
     first.signal(Signal::CONT);
     first.await_log("standing by: ");
-    sleep(2.0);
+    first.await_work(2.0);
     assert_eq!(proxy.count(Seen::is_write), writes);
 
     proxy.rule(|seen| seen.is("GET", LOCK).then_some(Act::Delay));
@@ -119,7 +119,7 @@ fn c5_an_undecodable_object_is_neither_deleted_nor_silent_and_odd_ones_stop_noth
     let proxy = Proxy::start(&c);
     let controller = c.launch(&proxy.kubeconfig, &[]).ready();
     let odd = json!([{"type": "Ready", "status": "Perhaps", "lastHeartbeatTime": "9999-12-31T23:59:59Z"}, {"type": "", "status": ""}]);
-    c.create("/api/v1/nodes", json!({"metadata": {"name": "odd", "annotations": {"nodepulse.io/release": "\u{1b}"}}, "status": {"conditions": odd}}));
+    c.create("/api/v1/nodes", json!({"metadata": {"name": "odd", "labels": {"nodepulse.io/sim": "odd"}, "annotations": {"nodepulse.io/release": "\u{1b}"}}, "status": {"conditions": odd}}));
     c.create(LEASES, json!({"metadata": {"name": "odd"}}));
     c.create(LEASES, json!({"metadata": {"name": "of-no-node"}, "spec": {"renewTime": "0001-01-01T00:00:01.000000Z"}}));
 
@@ -165,7 +165,7 @@ fn c6_a_new_process_waits_for_half_a_grace_and_for_the_pause() {
     let second = c.launch(&proxy.kubeconfig, &[]);
     until("the pod is marked", || !c.pod_ready("web"));
     assert!((proxy.seen(Seen::is_mark)[0].at - started).as_seconds_f64() >= GRACE / 2.0);
-    sleep(2.0);
+    second.await_work(2.0);
     assert!(!c.evicted("web") && second.metric("nodepulse_held_nodes{hold=\"starting\"}") == Some(1.0));
     proxy.heal();
     until("the pod is evicted", || c.evicted("web"));

@@ -60,6 +60,8 @@ pub enum Act {
     Stall,
     /// Carries out the request and answers 504.
     LoseReply,
+    /// Sends this body in place of the request's, as a mutating webhook would have it.
+    Replace(&'static str),
     /// Changes each piece of the reply's body.
     Rewrite(fn(&mut [u8])),
 }
@@ -166,6 +168,7 @@ impl State {
             }
             _ => {}
         }
+        let body = if let Some(Act::Replace(other)) = act { Bytes::from(other) } else { body };
         let mut upstream = Request::builder().method(&head.method).uri(&seen.path);
         for name in ["accept", "content-type", "user-agent"] {
             upstream = upstream.header(name, header(name));

@@ -94,7 +94,7 @@ fn it_touches_only_what_it_created() {
         "/api/v1/nodes",
         json!({"metadata": {"name": "sim-1", "annotations": {"nodepulse.io/fault": "not-ready"}}}),
     );
-    sleep(2.0);
+    (0..2).for_each(|_| beats(&c, true, false));
     assert!(c.runtime.block_on(c.sim.fault("sim-1", Fault::Stall)).is_err());
     let Cluster { sim, plane } = c;
     plane.runtime.block_on(sim.stop()).unwrap();

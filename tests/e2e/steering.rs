@@ -6,6 +6,7 @@ use nodepulse::sim::Fault;
 use serde_json::json;
 
 use crate::cluster::*;
+use crate::proxy::{Act, Proxy, Seen};
 
 const IN_A: &str = "topology.kubernetes.io/zone=sim-a";
 const IN_B: &str = "topology.kubernetes.io/zone=sim-b";
@@ -17,7 +18,7 @@ fn a_pause_for_one_rack_holds_no_other_and_each_ends_by_its_selector() {
     (0..3).for_each(|index| c.add_pod(&format!("on-{index}"), &format!("sim-{index}"), 0));
     has(&c.cli(&["pause", "-l", IN_A, "--for=2h", "--reason=new <b>switch"]).out, "It holds 3 nodes.");
     let stored = || c.get(&format!("{CONFIG_MAPS}/nodepulse-pause"))["data"].take();
-    assert!(stored()["until"].is_string(), "this alone tells release 0.1.0 when to end its pause of every node");
+    assert!(stored()["until"].is_string());
     has(&c.cli(&["pause", "-l", IN_B]).out, "until resumed, confirmed by");
     assert!(stored()["until"].is_null());
     has(&c.cli(&["pause", "-l", "typo"]).out, "no node matches");
@@ -32,9 +33,62 @@ fn a_pause_for_one_rack_holds_no_other_and_each_ends_by_its_selector() {
     until("the second rack fails over", || c.evicted("on-1"));
     assert!(!c.evicted("on-0"));
     c.await_output(&["release", "sim-0", "--dry-run"], "Still held by paused");
-    has(&c.cli(&["resume"]).out, &format!("It ended the pauses of nodes with {IN_A}"));
+    has(&c.cli(&["resume"]).out, &format!("Ended: nodes with {IN_A} until "));
     until("the first rack fails over", || c.evicted("on-0"));
     has(&c.await_output(&["history"], &format!("resumed nodes with {IN_A}")), "by admin: new <b>switch");
+}
+
+#[test]
+fn nobodys_pause_or_resume_ends_anothers_and_the_history_has_who_resumed() {
+    let c = Cluster::of(3);
+    let _controller = c.controller(&[]);
+    let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["*"]}]);
+    let ann = format!("--kubeconfig={}", c.user_with("ann", "kube-system", rules).display());
+    until("ann pauses", || c.cli(&["pause", "--for=4h", "--reason=new switch", &ann]).code == 0);
+    for (span, user) in [("1h", &[ann.as_str()][..]), ("1h", &[]), ("2h", &[])] {
+        assert_eq!(c.cli(&[&["pause", span], user].concat()).code, 0);
+    }
+    assert_eq!(items(&c.cli_json(&["status"])["pause"]["scopes"]).len(), 3, "only the admin's first is replaced");
+
+    let resumed = c.cli(&["resume"]).out;
+    let (ended, left) = resumed.split_once("Still paused:").unwrap();
+    assert!(ended.contains("by admin") && !ended.contains("ann") && left.contains("ann: new switch"), "{resumed}");
+    let refused = c.cli(&["resume"]);
+    assert!(refused.code == 1 && refused.err.contains("it takes --all"), "{refused:?}");
+    has(&c.cli(&["resume", "--all", "--reason=it is in"]).out, "ann: new switch");
+    assert!(c.find(&format!("{CONFIG_MAPS}/nodepulse-pause")).is_none());
+    c.await_output(&["history"], "resumed all nodes by admin: it is in");
+    c.await_event("nodepulse-pause", "Resumed", "by admin: it is in");
+}
+
+#[test]
+fn a_pause_stays_for_a_leader_that_can_store_neither_its_report_nor_an_event() {
+    let c = Cluster::of(1);
+    let proxy = Proxy::start(&c);
+    proxy.rule(|seen| (seen.is_write() && !seen.path.contains("/leases")).then_some(Act::Refuse(403)));
+    let controller = c.launch(&proxy.kubeconfig, &["--leader-elect"]).ready();
+    until("it leads", || controller.leads());
+    let paused = c.cli(&["pause"]);
+    assert!(paused.code == 1 && paused.err.contains("stored, but not confirmed"), "{paused:?}");
+    assert!(c.find(&format!("{CONFIG_MAPS}/nodepulse-pause")).is_some());
+}
+
+#[test]
+fn thirty_pauses_at_once_are_all_stored() {
+    let c = Cluster::of(1);
+    let _controller = c.controller(&[]);
+    // Each write takes long enough for all the others to read the version that it replaces.
+    let proxy = Proxy::start(&c);
+    let is_young = |seen: &Seen| chrono::Utc::now() < seen.at + chrono::TimeDelta::milliseconds(60);
+    proxy.rule(move |seen| (seen.is_write() && is_young(seen)).then_some(Act::Delay));
+    let pause = |row| {
+        let mut command = c.command(&["pause", "-l", &format!("row={row}"), "--kubeconfig"]);
+        Process::start(command.arg(&proxy.kubeconfig), c.file(&format!("pause-{row}.log")))
+    };
+    for mut process in (0..30).map(pause).collect::<Vec<_>>() {
+        assert!(process.wait().success(), "{}", process.log());
+    }
+    assert_eq!(items(&c.cli_json(&["status"])["pause"]["scopes"]).len(), 30);
 }
 
 #[test]

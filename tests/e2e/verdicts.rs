@@ -48,7 +48,7 @@ fn v1_the_whole_story_with_stocks_conditions_events_and_metrics_and_never_ready_
     assert_eq!(target["observedGeneration"].as_u64(), (minor >= 34).then_some(1));
 
     c.fault("sim-0", Fault::LeaseOnly);
-    sleep(GRACE);
+    controller.await_work(GRACE);
     assert_eq!((c.ready("sim-0"), c.taints("sim-0").len()), ("Unknown".into(), 2));
     let zone = "{zone=\":\0:sim-a\"}";
     for (series, value) in [
@@ -107,7 +107,10 @@ fn v1_the_whole_story_with_stocks_conditions_events_and_metrics_and_never_ready_
 fn a_node_that_never_posts_gets_its_labels_and_then_four_conditions() {
     let c = Cluster::of(2);
     let _controller = c.controller(&["--node-startup-grace-period=2s"]);
-    let labels = json!({"kubernetes.io/os": "linux", "beta.kubernetes.io/os": "plan9", "kubernetes.io/arch": "arm64"});
+    let mut labels =
+        json!({"kubernetes.io/os": "linux", "beta.kubernetes.io/os": "plan9", "kubernetes.io/arch": "arm64"});
+    // As the only real node, it would be a full disruption.
+    labels["nodepulse.io/sim"] = "mute".into();
     c.create("/api/v1/nodes", json!({"metadata": {"name": "mute", "labels": labels}}));
     c.await_taints("mute", &UNREACHABLE_BOTH);
     let node = c.node("mute");
@@ -149,7 +152,7 @@ fn v3_a_stalled_lease_watch_condemns_only_the_dead_and_is_restarted() {
     proxy.rule(|seen| seen.watches("leases").then_some(Act::Stall));
     c.fault("sim-0", Fault::Stall);
     c.await_taints("sim-0", &UNREACHABLE_BOTH);
-    sleep(GRACE);
+    controller.await_work(GRACE);
     assert_eq!(condemned(&controller), ["sim-0"]);
     assert!(proxy.count(|seen| seen.watches("leases")) > 1);
     has(&proxy.seen(Seen::is_verdict)[0].body, "resourceVersion");
@@ -189,7 +192,7 @@ fn v5_v6_a_clock_that_steps_back_still_beats_and_a_new_node_starts_afresh() {
     c.create("/api/v1/nodes", json!({"metadata": {"name": "sim-2"}, "status": {"conditions": [ready]}}));
     until("the new node turns Unknown", || c.ready("sim-2") == "Unknown");
     assert!((chrono::Utc::now() - created).as_seconds_f64() >= GRACE);
-    sleep(1.0);
+    controller.await_work(1.0);
     assert_eq!(condemned(&controller), ["sim-2"]);
 }
 
@@ -200,7 +203,7 @@ fn p1_pods_are_marked_when_false_turns_unknown_and_by_a_later_process() {
     let mut first = c.launch(&proxy.kubeconfig, &[]).ready();
     c.fault("sim-0", Fault::NotReady);
     c.await_taints("sim-0", &["not-ready:NoExecute", "not-ready:NoSchedule"]);
-    sleep(GRACE);
+    first.await_work(GRACE);
     assert_eq!(proxy.count(Seen::is_mark), 0);
 
     proxy.rule(|seen| seen.is_mark().then_some(Act::Refuse(500)));
@@ -223,12 +226,12 @@ fn p2_queued_marks_are_dropped_and_those_in_flight_are_guarded() {
     for mark in proxy.seen(Seen::is_mark) {
         c.patch(&mark.path, MERGE, json!({"status": {"message": "the kubelet was here"}}));
     }
-    sleep(1.0);
+    controller.await_work(1.0);
     proxy.heal();
     until("the marks have failed", || {
         controller.metric("nodepulse_actions_total{action=\"mark-not-ready\",result=\"stale\"}") == Some(8.0)
     });
-    sleep(1.0);
+    controller.await_work(1.0);
     assert_eq!(proxy.count(Seen::is_mark), 8);
     assert!((0..30).all(|index| c.pod_ready(&format!("sim-0-pod-{index}"))));
 }
@@ -245,7 +248,7 @@ fn p3_a_lost_zone_fails_over_but_mass_silence_holds_pods_until_a_release() {
     sleep(GRACE * 1.5);
     c.fault_all([1, 3, 5], Fault::Stall);
     ["sim-1", "sim-3", "sim-5"].iter().for_each(|node| c.await_taints(node, &["unreachable:NoSchedule"]));
-    sleep(GRACE);
+    controller.await_work(GRACE);
     assert!(["on-1", "on-3", "on-5"].iter().all(|pod| c.pod_ready(pod) && !c.evicted(pod)));
     assert_eq!(controller.metric("nodepulse_held_nodes{hold=\"mass-silence\"}"), Some(3.0), "the zone was lost before");
     c.await_event("sim-1", "EvictionHeld", "mass-silence");

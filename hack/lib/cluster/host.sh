@@ -89,14 +89,3 @@ node_image() {
   make_image "$programs/images/${file%:*}.tar" "$1" amd64 "$root" "$2"
   rm -r "$root"
 }
-
-# program_image NAME:TAG ARCHIVE_NAME PROGRAM
-program_image() {
-  local root
-  root=$(mktemp -d)
-  chmod 755 "$root"
-  install "$3" "$root/program"
-  add_libraries "$root" "$3"
-  make_image "$programs/images/$2.tar" "$1" amd64 "$root" '{"User":"65532:65532","Entrypoint":["/program"]}'
-  rm -r "$root"
-}
