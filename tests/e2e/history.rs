@@ -53,6 +53,8 @@ fn a_healthy_cluster_writes_no_history_and_gaps_and_flaps_are_counted() {
     // On a busy machine a kubelet may really miss a renewal.
     assert!(proxy.count(is_news) == 0 || c.cli_json(&["history", "--grace=1s"])["nodes"] != json!([]));
 
+    // A gap is judged by the node's usual one, which takes five heartbeats to learn.
+    controller.await_work(4.0);
     c.fault("sim-1", Fault::Stall);
     sleep(7.0);
     c.fault("sim-1", Fault::Resume);
