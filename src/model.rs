@@ -10,7 +10,9 @@ mod note;
 mod objects;
 mod placement;
 mod pod;
+mod profile;
 pub mod selector;
+mod services;
 mod taint;
 mod uid;
 
@@ -23,6 +25,8 @@ pub use self::note::*;
 pub use self::objects::*;
 pub use self::placement::*;
 pub use self::pod::*;
+pub use self::profile::*;
+pub use self::services::*;
 pub use self::taint::*;
 pub use self::uid::*;
 

@@ -18,6 +18,7 @@ pub const FENCING_LOCK: &str = "nodepulse-fencing";
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub const SERVICES: &str = "/api/v1/services";
 pub const PERSISTENT_VOLUMES: &str = "/api/v1/persistentvolumes";
 pub const VOLUME_ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
@@ -49,6 +50,16 @@ pub fn lease(namespace: &str, name: &str) -> String {
 /// A collection of the core group.
 pub fn namespaced(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+/// A collection of the group `apps`.
+pub fn apps(namespace: &str, resource: &str) -> String {
+    format!("/apis/apps/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+/// The server's cache has an index of pods by node, without which it would go through every pod of the cluster.
+pub fn pods_on(node: &str) -> String {
+    from_cache(&with_query(PODS, "fieldSelector", &format!("spec.nodeName={node}")))
 }
 
 pub fn endpoint_slices(namespace: &str) -> String {

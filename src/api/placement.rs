@@ -129,9 +129,7 @@ struct VolumeSpec {
 }
 
 pub async fn on_node(api: &Api, node: &str) -> Result<Vec<Placement>, ApiError> {
-    let path = paths::with_query(paths::PODS, "fieldSelector", &format!("spec.nodeName={node}"));
-    // Without the cache's index, the server would go through every pod of the cluster.
-    let pods = find::<PodList>(api, paths::from_cache(&path)).await?.map(|list| list.items);
+    let pods = find::<PodList>(api, paths::pods_on(node)).await?.map(|list| list.items);
     stream::iter(pods.unwrap_or_default()).map(|pod| of_pod(api, pod)).buffered(PODS_AT_ONCE).try_collect().await
 }
 

@@ -1,22 +1,27 @@
 //! Turns protobuf messages into the model. Objects shrink here, at the door.
 
 pub mod messages;
+pub mod workloads;
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use prost::Message;
 
 use crate::base::time::{Wall, parse_rfc3339};
 use crate::model::{
-    ConditionStatus, ConfigMap, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, MachineId, Name, Node, Note,
-    Operator, POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Ready, ReadyPod, SERVICE_LABEL,
-    TAINT_EVICTION_REASON, Taint, Toleration, Version, VolumeAttachment,
+    ConditionStatus, ConfigMap, Effect, EndpointSlice, FENCE_ANNOTATION, FenceRecord, Lease, MachineId, Name, Node,
+    Note, Operator, POWERED_OFF_REASON, Pod, RELEASE_ANNOTATION, RELEASE_NOTE_ANNOTATION, Ready, ReadyPod,
+    SERVICE_LABEL, TAINT_EVICTION_REASON, Taint, Toleration, Version, VolumeAttachment,
 };
 
 use self::messages::{Condition, Meta, MetaMaps, Object, Pair, Time};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
+const MOST_ADDRESSES: usize = 8;
 
 pub const MAGIC: &[u8] = b"k8s\0";
 
@@ -36,7 +41,7 @@ pub fn text(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
 
-fn name(bytes: &[u8]) -> Name {
+pub fn name(bytes: &[u8]) -> Name {
     text(bytes).as_ref().into()
 }
 
@@ -116,6 +121,16 @@ fn condition_status(conditions: &[Condition], kind: &str) -> Option<ConditionSta
     condition(conditions, kind).map(|condition| text(&condition.status).as_ref().into())
 }
 
+/// Those that can match a taint of this effect.
+pub fn tolerations(all: &[messages::Toleration], effect: Effect) -> impl Iterator<Item = Toleration> {
+    let relevant = all.iter().filter(move |it| it.effect.is_empty() || it.effect == <&str>::from(effect));
+    relevant.map(|toleration| Toleration {
+        key: name(&toleration.key),
+        operator: Operator::new(&text(&toleration.operator), &text(&toleration.value)),
+        seconds: toleration.seconds,
+    })
+}
+
 impl Resource for Node {
     const PLURAL: &'static str = "nodes";
 
@@ -123,7 +138,9 @@ impl Resource for Node {
         let (object, meta) = parts(raw)?;
         let maps: MetaMaps = message(object.metadata)?;
         let spec: messages::NodeSpec = message(object.spec)?;
-        let messages::NodeStatus { conditions, info } = message(object.status)?;
+        let messages::NodeStatus { conditions, addresses, daemons, info } = message(object.status)?;
+        let internal = addresses.iter().filter(|address| address.key == "InternalIP");
+        let internal_ips = internal.filter_map(|it| text(&it.value).parse().ok()).map(|ip: IpAddr| ip.to_canonical());
         let info = info.unwrap_or_default();
         let taints = spec.taints.iter().map(|taint| Taint {
             key: name(&taint.key),
@@ -157,6 +174,8 @@ impl Resource for Node {
                 .and_then(|json| Some(Box::new(serde_json::from_str::<Note>(&json).ok()?.cut()))),
             boot_id: name(&info.boot_id),
             system_uuid: MachineId::parse(&text(&info.system_uuid)),
+            internal_ips: internal_ips.take(MOST_ADDRESSES).collect(),
+            kubelet_port: daemons.and_then(|it| u16::try_from(it.kubelet?.port).ok()).unwrap_or(0),
             fence: lookup(&maps.annotations, FENCE_ANNOTATION).and_then(|json| FenceRecord::parse(&json)).map(Box::new),
             has_annotations: !maps.annotations.is_empty(),
         })
@@ -185,12 +204,6 @@ impl Resource for Pod {
         let (object, meta) = parts(raw)?;
         let spec: messages::PodSpec = message(object.spec)?;
         let messages::PodStatus { phase, conditions } = message(object.status)?;
-        let relevant = spec.tolerations.iter().filter(|toleration| matches!(&*toleration.effect, b"" | b"NoExecute"));
-        let tolerations = relevant.map(|toleration| Toleration {
-            key: name(&toleration.key),
-            operator: Operator::new(&text(&toleration.operator), &text(&toleration.value)),
-            seconds: toleration.seconds,
-        });
         let disruption = condition(&conditions, "DisruptionTarget").filter(|disruption| disruption.status == "True");
         // The annotations are decoded only for a pod that no workload owns.
         let mirror = meta.owners.iter().all(|owner| owner.kind == "Node")
@@ -204,7 +217,7 @@ impl Resource for Pod {
             version: version(&meta.resource_version)?,
             generation: meta.generation,
             bound: scheduled.max(time(meta.created)),
-            tolerations: tolerations.collect(),
+            tolerations: tolerations(&spec.tolerations, Effect::NoExecute).collect(),
             ready: condition_status(&conditions, "Ready").is_some_and(|status| status != ConditionStatus::False),
             disruption_target: disruption.is_some(),
             disrupted_by_taint: disruption.is_some_and(|disruption| disruption.reason == TAINT_EVICTION_REASON),
@@ -251,9 +264,14 @@ impl Resource for EndpointSlice {
         let meta: Meta = message(slice.metadata.clone())?;
         let labels = message::<MetaMaps>(slice.metadata)?.labels;
         let service = lookup(&labels, SERVICE_LABEL).unwrap_or_else(|| text(&meta.name));
+        let is_headless = lookup(&labels, HEADLESS_LABEL).is_some();
         let ready = slice.endpoints.into_iter().filter(messages::Endpoint::is_ready).filter_map(|endpoint| {
             let uid = text(&endpoint.target?.uid).as_ref().into();
-            Some(ReadyPod { uid, node: text(&endpoint.node_name).as_ref().into() })
+            Some(ReadyPod {
+                uid,
+                node: name(&endpoint.node_name),
+                has_own_name: is_headless && !endpoint.hostname.is_empty(),
+            })
         });
         Ok(Self { service: (text(&meta.namespace).as_ref().into(), service.as_ref().into()), ready: ready.collect() })
     }

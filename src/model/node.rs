@@ -1,6 +1,7 @@
 //! A Node, with its conditions, its zone and its fence.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use crate::base::text::{one_line, some_of};
 use crate::base::time::Wall;
@@ -14,6 +15,8 @@ use super::{
 pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 /// On the nodes of `nodepulse sim`, with the name of its run.
 pub const SIM_LABEL: &str = "nodepulse.io/sim";
+/// On those of them whose kubelet's port is really played.
+pub const SIM_PORT_LABEL: &str = "nodepulse.io/sim-port";
 pub const RELEASE_ANNOTATION: &str = "nodepulse.io/release";
 
 /// `controlplane` is RKE's spelling.
@@ -65,6 +68,10 @@ pub struct Node {
     pub boot_id: Name,
     /// `None` if the kubelet has posted none, or a placeholder.
     pub system_uuid: Option<MachineId>,
+    /// Those that are literal. Its kubelet writes them, so they may be anything.
+    pub internal_ips: Box<[IpAddr]>,
+    /// 0 if the kubelet has posted none.
+    pub kubelet_port: u16,
     pub fence: Option<Box<FenceRecord>>,
     /// A JSON patch must otherwise make the map first.
     pub has_annotations: bool,
@@ -126,6 +133,11 @@ impl Node {
     /// The taints that keep new pods away.
     pub fn repelling_taints(&self) -> impl Iterator<Item = &Taint> {
         self.taints.iter().filter(|taint| matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute))
+    }
+
+    /// The place of the first taint that has this key.
+    pub fn taint_position(&self, key: &str) -> Option<usize> {
+        self.taints.iter().position(|taint| *taint.key == *key)
     }
 
     /// A cloud, an operator or an autoscaler says that the machine is off, or about to be.

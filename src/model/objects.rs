@@ -44,6 +44,8 @@ pub struct EndpointSlice {
 pub struct ReadyPod {
     pub uid: Uid,
     pub node: Name,
+    /// A headless Service gives it a name of its own, by which clients ask for this very pod.
+    pub has_own_name: bool,
 }
 
 /// It keeps a volume from being used elsewhere.

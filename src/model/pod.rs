@@ -2,10 +2,14 @@
 
 use std::cmp::Ordering;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::base::time::Wall;
 
 use super::{Name, Uid, Version};
+
+/// For how long the API server lets a pod tolerate `not-ready` and `unreachable`, unless the pod says.
+pub const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
 
 pub const TAINT_EVICTION_REASON: &str = "DeletionByTaintManager";
 

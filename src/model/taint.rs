@@ -11,6 +11,8 @@ use super::Name;
 
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+/// Under any other prefix, Cluster Autoscaler would copy it from a Ready node into its group's template.
+pub const SUSPECT_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/nodepulse-suspect";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray)]
 pub enum Effect {

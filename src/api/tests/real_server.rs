@@ -1,5 +1,7 @@
 //! Every protobuf field that is decoded, against the JSON of the same object from a real server.
 
+mod workloads;
+
 use bytes::Bytes;
 use serde_json::{Value, json};
 
@@ -72,7 +74,7 @@ impl Both {
         let taint = json!({"key": "k", "value": "v", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:01Z"});
         let ready = json!({"type": "Ready", "status": "False", "reason": "Why", "lastHeartbeatTime": "2020-01-01T00:00:02Z", "lastTransitionTime": "2020-01-01T00:00:03Z"});
         let metadata = json!({"name": "n", "labels": {"a": "b"}, "finalizers": ["a.example/b"], "annotations": {"nodepulse.io/release": "2020-01-01T00:00:03Z"}});
-        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready], "nodeInfo": {"systemUUID": UUID}, "addresses": [{"type": "InternalIP", "address": "fd00::1"}]}}));
+        self.plane.create(paths::NODES, json!({"metadata": metadata, "status": {"conditions": [ready], "nodeInfo": {"systemUUID": UUID}, "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}}, "addresses": [{"type": "InternalIP", "address": "fd00::1"}]}}));
         self.plane.patch(&paths::node("n"), MERGE, json!({"spec": {"unschedulable": true, "taints": [taint]}}));
         let (raw, json) = self.read(&paths::node("n"));
         let object: Object = message(raw.clone()).unwrap();
@@ -83,7 +85,7 @@ impl Both {
         assert_eq!(spec.unschedulable, json["spec"]["unschedulable"]);
         let finalizers = message::<MetaFinalizers>(object.metadata.clone()).unwrap().finalizers;
         pairs(&finalizers, &json["metadata"]["finalizers"]).for_each(|(finalizer, json)| same(finalizer, json));
-        let addresses = message::<NodeAddresses>(object.status.clone()).unwrap().addresses;
+        let addresses = message::<NodeStatus>(object.status.clone()).unwrap().addresses;
         pairs(&addresses, &json["status"]["addresses"]).for_each(|(entry, json)| same(&entry.value, &json["address"]));
         for (taint, json) in pairs(&spec.taints, &json["spec"]["taints"]) {
             same(&taint.key, &json["key"]);
@@ -105,6 +107,7 @@ impl Both {
         }
         let node = Node::decode(raw).unwrap();
         assert_eq!(node.system_uuid.unwrap().to_string(), UUID);
+        assert_eq!((&*node.internal_ips, node.kubelet_port), (&["fd00::1".parse().unwrap()][..], 10250));
         assert!(node.is_released() && node.uid.to_string() == json["metadata"]["uid"]);
     }
 
@@ -319,6 +322,8 @@ fn every_decoded_field_matches_the_servers_json() {
     both.pod();
     both.volumes();
     both.placements();
+    both.profiles();
+    both.services();
     both.lease_and_config_map();
     both.list_watch_and_status();
 }

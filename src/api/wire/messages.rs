@@ -121,6 +121,12 @@ pub struct Owner {
     pub kind: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     pub name: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub uid: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    pub api_version: Bytes,
+    #[prost(bool, tag = "6")]
+    pub is_controller: bool,
 }
 
 #[derive(Message)]
@@ -178,8 +184,25 @@ pub struct Taint {
 pub struct NodeStatus {
     #[prost(message, repeated, tag = "4")]
     pub conditions: Vec<Condition>,
+    /// Each pair is an address's type and the address.
+    #[prost(message, repeated, tag = "5")]
+    pub addresses: Vec<Pair>,
+    #[prost(message, optional, tag = "6")]
+    pub daemons: Option<DaemonEndpoints>,
     #[prost(message, optional, tag = "7")]
     pub info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct DaemonEndpoints {
+    #[prost(message, optional, tag = "1")]
+    pub kubelet: Option<DaemonEndpoint>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct DaemonEndpoint {
+    #[prost(int32, tag = "1")]
+    pub port: i32,
 }
 
 #[derive(Message)]
@@ -188,13 +211,6 @@ pub struct NodeInfo {
     pub system_uuid: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     pub boot_id: Bytes,
-}
-
-/// A second reading of a Node's status. Each pair is an address's type and the address.
-#[derive(Message)]
-pub struct NodeAddresses {
-    #[prost(message, repeated, tag = "5")]
-    pub addresses: Vec<Pair>,
 }
 
 /// Nodes and pods number their conditions' fields alike.
@@ -335,6 +351,8 @@ pub struct EndpointSlice {
 pub struct Endpoint {
     #[prost(message, optional, tag = "2")]
     pub conditions: Option<EndpointConditions>,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub hostname: Bytes,
     #[prost(message, optional, tag = "4")]
     pub target: Option<ObjectReference>,
     #[prost(bytes = "bytes", tag = "6")]

@@ -215,7 +215,7 @@ impl Resource for NodeHost {
         let (object, meta) = wire::parts(raw)?;
         let labels = wire::message::<messages::MetaMaps>(object.metadata.clone())?.labels;
         let finalizers = wire::message::<messages::MetaFinalizers>(object.metadata)?.finalizers;
-        let addresses = wire::message::<messages::NodeAddresses>(object.status)?.addresses;
+        let addresses = wire::message::<messages::NodeStatus>(object.status)?.addresses;
         let name = wire::text(&meta.name).into_owned();
         Ok(Self(Host {
             namespace: None,
