@@ -16,7 +16,8 @@ mod views;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::base::time::{Mono, Now};
@@ -30,15 +31,17 @@ use super::config::settings::Settings;
 
 use self::facts::{NodeContext, deadlines};
 use self::lanes::{Sendable, Supply};
+use self::rules::suspect::Suspect;
 use self::rules::{NodePlan, fence, holds, mark, taints, verdict};
 use self::state::{Access, Agenda, Ending, Job, LiveRead, NodeRecord, Outbox, Reading, Replan, Source, State, Urgency};
 use self::views::dry_run::DryRun;
 use self::views::{describe, observe};
 
 pub use self::facts::deadlines::is_stuck;
+pub use self::facts::early;
 pub use self::protocol::*;
 pub use self::rules::taints::no_schedule_causes;
-pub use self::state::{HeardNode, NEARLY_ALL};
+pub use self::state::{HeardNode, NEARLY_ALL, late_after};
 pub use self::views::describe::taint_times;
 pub use self::views::run_ahead::*;
 
@@ -54,7 +57,7 @@ pub use self::views::run_ahead::*;
 ///    must get exactly one [`Input::Reply`], or its node waits for ever.
 /// 3. Call [`settle`](Self::settle), so that what follows reflects those orders.
 /// 4. Take the [events](Self::take_events), which pile up otherwise, and whenever they are wanted the
-///    [changed views](Self::take_changed) and the [overview](Self::overview).
+///    [changed views](Self::take_changed) and the [overview](Self::overview). Follow the [dials](Self::take_dials).
 /// 5. Sleep until [`next_wake`](Self::next_wake), an input, or room in a full lane, whichever comes first.
 #[derive(Debug)]
 pub struct Engine {
@@ -101,6 +104,7 @@ impl Engine {
             Input::Node(change) => self.on_node(change, now),
             Input::Lease(change) => self.on_lease(change, now),
             Input::Pod(change) => self.on_pod(change, now),
+            Input::Link(news) => self.state.witness.follow(&news, &mut self.state.cluster),
             Input::Settings(settings) => self.state.set_settings(*settings),
             Input::Policy(policy) => self.state.set_policy(Some(policy)),
             Input::UnreadablePolicy => self.state.set_policy(None),
@@ -135,6 +139,7 @@ impl Engine {
         self.agenda.invalidate(self.state.judge_zones(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.judge_mass_silence(now.mono, &mut self.outbox));
         self.agenda.invalidate(self.state.review_neighbours());
+        self.agenda.invalidate(self.state.review_witness(now.mono));
         stale.append(&mut self.take_stale(now.mono));
         for name in &stale {
             self.plan(name, now);
@@ -179,6 +184,24 @@ impl Engine {
     /// Whether another replica should lead, because this one's own machine may have to be fenced.
     pub fn should_hand_over(&self) -> bool {
         self.state.fencing.own_host_is_silent()
+    }
+
+    /// The nodes for which another address, or none, is to be dialled from now on.
+    pub fn take_dials(&mut self) -> BTreeMap<Name, Option<SocketAddr>> {
+        self.outbox.take_dials()
+    }
+
+    /// A leader that stops lifts the suspects' taints, as no other may follow it. One that does sets them again.
+    pub fn last_orders(&self, now: Now) -> Vec<Order> {
+        let settings = self.state.controls.settings();
+        let lift = |record: &NodeRecord| {
+            let (node, patch) = (record.node().into(), NodePatch::lift_suspect(record.node())?);
+            let write = Action::Write(ApiWrite::PatchNode { node, patch, why: PatchReason::NoLongerSuspect });
+            let Sendable { action, send_by } = Sendable::unproved(write, settings, now.mono);
+            Some(Order { action, lane: Lane::Taints, sent: now.mono, stamp: now.wall, send_by })
+        };
+        let writes = self.is_leading() && settings.witness && !settings.dry_run;
+        self.state.cluster.nodes().filter(|_| writes).filter_map(lift).collect()
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -261,7 +284,7 @@ impl Engine {
             Change::Updated(pod) => self.store_pod(pod, false, now),
             Change::Deleted(pod) => {
                 self.observe_pod(&pod, true, now);
-                self.state.pods.remove(&pod.node, &pod.uid)
+                self.state.remove_pod(&pod.node, &pod.uid)
             }
             Change::ListFinished(_, unreadable) => self.state.pods.finish_list(&unreadable),
         }
@@ -297,7 +320,7 @@ impl Engine {
                 self.remove_node(&name, &uid);
                 Replan::Nothing
             }
-            Fact::PodGone { node, uid } => self.state.pods.remove(&node, &uid),
+            Fact::PodGone { node, uid } => self.state.remove_pod(&node, &uid),
             Fact::Lease(lease) => self.state.store_lease(&lease, source, now, &mut self.outbox),
             Fact::Pause(pause, version) => self.set_pause(Some(pause), version, false, now),
             Fact::Ledger(stored) => self.store_ledger(*stored, false),
@@ -333,7 +356,11 @@ impl Engine {
         } else if !self.state.cluster.nodes_are_listed() {
             self.outbox.extend(observe::found_node(&node));
         }
-        self.state.store_node(node, source, now)
+        let state = &mut self.state;
+        if state.cluster.get(&node.name).is_none_or(|record| record.is_superseded_by(&node, source)) {
+            self.agenda.invalidate(state.witness.claim(&node.name, Some(&node), &mut state.cluster, &mut self.outbox));
+        }
+        state.store_node(node, source, now, &mut self.outbox)
     }
 
     fn remove_node(&mut self, name: &Name, uid: &Uid) {
@@ -394,11 +421,17 @@ impl Engine {
             self.outbox.push(context.record.event(NodeEvent::Held(holds::held(&context, hold))));
         }
         let fence = fence::view(&context).filter(|_| leading);
+        let suspicion = Suspect::of(&context).ok().filter(|_| leading).map(|it| it.suspicion);
+        // One that only turns Unknown, or is held, has not been cleared.
+        let is_news_if_changed = suspicion.is_some() || !context.record.path.is_silent();
         self.outbox.view_changed(name);
         let Some(record) = self.state.cluster.get_mut(name) else { return };
         let is_news = record.announced.set_fence(fence.as_ref().map(|view| view.phase));
         if let Some(view) = fence.filter(|_| is_news) {
             self.outbox.push(record.event(NodeEvent::FencePhase(Box::new(view))));
+        }
+        if is_news_if_changed && record.announced.set_suspicion(suspicion) {
+            self.outbox.push(record.event(NodeEvent::Suspicion(suspicion)));
         }
         record.announced.planned(plan.hold, leading);
         record.due_steps.set(plan.due, now.mono);

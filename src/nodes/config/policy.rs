@@ -7,6 +7,8 @@ use std::time::Duration;
 use crate::model::Labels;
 use crate::model::selector::Selector;
 
+use super::settings::Settings;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
     pub pools: Vec<Pool>,
@@ -21,6 +23,13 @@ pub struct Pool {
     pub evict: bool,
     /// Caps timed tolerations of `not-ready` and `unreachable`.
     pub max_toleration: Option<Duration>,
+}
+
+impl Pool {
+    /// Its nodes are expected to be away now and then (W5).
+    pub fn rules_out_suspects(&self, settings: &Settings) -> bool {
+        !self.mark_pods || self.grace_period > Some(settings.monitor_grace)
+    }
 }
 
 impl Policy {

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use crate::base::duration;
 use crate::base::time::brief;
 
 /// How often a kubelet renews its Lease by default.
 pub const USUAL_RENEWAL: Duration = Duration::from_secs(10);
+
+const USUAL_GRACE: Duration = Duration::from_secs(50);
+pub const KUBELET_PORT: u16 = 10250;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -25,6 +30,11 @@ pub struct Settings {
     pub eviction: bool,
     /// Emptying nodes that are proven off, and bringing them back.
     pub fencing: bool,
+    /// A connection to each kubelet, and what is done early for a machine that stops answering.
+    pub witness: bool,
+    pub witness_port: u16,
+    /// Empty allows all but the addresses that no machine can have.
+    pub witness_cidrs: Vec<IpNet>,
     /// Writes are skipped, and compared with those of the controller that is in charge.
     pub dry_run: bool,
     /// The flags whose values are kube-controller-manager's, as it has them.
@@ -35,7 +45,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             monitor_period: Duration::from_secs(5),
-            monitor_grace: Duration::from_secs(50),
+            monitor_grace: USUAL_GRACE,
             startup_grace: Duration::from_secs(60),
             eviction_rate: 0.1,
             secondary_eviction_rate: 0.01,
@@ -45,6 +55,9 @@ impl Default for Settings {
             lifecycle: true,
             eviction: true,
             fencing: true,
+            witness: true,
+            witness_port: KUBELET_PORT,
+            witness_cidrs: Vec::new(),
             dry_run: false,
             inherited: Vec::new(),
         }
@@ -52,9 +65,15 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Only fencing runs, and stock does all the rest.
+    /// Only fencing or the witness runs, and stock does all the rest.
     pub fn is_beside_stock(&self) -> bool {
-        self.fencing && !self.lifecycle && !self.eviction
+        (self.fencing || self.witness) && !self.lifecycle && !self.eviction
+    }
+
+    /// One of the witness's times. Whoever has set a longer grace period wants more patience here too (W5).
+    pub fn stretched(&self, span: Duration) -> Duration {
+        let factor = self.monitor_grace.div_duration_f64(USUAL_GRACE).max(1.0);
+        Duration::try_from_secs_f64(span.as_secs_f64() * factor).unwrap_or(Duration::MAX)
     }
 
     /// How long a probe of the API server may take.

@@ -2,6 +2,7 @@
 
 pub mod deadlines;
 mod devices;
+pub mod early;
 pub mod neighbours;
 pub mod proof;
 
@@ -12,7 +13,7 @@ use crate::model::Node;
 use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
 
-use super::state::{NodeRecord, PodRecord, State, Zone};
+use super::state::{Break, NodeRecord, PodRecord, State, Zone};
 
 pub use self::devices::Devices;
 
@@ -58,6 +59,19 @@ impl<'a> NodeContext<'a> {
     /// From when the node is quiet, unless it is heard first.
     pub fn quiet_at(&self) -> Mono {
         self.record.health.quiet_at(self.node(), self.settings().quiet_after(), &self.state.uptime)
+    }
+
+    /// The loss of its machine, while the last dial that failed is recent enough to act on.
+    pub fn loss(&self) -> Option<&'a Break> {
+        self.record.path.loss().filter(|loss| self.now.mono < loss.expires())
+    }
+
+    pub fn two_signs_at(&self) -> Mono {
+        self.record.two_signs_at(&self.state.controls, &self.state.uptime)
+    }
+
+    pub fn late_at(&self) -> Mono {
+        self.record.late_at(&self.state.controls, &self.state.uptime)
     }
 
     pub fn is_blind(&self) -> bool {

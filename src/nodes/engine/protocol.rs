@@ -8,6 +8,7 @@ mod input;
 mod reason;
 mod taint;
 mod view;
+mod witness;
 mod zone;
 
 pub use self::action::*;
@@ -18,4 +19,5 @@ pub use self::input::*;
 pub use self::reason::*;
 pub use self::taint::*;
 pub use self::view::*;
+pub use self::witness::*;
 pub use self::zone::*;

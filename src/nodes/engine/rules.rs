@@ -5,7 +5,9 @@ pub mod fence;
 pub mod holds;
 pub mod mark;
 pub mod no_execute;
+pub mod replace;
 mod step;
+pub mod suspect;
 pub mod taints;
 pub mod verdict;
 
@@ -45,6 +47,9 @@ pub fn rule(job: Job) -> Rule {
         Job::Fence => Rule { next: fence::next, gates: none },
         Job::PowerOff => Rule { next: |context| fence::next_switch(context, Power::Off), gates: none },
         Job::PowerOn => Rule { next: |context| fence::next_switch(context, Power::On), gates: none },
+        Job::Suspect => Rule { next: suspect::next_taint, gates: none },
+        Job::MarkSuspectPod => Rule { next: suspect::next_mark, gates: none },
+        Job::ReplaceEarly => Rule { next: replace::next, gates: none },
     }
 }
 
@@ -52,9 +57,9 @@ pub fn rule(job: Job) -> Rule {
 fn stage(job: Job) -> Option<Stage> {
     match job {
         Job::Verdict => Some(Stage::Verdict),
-        Job::Patch | Job::NoExecute => Some(Stage::Taint),
-        Job::MarkEndpoint | Job::Mark | Job::RetryMark | Job::ObstructedMark => Some(Stage::Mark),
-        Job::Evict | Job::RetryEvict | Job::ObstructedEvict => Some(Stage::Eviction),
+        Job::Patch | Job::NoExecute | Job::Suspect => Some(Stage::Taint),
+        Job::MarkEndpoint | Job::Mark | Job::RetryMark | Job::ObstructedMark | Job::MarkSuspectPod => Some(Stage::Mark),
+        Job::Evict | Job::RetryEvict | Job::ObstructedEvict | Job::ReplaceEarly => Some(Stage::Eviction),
         Job::Fence => Some(Stage::Fence),
         Job::CheckDevice | Job::PowerOff | Job::PowerOn => None,
     }
@@ -75,12 +80,14 @@ pub struct NodePlan {
 
 impl NodePlan {
     pub fn of(context: &NodeContext) -> Self {
-        let may_want_token = no_execute::missing(context).is_some() || context.record.seat.is_quiet();
+        let may_want_token =
+            no_execute::missing(context).is_some() || context.record.seat.is_quiet() || context.loss().is_some();
         let zone_need = if may_want_token { ZoneNeed::Rate } else { ZoneNeed::Nothing };
         let Schedule { looks, wake, .. } = fence::looks(context);
         let mut plan = Self { work: Work::default(), looks, due: Due::default(), zone_need, hold: None, wake };
         let now = context.now.mono;
         plan.wake_at(context.quiet_at(), now);
+        suspect::wakes(context).for_each(|at| plan.wake_at(at, now));
         for job in Job::VARIANTS {
             let rule = rule(*job);
             let step = (rule.next)(context);

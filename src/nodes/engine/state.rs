@@ -10,20 +10,23 @@ mod node;
 mod outbox;
 mod pods;
 mod requests;
+mod tracker;
+mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Lease, Name, Node, Pod, Unreadable, VolumeAttachment};
+use crate::model::{Lease, Name, Node, Pod, Services, Uid, Unreadable, VolumeAttachment};
 use crate::nodes::config::ledger::{PowerOff, StoredLedger};
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
 use super::protocol::{
-    Action, ApiRead, ApiWrite, DeviceCall, DeviceError, DeviceRef, Event, FencingSetup, Found, NodeEvent, NodeRef,
-    Order, PatchReason, Stage, Switch, Verdict,
+    Action, ApiWrite, DeviceError, DeviceRef, Event, FencingSetup, Found, NodeEvent, Order, PatchReason, Stage, Verdict,
 };
+
+use self::tracker::Tracker;
 
 pub use self::agenda::*;
 pub use self::brakes::*;
@@ -33,6 +36,7 @@ pub use self::node::*;
 pub use self::outbox::*;
 pub use self::pods::*;
 pub use self::requests::*;
+pub use self::witness::*;
 
 /// How long a list of endpoints is used. No other is tried meanwhile.
 pub const ENDPOINTS_KEPT: Duration = Duration::from_secs(60);
@@ -49,6 +53,7 @@ pub struct State {
     pub obstructions: Obstructions,
     pub handover: Handover,
     pub fencing: Fencing,
+    pub witness: Witness,
     pub attachments: OnDemand<Vec<VolumeAttachment>>,
     pub endpoints: OnDemand<Endpoints>,
     /// A node has changed, or turned quiet, which a power-off of another node may wait for.
@@ -61,6 +66,8 @@ pub struct HeardNode {
     pub heard: Option<Wall>,
     /// It is taken never to miss a heartbeat, which spares a run ahead from playing each one.
     pub lives_on: bool,
+    /// The witness covers it. Unless it lives on, a run ahead takes its machine to be dead.
+    pub is_covered: bool,
 }
 
 impl State {
@@ -76,6 +83,7 @@ impl State {
             obstructions: Obstructions::default(),
             handover: Handover::default(),
             fencing: Fencing::default(),
+            witness: Witness::default(),
             attachments: OnDemand::default(),
             endpoints: OnDemand::default(),
             neighbours_changed: false,
@@ -87,10 +95,14 @@ impl State {
         let mut state = Self::new(settings, now.mono);
         state.cluster = Cluster::long_filled();
         state.lease_list = LeaseList::new(now.mono);
-        for HeardNode { node, heard, lives_on } in heard_nodes {
+        for HeardNode { node, heard, lives_on, is_covered } in heard_nodes {
+            let name = node.name.clone();
             let health = Health::estimated(&node, heard, lives_on, now);
             // Loading the policy has every node planned.
             let _ = state.add_node(node, health, Arrival::Estimated, now);
+            if let Some(record) = state.cluster.get_mut(&name).filter(|_| is_covered) {
+                record.path = Path::estimated();
+            }
         }
         state
     }
@@ -180,8 +192,12 @@ impl State {
         Replan::Nodes(self.cluster.nodes().filter(|record| is_affected(record)).map(|it| it.name().clone()).collect())
     }
 
+    pub fn review_witness(&mut self, now: Mono) -> Replan {
+        self.witness.review(&mut self.cluster, &self.controls, &self.uptime, now)
+    }
+
     /// Any earlier node of the same name must have been removed.
-    pub fn store_node(&mut self, node: Node, source: Source, now: Now) -> Replan {
+    pub fn store_node(&mut self, node: Node, source: Source, now: Now, outbox: &mut Outbox) -> Replan {
         self.cluster.saw_node(&node.name);
         if source == Source::Watch {
             self.handover.watched(node.version);
@@ -212,7 +228,9 @@ impl State {
         // A fence ends its node's turn.
         let mut affects_others =
             self.fencing.follow(record.node(), relabelled, now) || record.node().own_fence().is_some() != was_fenced;
+        self.witness.neighbour_changed();
         if record.health.silent_since() != silent_since {
+            self.witness.hear(record, &self.controls, outbox);
             affects_others |= self.fencing.node_was_heard(record.name(), now);
         }
         let may_be_anothers = !self.controls.is_leading() || !self.handover.is_over();
@@ -237,6 +255,7 @@ impl State {
 
     /// The node leaves the agenda. What its going means to others shows when the zones are next judged.
     pub fn remove_node(&mut self, name: &Name, agenda: &mut Agenda, outbox: &mut Outbox) {
+        agenda.invalidate(self.witness.claim(name, None, &mut self.cluster, outbox));
         let Some(record) = self.cluster.remove_node(name) else { return };
         outbox.push(record.event(NodeEvent::Deleted));
         outbox.view_changed(name);
@@ -252,6 +271,7 @@ impl State {
 
     pub fn store_lease(&mut self, lease: &Lease, source: Source, now: Now, outbox: &mut Outbox) -> Replan {
         let at_startup = !self.cluster.leases_are_listed();
+        let knows_all_addresses = self.cluster.nodes_are_listed();
         let is_newest = self.cluster.store_lease(lease, source, now.mono);
         let Some(record) = self.cluster.get_mut(&lease.name).filter(|_| is_newest) else { return Replan::Nothing };
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
@@ -265,6 +285,9 @@ impl State {
                 gap,
                 missed_a_renewal,
             }));
+        }
+        if heard && knows_all_addresses {
+            self.witness.hear(record, &self.controls, outbox);
         }
         let was_awaited = heard && self.fencing.node_was_heard(&lease.name, now);
         if heard && source == Source::Watch {
@@ -289,12 +312,26 @@ impl State {
     pub fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
         let node = pod.node.clone();
         let ready = pod.ready;
+        let was_evicted = self.pods.get(&node, &pod.uid).is_some_and(|old| is_early_eviction(old.pod(), &pod));
         let changed = self.pods.store(pod, listed, now);
         let Some(record) = self.cluster.get_mut(&node).filter(|_| changed) else { return Replan::Nothing };
         if ready {
             record.requests.saw_ready_pod(now.mono);
         }
+        if was_evicted {
+            self.witness.note_replacement(record, now.mono);
+        }
+        if !record.path.is_silent() {
+            self.witness.neighbour_changed();
+        }
         if record.threatens_pods() { Replan::Node(node) } else { Replan::Nothing }
+    }
+
+    pub fn remove_pod(&mut self, node: &Name, uid: &Uid) -> Replan {
+        if !self.witness.is_broken(node) {
+            self.witness.neighbour_changed();
+        }
+        self.pods.remove(node, uid)
     }
 
     /// The nodes that wait for it are planned when its order is finished.
@@ -303,14 +340,27 @@ impl State {
             Found::Endpoints(slices) => self.endpoints.store(Endpoints::of(&slices, &self.cluster), sent),
             Found::Attachments(attachments) => self.attachments.store(attachments, sent),
             Found::Placements(node, placements) => self.fencing.placements_mut(&node).store(placements, sent),
+            Found::Services(all) => {
+                let services = Services::new(all, |endpoint| self.witness.is_broken(&endpoint.node));
+                self.witness.services.store(services, sent);
+            }
+            Found::Profiles(node, profiles) => self.edit_break(&node, |it| it.profiles.store(profiles, sent)),
         }
+    }
+
+    /// A reply that comes after the machine has answered again is of no use.
+    fn edit_break(&mut self, node: &str, edit: impl FnOnce(&mut Break)) {
+        self.cluster.get_mut(node).and_then(|record| record.path.broken_mut()).map(edit);
     }
 
     /// Counts the node as quiet in its zone and its wave, or no longer. It is for a node that is about to be planned.
     pub fn recount(&mut self, name: &str, now: Mono) {
         let Some(record) = self.cluster.get_mut(name) else { return };
         let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
-        self.neighbours_changed |= record.seat.is_quiet() != (now >= quiet_at);
+        if record.seat.is_quiet() != (now >= quiet_at) {
+            self.neighbours_changed = true;
+            self.witness.neighbour_changed();
+        }
         self.zones.set_quiet(&mut record.seat, now >= quiet_at);
         let lapse = record.health.lapse(now >= quiet_at, record.grace(&self.controls));
         let seat = WaveSeat::of(record.node(), record.role(), lapse);
@@ -363,6 +413,14 @@ impl State {
             Tracker::Attachments => self.attachments.begin(),
             Tracker::Ledger(_) => self.fencing.keeper.begin_write(),
             Tracker::Placements(node) => self.fencing.placements_mut(&node.name).begin(),
+            Tracker::Services => self.witness.services.begin(),
+            Tracker::Profiles(node) => self.edit_break(&node.name, |it| it.profiles.begin()),
+            Tracker::EarlyEviction(pod) => {
+                self.edit_break(&pod.node, |it| it.begin_eviction(&pod.uid));
+                if let Some(record) = self.cluster.get_mut(&pod.node) {
+                    self.witness.note_replacement(record, order.sent);
+                }
+            }
             Tracker::PowerRead(device) => self.fencing.begin_read(device),
             Tracker::Switch(device, switch) => self.fencing.begin_switch(device, switch),
             Tracker::Node(node, request) => {
@@ -416,6 +474,9 @@ impl State {
             Tracker::Attachments => self.attachments.finish(ending, now),
             Tracker::Ledger(_) => self.fencing.keeper.finish_write(ending, now),
             Tracker::Placements(node) => self.fencing.placements_mut(&node.name).finish(ending, now),
+            Tracker::Services => self.witness.services.finish(ending, now),
+            Tracker::Profiles(node) => self.edit_break(&node.name, |it| it.profiles.finish(ending, now)),
+            Tracker::EarlyEviction(pod) => self.edit_break(&pod.node, |it| it.finish_eviction(&pod.uid, ending)),
             Tracker::PowerRead(device) => {
                 let was_heard = self
                     .cluster
@@ -465,18 +526,21 @@ impl State {
         self.replan_for(&order.action)
     }
 
-    /// From when the node has missed a renewal, unless it is heard first.
+    /// From when the node has missed a renewal, unless it is heard first. A machine that is lost needs less proof (W8).
     pub fn missed_at(&self, record: &NodeRecord) -> Mono {
-        record.health.missed_at(record.node(), record.grace(&self.controls), &self.uptime)
+        let missed_at = record.health.missed_at(record.node(), record.grace(&self.controls), &self.uptime);
+        missed_at.min(record.two_signs_at(&self.controls, &self.uptime))
     }
 
     fn replan_for(&self, action: &Action) -> Replan {
         match Tracker::of(action) {
             Tracker::Probe | Tracker::ProbeWrite | Tracker::LeaseList => Replan::Nothing,
-            Tracker::Node(node, _) | Tracker::Placements(node) | Tracker::PowerRead(DeviceRef { node, .. }) => {
-                Replan::Node(node.name.clone())
-            }
-            Tracker::Pod(pod, _) => Replan::Node(pod.node.clone()),
+            Tracker::Node(node, _)
+            | Tracker::Placements(node)
+            | Tracker::Profiles(node)
+            | Tracker::PowerRead(DeviceRef { node, .. }) => Replan::Node(node.name.clone()),
+            Tracker::Pod(pod, _) | Tracker::EarlyEviction(pod) => Replan::Node(pod.node.clone()),
+            Tracker::Services => self.witness.replan_broken(),
             Tracker::Endpoints => self.replan_if(NodeRecord::threatens_pods),
             Tracker::Attachments => self.replan_if(|record| record.node().fence.is_some()),
             Tracker::Ledger(_) | Tracker::Switch(..) => self.replan_fencing(),
@@ -487,67 +551,5 @@ impl State {
 impl<'a> Listening<'a> {
     fn to(record: &NodeRecord, controls: &Controls, uptime: &'a ApiUptime, silence: &MassSilence, now: Now) -> Self {
         Self { uptime, grace: record.grace(controls), in_mass_silence: silence.includes(record.name()), now }
-    }
-}
-
-/// The part of the state that keeps track of an order while it is in flight.
-enum Tracker<'a> {
-    Probe,
-    ProbeWrite,
-    LeaseList,
-    Node(&'a NodeRef, NodeRequest),
-    Pod(&'a Pod, PodWrite),
-    Endpoints,
-    Attachments,
-    Placements(&'a NodeRef),
-    /// With the node whose turn it stores, if any.
-    Ledger(Option<&'a Name>),
-    PowerRead(&'a DeviceRef),
-    Switch(&'a DeviceRef, Switch),
-}
-
-impl<'a> Tracker<'a> {
-    fn of(action: &'a Action) -> Self {
-        match action {
-            Action::Read(ApiRead::Probe) => Self::Probe,
-            Action::Read(ApiRead::ListLeases) => Self::LeaseList,
-            Action::Read(ApiRead::ReadLease(node)) => Self::Node(node, NodeRequest::ReadLease),
-            Action::Read(ApiRead::ConfirmSilence(node)) => Self::Node(node, NodeRequest::ConfirmSilence),
-            Action::Read(ApiRead::ConfirmTaints(node)) => Self::Node(node, NodeRequest::ConfirmTaints),
-            Action::Read(ApiRead::ListEndpoints) => Self::Endpoints,
-            Action::Read(ApiRead::ListAttachments) => Self::Attachments,
-            Action::Read(ApiRead::ReadVolumes(node)) => Self::Placements(node),
-            Action::Write(write) => Self::of_write(write),
-            Action::Device(device, DeviceCall::ReadPower) => Self::PowerRead(device),
-            Action::Device(device, DeviceCall::Switch(switch)) => Self::Switch(device, *switch),
-        }
-    }
-
-    fn of_write(write: &'a ApiWrite) -> Self {
-        match write {
-            ApiWrite::ProbeWrite(_) => Self::ProbeWrite,
-            ApiWrite::MarkUnknown(verdict) if verdict.powered_off => Self::Node(&verdict.node, NodeRequest::Fence),
-            ApiWrite::MarkUnknown(verdict) => Self::Node(&verdict.node, NodeRequest::Verdict),
-            ApiWrite::PatchNode { node, why, .. } => Self::Node(node, NodeRequest::of_patch(why)),
-            ApiWrite::MarkPodNotReady(pod) => Self::Pod(pod, PodWrite::Mark),
-            ApiWrite::MarkDisruptionTarget(it) if it.forced => Self::Pod(&it.pod, PodWrite::Fail),
-            ApiWrite::MarkDisruptionTarget(it) => Self::Pod(&it.pod, PodWrite::DisruptionTarget),
-            ApiWrite::DeletePod(it) if it.forced => Self::Pod(&it.pod, PodWrite::ForceDelete),
-            ApiWrite::DeletePod(it) => Self::Pod(&it.pod, PodWrite::Delete),
-            ApiWrite::StoreLedger(write) => Self::Ledger(write.turn_of.as_ref()),
-        }
-    }
-
-    /// The node whose step the order serves, and the step.
-    fn stage(self) -> Option<(&'a Name, Stage)> {
-        match self {
-            Self::Node(node, request) => Some((&node.name, request.stage())),
-            Self::Pod(pod, write) => {
-                Some((&pod.node, if write == PodWrite::Mark { Stage::Mark } else { Stage::Eviction }))
-            }
-            Self::Ledger(turn_of) => Some((turn_of?, Stage::Fence)),
-            Self::Probe | Self::ProbeWrite | Self::LeaseList | Self::Endpoints | Self::Attachments => None,
-            Self::Placements(_) | Self::PowerRead(_) | Self::Switch(..) => None,
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::Mono;
-use crate::model::{OUT_OF_SERVICE, Operator, Pod, SHUTDOWN, Toleration};
+use crate::model::{OUT_OF_SERVICE, Operator, Pod, SHUTDOWN, Toleration, UNREACHABLE};
 use crate::nodes::engine::protocol::{RunningTaint, Tolerance};
 use crate::nodes::engine::state::PodRecord;
 
@@ -23,6 +23,12 @@ impl Tolerance {
             }
         }
         longest
+    }
+
+    /// Of the taint that a dead machine's node gets.
+    pub fn of_unreachable(pod: &Pod) -> Self {
+        let taint = RunningTaint { key: UNREACHABLE.into(), value: "".into(), added: None, start: Mono::START };
+        Self::of(&pod.tolerations, &taint, None)
     }
 
     fn given_by(toleration: &Toleration, taint: &RunningTaint, cap: Option<Duration>) -> Self {

@@ -119,6 +119,10 @@ pub enum ApiRead {
     ListAttachments,
     /// The volumes of the node's pods, and where those could run.
     ReadVolumes(NodeRef),
+    /// Every Service, with its traffic policies and its ready endpoints.
+    ListServices,
+    /// What the node's pods and their owners say of an early replacement.
+    ReadOwners(NodeRef),
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +136,10 @@ pub enum ApiWrite {
         why: PatchReason,
     },
     MarkPodNotReady(Pod),
+    /// The same for a suspect's pod, which its Services can do without.
+    MarkEndpointNotReady(Pod),
+    /// Through the Eviction API, so that a disruption budget can refuse it.
+    ReplaceEarly(Pod),
     /// The first half of an eviction: the `DisruptionTarget` condition.
     MarkDisruptionTarget(Eviction),
     DeletePod(Eviction),
@@ -191,6 +199,8 @@ pub enum PatchReason {
     Released,
     FullDisruption,
     Fence(FenceWrite),
+    Suspect,
+    NoLongerSuspect,
 }
 
 #[derive(Clone, Debug)]
@@ -247,13 +257,13 @@ impl Action {
     pub fn target(&self) -> Target<'_> {
         use {ApiRead::*, ApiWrite::*};
         match self {
-            Self::Read(Probe | ListLeases | ListEndpoints | ListAttachments) => Target::Server,
-            Self::Read(ReadLease(node) | ConfirmSilence(node) | ConfirmTaints(node) | ReadVolumes(node)) => {
-                Target::Node(node)
-            }
+            Self::Read(Probe | ListLeases | ListEndpoints | ListAttachments | ListServices) => Target::Server,
+            Self::Read(
+                ReadLease(node) | ConfirmSilence(node) | ConfirmTaints(node) | ReadVolumes(node) | ReadOwners(node),
+            ) => Target::Node(node),
             Self::Write(ProbeWrite(_) | StoreLedger(_)) => Target::Server,
             Self::Write(MarkUnknown(Verdict { node, .. }) | PatchNode { node, .. }) => Target::Node(node),
-            Self::Write(MarkPodNotReady(pod)) => Target::Pod(pod),
+            Self::Write(MarkPodNotReady(pod) | MarkEndpointNotReady(pod) | ReplaceEarly(pod)) => Target::Pod(pod),
             Self::Write(MarkDisruptionTarget(eviction) | DeletePod(eviction)) => Target::Pod(&eviction.pod),
             Self::Device(device, _) => Target::Node(&device.node),
         }
@@ -272,10 +282,14 @@ impl ApiWrite {
             Self::PatchNode { why: PatchReason::Fence(FenceWrite::Taint { .. }), .. } => "fence",
             Self::PatchNode { why: PatchReason::Fence(FenceWrite::Lift), .. } => "lift-fence",
             Self::PatchNode { why: PatchReason::Fence(_), .. } => "record-fence",
+            Self::PatchNode { why: PatchReason::Suspect, .. } => "suspect",
+            Self::PatchNode { why: PatchReason::NoLongerSuspect, .. } => "lift-suspect",
             Self::PatchNode { patch, .. } if !patch.add.is_empty() => "taint",
             Self::PatchNode { patch, .. } if !patch.remove.is_empty() => "untaint",
             Self::PatchNode { .. } => "label",
             Self::MarkPodNotReady(_) => "mark-not-ready",
+            Self::MarkEndpointNotReady(_) => "mark-endpoint",
+            Self::ReplaceEarly(_) => "replace-early",
             Self::MarkDisruptionTarget(_) => "mark-disrupted",
             Self::DeletePod(_) => "evict",
             Self::StoreLedger(_) => "store-ledger",

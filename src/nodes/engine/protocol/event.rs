@@ -8,7 +8,7 @@ use crate::base::time::Wall;
 use crate::model::{ConditionStatus, Name, Note, Pod, Version};
 use crate::nodes::config::pause::Scope;
 
-use super::{ApiTrouble, ApiWrite, FenceOrigin, FenceView, Held, NodeRef, Tally, Tolerance, ZoneState};
+use super::{ApiTrouble, ApiWrite, FenceOrigin, FenceView, Held, NodeRef, Suspicion, Tally, Tolerance, ZoneState};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -69,6 +69,8 @@ pub enum NodeEvent {
     Held(Held),
     /// Its fence has entered another phase.
     FencePhase(Box<FenceView>),
+    /// It has become a suspect, or with `None` its kubelet or its machine has answered again.
+    Suspicion(Option<Suspicion>),
 
     // What any replica has seen, whoever did it.
     /// Ready has changed, or was found so when this process first listed the nodes.
@@ -96,6 +98,8 @@ pub enum NodeEvent {
 #[derive(Clone, Debug)]
 pub enum EvictionCause {
     Taint(Name, Tolerance),
+    /// Through the Eviction API, from a machine that does not answer.
+    Early,
     /// The taint has gone since.
     NotKnown,
 }

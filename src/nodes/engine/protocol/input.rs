@@ -5,20 +5,22 @@ use std::time::Duration;
 
 use crate::base::time::Mono;
 use crate::model::{
-    Change, EndpointSlice, Lease, Name, Node, Placement, Pod, Uid, Unreadable, Version, VolumeAttachment,
+    Change, EndpointSlice, Lease, Name, Node, Placement, Pod, Profile, Service, Uid, Unreadable, Version,
+    VolumeAttachment,
 };
 use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::config::settings::Settings;
 
-use super::{DeviceError, FencingSetup, Order, PowerState};
+use super::{DeviceError, FencingSetup, LinkNews, Order, PowerState};
 
 #[derive(Clone, Debug)]
 pub enum Input {
     Node(Change<Node>),
     Lease(Change<Lease>),
     Pod(Change<Pod>),
+    Link(LinkNews),
     /// Only the periods, rates and thresholds may differ from before.
     Settings(Box<Settings>),
     Policy(Arc<Policy>),
@@ -85,6 +87,8 @@ pub enum Found {
     Endpoints(Vec<EndpointSlice>),
     Attachments(Vec<VolumeAttachment>),
     Placements(Name, Vec<Placement>),
+    Services(Vec<Service>),
+    Profiles(Name, Vec<Profile>),
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{Effect, FenceRecord, LifecycleTaint, Name, Node, Taint};
+use crate::model::{Effect, FenceRecord, LifecycleTaint, Name, Node, SUSPECT_TAINT, Taint};
 
 /// One guarded write. It names only what changes, so it cannot lose anybody else's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,11 @@ impl NodePatch {
             first_taints: node.taints.is_empty(),
             ..Self::with_record(node, record)
         }
+    }
+
+    /// `None` if the node has no suspect's taint.
+    pub fn lift_suspect(node: &Node) -> Option<Self> {
+        Some(Self { remove: vec![PlacedTaint::of(node, node.taint_position(SUSPECT_TAINT)?)], ..Self::default() })
     }
 
     pub fn adds_no_execute(&self) -> bool {

@@ -9,8 +9,8 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
 use super::{
-    ApiTrouble, DeviceError, FencePhase, FenceReason, FencingStop, Gate, Held, KnownBy, Power, RunningTaint, Stage,
-    Tally, TokenBucket, Trust, ZoneState,
+    ApiTrouble, Contact, DeviceError, FencePhase, FenceReason, FencingStop, Gate, Held, KnownBy, Power, RunningTaint,
+    Stage, SuspectView, Tally, TokenBucket, Trust, ZoneState,
 };
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct NodeView {
     pub unknown_at: Mono,
     /// How the least known of its devices is known to be its own, if all are.
     pub devices_known_by: Option<KnownBy>,
+    /// Absent while the witness is off.
+    pub contact: Option<Contact>,
     /// Absent for a node that is Ready, not quiet, and free of NoExecute taints, stalls and news of its fence.
     pub detail: Option<Box<NodeDetail>>,
 }
@@ -54,6 +56,7 @@ pub struct NodeDetail {
     pub refusals: Vec<RefusedEviction>,
     pub stalls: Vec<Stall>,
     pub fence: Option<FenceView>,
+    pub suspect: Option<SuspectView>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +76,8 @@ pub struct PodDeadline {
 
 #[derive(Clone, Debug)]
 pub struct RefusedEviction {
+    /// It was an early replacement, which is not tried again.
+    pub is_early: bool,
     pub namespace: Name,
     pub pod: Box<str>,
     pub cause: String,

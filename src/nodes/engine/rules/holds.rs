@@ -26,6 +26,9 @@ pub enum Disruption {
     /// Fencing a node whose machine reads Off, or turning it on again.
     ProvenOff,
     PowerOff,
+    /// Marking a suspect's endpoints, and its taint. The witness has its own rule for a mass silence.
+    Suspect,
+    ReplaceEarly,
 }
 
 /// A disruption, in the terms that holds ask about.
@@ -43,9 +46,12 @@ struct Case {
 impl Case {
     fn of(context: &NodeContext, disruption: Disruption) -> Self {
         let taint = match disruption {
-            Disruption::MarkPods | Disruption::MarkServedPods | Disruption::ProvenOff | Disruption::PowerOff => {
-                Some(LifecycleTaint::Unreachable)
-            }
+            Disruption::MarkPods
+            | Disruption::MarkServedPods
+            | Disruption::ProvenOff
+            | Disruption::PowerOff
+            | Disruption::Suspect
+            | Disruption::ReplaceEarly => Some(LifecycleTaint::Unreachable),
             Disruption::Taint(taint) | Disruption::TaintFromQueue(taint) => Some(taint),
             Disruption::Evict(taint) => taint,
         };
@@ -54,7 +60,7 @@ impl Case {
         let marks = matches!(disruption, Disruption::MarkPods | Disruption::MarkServedPods);
         let has_proof = disruption == Disruption::ProvenOff || (marks && proof::is_fenced(context));
         let for_silence = is_silent && !has_proof;
-        let evicts = matches!(disruption, Disruption::Evict(_));
+        let evicts = matches!(disruption, Disruption::Evict(_) | Disruption::ReplaceEarly);
         Self { disruption, marks, evicts, for_readiness: taint.is_some(), for_silence }
     }
 
@@ -88,7 +94,7 @@ fn row(hold: Hold) -> Row {
             Row { applies_to: |_| true, passed_by_release: false, until: policy_until, cause: policy_cause }
         }
         Hold::MassSilence => Row {
-            applies_to: |case| case.for_silence,
+            applies_to: |case| case.for_silence && case.disruption != Disruption::Suspect,
             passed_by_release: true,
             until: mass_silence_until,
             cause: mass_silence_cause,
@@ -100,7 +106,9 @@ fn row(hold: Hold) -> Row {
             cause: |_| HoldCause::NoNodeIsReady,
         },
         Hold::ZoneBrake => Row {
-            applies_to: |case| matches!(case.disruption, Disruption::Taint(_) | Disruption::PowerOff),
+            applies_to: |case| {
+                matches!(case.disruption, Disruption::Taint(_) | Disruption::PowerOff | Disruption::ReplaceEarly)
+            },
             passed_by_release: true,
             until: |context, _| while_true(zone_rate(context) <= 0.0),
             cause: |context| {
@@ -240,7 +248,15 @@ fn pause_cause(context: &NodeContext) -> HoldCause {
 
 /// A policy that cannot be read may have been meant to forbid any taint or deletion (C8).
 fn policy_until(context: &NodeContext, case: Case) -> Mono {
-    let pool_forbids = context.pool().is_some_and(|pool| if case.marks { !pool.mark_pods } else { !pool.evict });
+    let pool_forbids = context.pool().is_some_and(|pool| {
+        if case.disruption == Disruption::Suspect {
+            pool.rules_out_suspects(context.settings())
+        } else if case.marks {
+            !pool.mark_pods
+        } else {
+            !pool.evict
+        }
+    });
     while_true((case.for_readiness && pool_forbids) || (!case.marks && context.state.controls.policy_is_unreadable()))
 }
 
@@ -255,7 +271,8 @@ fn mass_silence_until(context: &NodeContext, case: Case) -> Mono {
         Some(ended) => state.uptime.deadline(ended, context.grace()),
         None => Mono::LONG_AGO,
     };
-    if case.disruption != Disruption::MarkServedPods {
+    // The pods of a machine that answers probably serve (W9).
+    if case.disruption != Disruption::MarkServedPods || context.record.path.answers() {
         return ends;
     }
     let patience = context.grace().saturating_mul(GRACES_IN_SERVICE);

@@ -8,7 +8,7 @@ use crate::nodes::engine::protocol::{ApiRead, ApiWrite, Gate, Stage};
 use crate::nodes::engine::state::{Access, Agenda, ENDPOINTS_KEPT, Job, PodRecord, PodWrite, State};
 
 use super::holds::{self, Disruption};
-use super::step::{Attempt, FreshRead, Step, Validity};
+use super::step::{Attempt, FreshRead, Step};
 
 /// Marks are queueing when this many wait, or one has waited this long. Fewer are done before a list could come.
 const QUEUE_OF_PODS: usize = 200;
@@ -83,11 +83,8 @@ fn next_among(context: &NodeContext, attempt: Attempt, is_among: impl Fn(&PodRec
     if context.now.mono < due {
         return Step::not_before(allowed, due, context.now.mono);
     }
-    // Both watches may be stalled, so the Node and its Lease must both have been read live.
-    let evidence = context.record.requests.evidence();
-    let fresh =
-        FreshRead { read: evidence.lease.and(evidence.node), validity: Validity::of_silence(context.settings()) };
-    if !fresh.confirms(allowed.max(evidence.ready_pod_seen), context.now.mono) {
+    let fresh = FreshRead::of_silence(context);
+    if !fresh.confirms(allowed.max(context.record.requests.evidence().ready_pod_seen), context.now.mono) {
         return Step::confirm(context, ApiRead::ConfirmSilence(context.node().into()));
     }
     Step::Write(ApiWrite::MarkPodNotReady(pod.pod().clone()), Some(fresh))

@@ -59,6 +59,12 @@ impl FreshRead {
         Self { read: context.record.requests.evidence().taints, validity: Validity::OF_TAINTS }
     }
 
+    /// The last reads of the Node and of its Lease. Both watches may be stalled, so both must have been read live.
+    pub fn of_silence(context: &NodeContext) -> Self {
+        let evidence = context.record.requests.evidence();
+        Self { read: evidence.lease.and(evidence.node), validity: Validity::of_silence(context.settings()) }
+    }
+
     pub fn expires(self) -> Mono {
         let Self { read, validity } = self;
         let usual = read.sent + validity.usual;

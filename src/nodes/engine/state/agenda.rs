@@ -31,6 +31,10 @@ pub enum Job {
     Fence,
     PowerOff,
     PowerOn,
+    /// Adding and lifting the suspect's taint.
+    Suspect,
+    MarkSuspectPod,
+    ReplaceEarly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, VariantArray)]

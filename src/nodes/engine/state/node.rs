@@ -1,6 +1,7 @@
 //! The caches of Nodes and Leases. The Nodes' records are the health map.
 
 mod health;
+mod path;
 mod record;
 mod requests;
 mod steps;
@@ -13,6 +14,7 @@ use crate::model::{Lease, Name, Uid, Unreadable, Version};
 use super::Replan;
 
 pub use self::health::*;
+pub use self::path::*;
 pub use self::record::*;
 pub use self::requests::*;
 pub use self::steps::*;

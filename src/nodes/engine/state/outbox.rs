@@ -1,6 +1,7 @@
 //! What the engine has to tell, until its caller takes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use crate::model::Name;
 use crate::nodes::engine::protocol::Event;
@@ -10,6 +11,7 @@ pub struct Outbox {
     events: Vec<Event>,
     /// Nodes whose view is out of date.
     changed: BTreeSet<Name>,
+    dials: BTreeMap<Name, Option<SocketAddr>>,
 }
 
 impl Outbox {
@@ -23,6 +25,14 @@ impl Outbox {
 
     pub fn view_changed(&mut self, node: &Name) {
         self.changed.insert(node.clone());
+    }
+
+    pub fn dial(&mut self, node: &Name, address: Option<SocketAddr>) {
+        self.dials.insert(node.clone(), address);
+    }
+
+    pub fn take_dials(&mut self) -> BTreeMap<Name, Option<SocketAddr>> {
+        std::mem::take(&mut self.dials)
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

@@ -7,11 +7,12 @@ use crate::model::{LifecycleTaint, Name};
 use crate::nodes::engine::facts::{Devices, NodeContext, deadlines};
 use crate::nodes::engine::protocol::{
     FenceView, FencingView, GatedTaint, Hold, NodeDetail, NodeView, Overview, PodDeadline, RefusedEviction,
-    RunningTaint, ZoneView,
+    RunningTaint, SuspectView, ZoneView,
 };
 use crate::nodes::engine::rules::holds::{self, Disruption};
-use crate::nodes::engine::rules::{evict, fence, no_execute, verdict};
-use crate::nodes::engine::state::{PodRecord, State};
+use crate::nodes::engine::rules::suspect::Suspect;
+use crate::nodes::engine::rules::{evict, fence, no_execute, replace, verdict};
+use crate::nodes::engine::state::{EarlyEviction, PodRecord, State};
 
 pub fn overview(state: &State) -> Overview {
     let zones = state.zones.iter().map(|(key, zone)| ZoneView {
@@ -50,6 +51,7 @@ pub fn node(context: &NodeContext) -> NodeView {
     let is_stalled = record.due_steps.stalled(context.now.mono).next().is_some();
     let is_calm = node.is_ready() && !record.seat.is_quiet() && record.taints().is_empty() && !is_stalled;
     let fence = fence::view(context);
+    let suspect = Suspect::of(context).ok().map(|it| SuspectView { replace_at: replace::allowed_at(context, it) });
     NodeView {
         zone: record.seat.zone().clone(),
         ready: node.status(),
@@ -62,16 +64,27 @@ pub fn node(context: &NodeContext) -> NodeView {
         pool: record.pool(),
         unknown_at: if node.is_unknown() { Mono::NEVER } else { verdict::deadline(context) },
         devices_known_by: Devices::of(context).and_then(|devices| devices.known_by()),
-        detail: (!is_calm || fence.is_some()).then(|| Box::new(detail(context, fence))),
+        contact: context.settings().witness.then(|| record.path.contact()),
+        detail: (!is_calm || fence.is_some() || suspect.is_some()).then(|| Box::new(detail(context, fence, suspect))),
     }
 }
 
-fn detail(context: &NodeContext, fence: Option<FenceView>) -> NodeDetail {
+fn detail(context: &NodeContext, fence: Option<FenceView>, suspect: Option<SuspectView>) -> NodeDetail {
     let record = context.record;
     let timed = || context.pods().iter().filter(|pod| pod.is_timed());
     let refusal = |record: &PodRecord| {
-        let cause = record.refusal()?.to_owned();
-        Some(RefusedEviction { namespace: record.pod().namespace.clone(), pod: record.pod().name.clone(), cause })
+        let pod = record.pod();
+        let (is_early, cause) = match context.record.path.loss().and_then(|loss| loss.evictions().get(&pod.uid)) {
+            _ if record.is_timed() && record.refusal().is_some() => (false, record.refusal()?),
+            Some(EarlyEviction::Refused(cause)) if !pod.terminating => (true, cause.as_str()),
+            Some(_) | None => return None,
+        };
+        Some(RefusedEviction {
+            is_early,
+            namespace: pod.namespace.clone(),
+            pod: pod.name.clone(),
+            cause: cause.to_owned(),
+        })
     };
     let allowed_at = evict::allowed_at(context);
     let deadline = |pod| PodDeadline { due: deadlines::deadline(context, pod), allowed: allowed_at(pod) };
@@ -92,9 +105,10 @@ fn detail(context: &NodeContext, fence: Option<FenceView>) -> NodeDetail {
         ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
         taints: deadlines::taints(context).map(gated).collect(),
         pods: timed().map(deadline).collect(),
-        refusals: timed().filter_map(refusal).collect(),
+        refusals: context.pods().iter().filter_map(refusal).collect(),
         stalls: record.due_steps.stalled(context.now.mono).cloned().collect(),
         fence,
+        suspect,
     }
 }
 

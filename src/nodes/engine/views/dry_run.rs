@@ -67,6 +67,10 @@ impl DryRun {
                 }
                 return;
             }
+            // Nor with the witness's steps. If stock marks a pod that we would have marked early, the two agree.
+            ApiWrite::PatchNode { why: PatchReason::Suspect | PatchReason::NoLongerSuspect, .. }
+            | ApiWrite::MarkEndpointNotReady(_)
+            | ApiWrite::ReplaceEarly(_) => return,
             ApiWrite::PatchNode { node, .. } => ComparedWrite::Patch(node.name.clone()),
             ApiWrite::MarkUnknown(verdict) => ComparedWrite::Verdict(verdict.node.name.clone()),
             ApiWrite::MarkPodNotReady(pod) => ComparedWrite::Mark(pod.node.clone(), pod.uid.clone()),

@@ -8,7 +8,7 @@ use crate::nodes::config::ledger::StoredLedger;
 use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::engine::facts::{NodeContext, deadlines};
 use crate::nodes::engine::protocol::{Event, EvictionCause, FenceStep, NodeEvent};
-use crate::nodes::engine::state::State;
+use crate::nodes::engine::state::{State, is_early_eviction};
 
 /// A node in the first list. Its state may have changed while no replica was running.
 pub fn found_node(node: &Node) -> Option<Event> {
@@ -66,7 +66,13 @@ pub fn changed_ledger(state: &State, new: &StoredLedger) -> Vec<Event> {
 pub fn changed_pod(context: &NodeContext, new: &Pod, is_gone: bool) -> Vec<Event> {
     let record = context.state.pods.get(&new.node, &new.uid).filter(|record| record.pod().version < new.version);
     let Some(record) = record else { return Vec::new() };
-    let is_marked = record.pod().ready && !record.pod().terminating && !new.ready && context.node().is_unknown();
+    let is_lost = context.record.path.loss().is_some();
+    if is_lost && is_early_eviction(record.pod(), new) {
+        let evicted = NodeEvent::PodEvicted { pod: new.full_name(), stateful: new.stateful, why: EvictionCause::Early };
+        return vec![context.record.event(evicted)];
+    }
+    let is_silent = context.node().is_unknown() || is_lost;
+    let is_marked = record.pod().ready && !record.pod().terminating && !new.ready && is_silent;
     let is_evicted = (new.disrupted_by_taint || record.is_disrupted_by_taint()) && (new.terminating || is_gone);
     let marked = is_marked.then(|| context.record.event(NodeEvent::PodMarked(new.version)));
     marked.into_iter().chain(is_evicted.then(|| evicted_pod(context, new)).flatten()).collect()

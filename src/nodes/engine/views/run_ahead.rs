@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{Change, ConditionStatus, Name, Node, Pod, Ready, Uid, Unreadable, Version};
+use crate::model::{Change, ConditionStatus, Name, Node, Pod, Ready, SUSPECT_TAINT, Uid, Unreadable, Version};
 use crate::nodes::engine::Engine;
 use crate::nodes::engine::protocol::{
-    Action, ApiRead, ApiWrite, Eviction, Fact, Hold, Input, Lane, NodeRef, NodeView, Order, Outcome,
+    Action, ApiRead, ApiWrite, DIAL_TIMEOUT, Eviction, Fact, Hold, Input, Lane, Link, LinkNews, NodeRef, NodeView,
+    Order, Outcome, PatchReason, TIMES_OUT_AFTER,
 };
+use crate::nodes::engine::state::NodeRecord;
 
 /// What is not done by then is taken never to be.
 const HORIZON: Duration = Duration::from_secs(7 * 86_400);
@@ -16,6 +18,7 @@ const HORIZON: Duration = Duration::from_secs(7 * 86_400);
 /// What would happen if no kubelet that is silent came back, and nobody stepped in.
 #[derive(Debug, Default)]
 pub struct Future {
+    pub suspects: BTreeMap<Name, Mono>,
     pub verdicts: BTreeMap<Name, Mono>,
     pub no_execute_taints: BTreeMap<Name, Mono>,
     pub marks: BTreeMap<Uid, Mono>,
@@ -37,17 +40,36 @@ impl Engine {
     pub fn run_ahead(mut self, start: Now) -> Future {
         let (mut server, mut now) = (WillingServer::default(), start);
         self.handle(Input::Leading(true), start);
+        let (mut link, mut dial_at) = (Link::TimedOut, start.mono + TIMES_OUT_AFTER);
         while now.mono < start.mono + HORIZON {
+            if now.mono >= dial_at {
+                let has_more = self.tell_of_dead_machines(link, now);
+                (link, dial_at) = (Link::NoReply, if has_more { now.mono + DIAL_TIMEOUT * 2 } else { Mono::NEVER });
+            }
             server.answer_all(&mut self, now);
             self.take_events();
             for name in self.outbox.take_changed() {
                 let hold = self.state.cluster.get(&name).and_then(|record| record.announced.hold());
                 server.future.holds.extend(hold.map(|hold| (name, hold)));
             }
-            let mono = self.next_wake(now.mono).min(start.mono + HORIZON);
+            let mono = self.next_wake(now.mono).min(dial_at).min(start.mono + HORIZON);
             now = Now { mono, wall: start.wall_at(mono).unwrap_or(start.wall) };
         }
         Future { nodes: self.views(now), ..server.future }
+    }
+
+    /// Returns whether any of them may yet become a suspect.
+    fn tell_of_dead_machines(&mut self, link: Link, now: Now) -> bool {
+        let is_dead = |record: &&NodeRecord| record.path.is_covered() && record.health.silent_since() != Mono::NEVER;
+        let dead: Vec<&NodeRecord> = self.state.cluster.nodes().filter(is_dead).collect();
+        let has_more =
+            dead.iter().any(|it| !it.node().is_unknown() && it.node().taint_position(SUSPECT_TAINT).is_none());
+        let news = |it: &&NodeRecord| {
+            Some(LinkNews { node: it.name().clone(), address: it.path.address()?, link, at: now.mono })
+        };
+        let news: Vec<LinkNews> = dead.iter().filter_map(news).collect();
+        news.into_iter().for_each(|news| self.handle(Input::Link(news), now));
+        has_more
     }
 }
 
@@ -66,8 +88,8 @@ impl WillingServer {
             }
             for order in orders {
                 let fact = match &order.action {
-                    // Services are not played. Left without an answer, their list is not asked for again all week.
-                    Action::Read(ApiRead::ListEndpoints) => continue,
+                    // Services and owners are not played. Left without an answer, they are not asked for again.
+                    Action::Read(ApiRead::ListEndpoints | ApiRead::ListServices | ApiRead::ReadOwners(_)) => continue,
                     Action::Read(ApiRead::ListLeases) => Some(Fact::AllLeases(Vec::new(), Unreadable::default())),
                     Action::Read(ApiRead::ConfirmSilence(node) | ApiRead::ConfirmTaints(node)) => {
                         node_in(engine, node).map(Fact::Node)
@@ -96,7 +118,10 @@ impl WillingServer {
                 let ready = Some(Ready { status: ConditionStatus::Unknown, heartbeat, transition: Some(stamp) });
                 Fact::Node(Node { version, ready, ..node })
             }
-            ApiWrite::PatchNode { node, patch, .. } => {
+            ApiWrite::PatchNode { node, patch, why } => {
+                if *why == PatchReason::Suspect {
+                    self.future.suspects.insert(node.name.clone(), now);
+                }
                 if patch.adds_no_execute() {
                     self.future.no_execute_taints.entry(node.name.clone()).or_insert(now);
                 }
@@ -104,7 +129,7 @@ impl WillingServer {
                 patch.apply(&mut node);
                 Fact::Node(Node { version, ..node })
             }
-            ApiWrite::MarkPodNotReady(pod) => {
+            ApiWrite::MarkPodNotReady(pod) | ApiWrite::MarkEndpointNotReady(pod) => {
                 self.future.marks.insert(pod.uid.clone(), now);
                 Fact::Pod(Pod { version, ready: false, ..pod.clone() })
             }
@@ -116,7 +141,7 @@ impl WillingServer {
                 self.future.evictions.insert(pod.uid.clone(), now);
                 Fact::Pod(Pod { version, terminating: true, force_deleted: *forced, ..pod.clone() })
             }
-            ApiWrite::ProbeWrite(_) | ApiWrite::StoreLedger(_) => return None,
+            ApiWrite::ProbeWrite(_) | ApiWrite::StoreLedger(_) | ApiWrite::ReplaceEarly(_) => return None,
         })
     }
 }

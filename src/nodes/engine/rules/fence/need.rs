@@ -2,13 +2,14 @@
 
 use crate::base::time::Mono;
 use crate::model::{Placement, Pod};
-use crate::nodes::engine::facts::{Devices, NodeContext, deadlines, neighbours};
-use crate::nodes::engine::protocol::FenceReason;
+use crate::nodes::engine::facts::{Devices, NodeContext, deadlines, early, neighbours};
+use crate::nodes::engine::protocol::{FenceReason, Suspicion};
 use crate::nodes::engine::rules::Step;
+use crate::nodes::engine::rules::suspect::Suspect;
 
 use super::outlook::{Check, Outlook, placements, require, stop};
 
-/// The pods that are evicted, and may be waiting for proof. A group with `after` asks for none.
+/// The pods that are evicted, or need not wait for that, and may be waiting for proof. A group with `after` asks for none.
 pub struct Need<'a> {
     evicted: Vec<&'a Pod>,
     /// When the next pod's toleration runs out.
@@ -30,7 +31,12 @@ impl<'a> Need<'a> {
         timed.sort_by_key(|(deadline, _)| *deadline);
         let (due, later) = timed.split_at(timed.partition_point(|(deadline, _)| *deadline <= context.now.mono));
         let grows_at = later.first().map_or(Mono::NEVER, |(deadline, _)| *deadline);
-        let evicted: Vec<&Pod> = due.iter().map(|(_, pod)| *pod).filter(|pod| pod.terminating).collect();
+        let mut evicted: Vec<&Pod> = due.iter().map(|(_, pod)| *pod).filter(|pod| pod.terminating).collect();
+        match brought_forward(context, later.iter().map(|(_, pod)| *pod)) {
+            Ok(pods) => evicted.extend(pods),
+            Err(read) if evicted.is_empty() => return Err(Box::new(read.until(grows_at))),
+            Err(_) => {}
+        }
         let reason = match (due.first(), later.first()) {
             _ if !evicted.is_empty() => return Ok(Self { evicted, grows_at }),
             (Some((_, pod)), _) => FenceReason::NotEvicted { pod: pod.full_name() },
@@ -77,4 +83,19 @@ impl<'a> Need<'a> {
         };
         Err(Box::new(Outlook::idle(reason).until(expires)))
     }
+}
+
+/// After a lone, abrupt loss, a pod does not wait out a toleration that nobody chose (W8).
+fn brought_forward<'a>(context: &NodeContext<'a>, pods: impl Iterator<Item = &'a Pod>) -> Check<Vec<&'a Pod>> {
+    let mut pods: Vec<&Pod> = pods.filter(|pod| early::may_have_default_toleration(pod)).collect();
+    let is_lone = |it: &Suspect| {
+        it.suspicion == Suspicion::Suspect && it.loss.is_abrupt && !it.loss.has_company && !it.loss.in_crowd
+    };
+    let (Some(suspect), Some(first)) = (Suspect::of(context).ok().filter(is_lone), pods.first()) else {
+        return Ok(Vec::new());
+    };
+    let profiles =
+        suspect.profiles(context).or_else(|read| stop(*read, FenceReason::Tolerated { pod: first.full_name() }))?;
+    pods.retain(|pod| profiles.iter().any(|it| it.pod == pod.uid && early::leaves_the_time_to_us(pod, it)));
+    Ok(pods)
 }

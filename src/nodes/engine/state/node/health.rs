@@ -155,10 +155,13 @@ impl Health {
         if node.is_unknown() && !self.heard_since_unknown {
             return self.silent_since;
         }
-        // Posts come between renewals, so the median can be far below the gap that is to be expected.
+        uptime.deadline(self.silent_since, missed_after(self.expected_gap(grace)))
+    }
+
+    /// Posts come between renewals, so the median can be far below the gap that is to be expected.
+    pub fn expected_gap(&self, grace: Duration) -> Duration {
         let longest = self.gaps.iter().flatten().copied().filter(|gap| *gap < grace / 2).max();
-        let expected = self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4));
-        uptime.deadline(self.silent_since, missed_after(expected))
+        self.median_gap().max(longest).unwrap_or(USUAL_RENEWAL.min(grace / 4))
     }
 
     /// When the node was last well, unless it is well now.

@@ -4,10 +4,16 @@ use std::time::Duration;
 
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{Effect, LifecycleTaint, Name, Node, OUT_OF_SERVICE, Taint, Version};
+use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::protocol::{Event, NodeEvent, RunningTaint};
 use crate::nodes::engine::state::{
-    Announced, Controls, DueSteps, Health, Listening, Requests, Role, Timer, WaveSeat, ZoneSeat,
+    Announced, ApiUptime, Controls, DueSteps, Health, Listening, Path, Requests, Role, Timer, WaveSeat, ZoneSeat,
 };
+
+/// The silence that is a sign, for a kubelet that renews so often. Its jitter is a twenty-fifth of that (W5).
+pub fn late_after(usual_gap: Duration, settings: &Settings) -> Duration {
+    settings.stretched(usual_gap.mul_f64(1.2))
+}
 
 /// Where a version of an object came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +48,7 @@ pub struct NodeRecord {
     /// Kept, as it is asked for at every heartbeat.
     role: Role,
     pub health: Health,
+    pub path: Path,
     pub seat: ZoneSeat,
     pub wave: WaveSeat,
     pub requests: Requests,
@@ -66,6 +73,7 @@ impl NodeRecord {
             node,
             health,
             seat,
+            path: Path::NEW,
             requests: Requests::default(),
             due_steps: DueSteps::default(),
             timer: Timer::default(),
@@ -112,7 +120,13 @@ impl NodeRecord {
 
     /// No rule looks at the pods of any other node.
     pub fn threatens_pods(&self) -> bool {
-        self.node.is_unknown() || !self.taints.is_empty()
+        self.node.is_unknown() || !self.taints.is_empty() || self.path.broken().is_some()
+    }
+
+    /// From when its heartbeat is late enough to be the witness's second sign.
+    pub fn late_at(&self, controls: &Controls, uptime: &ApiUptime) -> Mono {
+        let gap = self.health.expected_gap(self.grace(controls));
+        uptime.deadline(self.health.silent_since(), late_after(gap, controls.settings()))
     }
 
     /// A kubelet posts its new boot ID before it is Ready, so the last version does not tell.

@@ -73,6 +73,7 @@ pub enum NodeRequest {
     /// A patch that adds the NoExecute taint.
     NoExecute,
     Fence,
+    Suspect,
 }
 
 impl NodeRequest {
@@ -81,13 +82,14 @@ impl NodeRequest {
             PatchReason::Conditions(_) | PatchReason::FullDisruption => Self::Patch,
             PatchReason::ZoneQueue(_) | PatchReason::Released => Self::NoExecute,
             PatchReason::Fence(_) => Self::Fence,
+            PatchReason::Suspect | PatchReason::NoLongerSuspect => Self::Suspect,
         }
     }
 
     pub fn stage(self) -> Stage {
         match self {
             Self::ReadLease | Self::Verdict => Stage::Verdict,
-            Self::Patch | Self::NoExecute => Stage::Taint,
+            Self::Patch | Self::NoExecute | Self::Suspect => Stage::Taint,
             Self::ConfirmSilence => Stage::Mark,
             Self::ConfirmTaints => Stage::Eviction,
             Self::Fence => Stage::Fence,
@@ -102,6 +104,7 @@ pub struct Requests {
     patch: Slot,
     confirmation: Slot,
     fence: Slot,
+    suspect: Slot,
     evidence: Evidence,
     no_execute_skipped: bool,
 }
@@ -125,6 +128,11 @@ impl Requests {
     /// For a fence's writes to the Node.
     pub fn fence(&self) -> Slot {
         self.fence
+    }
+
+    /// For the suspect's taint.
+    pub fn suspect(&self) -> Slot {
+        self.suspect
     }
 
     pub fn evidence(&self) -> Evidence {
@@ -163,6 +171,7 @@ impl Requests {
 
     pub fn node_heard(&mut self) {
         self.verdict.retry = Retry::Free;
+        self.suspect.retry.object_changed();
     }
 
     pub fn saw_ready_pod(&mut self, now: Mono) {
@@ -193,15 +202,18 @@ impl Requests {
                 Shown::CurrentNode => self.evidence.taints = read,
                 Shown::Other => {}
             },
-            NodeRequest::Verdict | NodeRequest::Patch | NodeRequest::NoExecute | NodeRequest::Fence => {
-                self.node_was_read(read)
-            }
+            NodeRequest::Verdict
+            | NodeRequest::Patch
+            | NodeRequest::NoExecute
+            | NodeRequest::Fence
+            | NodeRequest::Suspect => self.node_was_read(read),
         }
     }
 
     fn slot_for(&mut self, request: NodeRequest) -> &mut Slot {
         match request.stage() {
             Stage::Verdict => &mut self.verdict,
+            Stage::Taint if request == NodeRequest::Suspect => &mut self.suspect,
             Stage::Taint => &mut self.patch,
             Stage::Mark | Stage::Eviction => &mut self.confirmation,
             Stage::Fence => &mut self.fence,

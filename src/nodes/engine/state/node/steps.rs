@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::{EnumCount, VariantArray};
 
 use crate::base::time::Mono;
-use crate::nodes::engine::protocol::{FencePhase, Hold, Stage, Stall};
+use crate::nodes::engine::protocol::{FencePhase, Hold, Stage, Stall, Suspicion};
 
 /// A step that has been due for this long is stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
@@ -63,6 +63,7 @@ pub struct Announced {
     hold: Option<Hold>,
     has_timed_pods: bool,
     fence: Option<FencePhase>,
+    suspicion: Option<Suspicion>,
 }
 
 impl Announced {
@@ -88,6 +89,11 @@ impl Announced {
     /// Returns whether the phase is news.
     pub fn set_fence(&mut self, phase: Option<FencePhase>) -> bool {
         std::mem::replace(&mut self.fence, phase) != phase
+    }
+
+    /// Returns whether it is news.
+    pub fn set_suspicion(&mut self, suspicion: Option<Suspicion>) -> bool {
+        std::mem::replace(&mut self.suspicion, suspicion) != suspicion
     }
 
     pub fn planned(&mut self, hold: Option<Hold>, leading: bool) {

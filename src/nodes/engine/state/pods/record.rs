@@ -50,6 +50,11 @@ struct Writes {
     refusal: Option<String>,
 }
 
+/// Whether the new version shows a deletion through the Eviction API, which sets a condition of its own.
+pub fn is_early_eviction(old: &Pod, new: &Pod) -> bool {
+    !old.terminating && new.terminating && new.disruption_target && !new.disrupted_by_taint
+}
+
 fn bound_at(pod: &Pod, now: Now) -> Mono {
     pod.bound.map_or(now.mono, |bound| now.restore(bound))
 }
