@@ -19,4 +19,5 @@ mod services_first;
 mod simulation;
 pub mod steering;
 mod waves;
+pub mod witness;
 pub mod world;

@@ -1,5 +1,6 @@
 //! Fencing, rule by rule, with the default timings. `simulation` mixes the faults.
 
+mod abrupt_loss;
 mod dead_devices;
 mod ledger;
 mod ownership;

@@ -42,6 +42,7 @@ impl Trace {
             Event::Node { node, what: NodeEvent::FencePhase(view), .. } => {
                 format!("fence {}: {} ({view})", node.name, view.phase)
             }
+            Event::Node { node, what: NodeEvent::Suspicion(it), .. } => format!("witness {}: {it:?}", node.name),
             // These only repeat the inputs.
             Event::Node { .. } | Event::Heartbeat { .. } | Event::Paused { .. } | Event::Resumed { .. } => return,
             Event::EvictionStarted(pod) => format!("evicting {}", pod.name),

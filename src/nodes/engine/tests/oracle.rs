@@ -3,6 +3,7 @@
 
 mod fences;
 mod told;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +13,9 @@ use crate::model::*;
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::protocol::{Action, ApiRead, ApiWrite, DeviceCall, Eviction, Input, Order, Outcome};
+use crate::nodes::engine::protocol::{
+    Action, ApiRead, ApiWrite, DeviceCall, Eviction, Input, Order, Outcome, PatchReason,
+};
 
 use super::server::clock_of;
 use super::world::{World, is_mark, is_no_execute, secs};
@@ -118,6 +121,11 @@ impl Oracle {
         // The checks of reads below are for the last moment at which the order may leave.
         let last = order.send_by.max(now.mono);
         match action {
+            Action::Write(ApiWrite::PatchNode { node, why: PatchReason::Suspect, .. }) => {
+                self.check_suspect(&node.name, order, world, now)
+            }
+            Action::Write(ApiWrite::MarkEndpointNotReady(pod)) => self.check_early_mark(pod, order, world, now),
+            Action::Write(ApiWrite::ReplaceEarly(pod)) => self.check_replacement(pod, order, world, now),
             Action::Write(ApiWrite::MarkUnknown(_)) | Action::Write(ApiWrite::PatchNode { .. })
                 if action.is_fence_write() =>
             {
@@ -361,7 +369,8 @@ fn check_node_write(before: &Node, after: &Node, action: &Action) {
     let wrote_ready = after.ready != before.ready;
     assert!(!wrote_ready || !after.is_ready(), "it wrote Ready=True: {action}");
     let foreign = |node: &Node| {
-        node.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect::<Vec<_>>()
+        let is_ours = |key: &str| key.starts_with("node.kubernetes.io/") || key == SUSPECT_TAINT;
+        node.taints.iter().filter(|taint| !is_ours(&taint.key)).cloned().collect::<Vec<_>>()
     };
     assert_eq!(foreign(before), foreign(after), "a foreign taint was lost: {action}");
     let has = |effect: Effect| {

@@ -12,7 +12,7 @@ use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 use crate::nodes::daemon::requests::{Write, request_for};
 use crate::nodes::engine::protocol::{
-    Action, ApiRead, ApiWrite, Eviction, Fact, Found, Input, NodeRef, Order, Outcome, Verdict,
+    Action, ApiRead, ApiWrite, Eviction, Fact, Failure, FailureKind, Found, Input, NodeRef, Order, Outcome, Verdict,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,13 @@ pub struct Server {
     pub finalized: BTreeSet<Name>,
     /// Each Service, with a pod that it selects.
     pub endpoints: BTreeSet<(Name, Name)>,
+    pub local_services: BTreeSet<Name>,
+    /// The pods that have a name of their own in a headless Service.
+    pub named: BTreeSet<Name>,
+    /// By pod. A Deployment's pods are those whose names are alike up to the first dash.
+    pub profiles: BTreeMap<Name, Profile>,
+    /// The pods whose eviction a budget refuses.
+    pub budgeted: BTreeSet<Name>,
     /// By kind.
     pub log: [Vec<(Mono, Input)>; 6],
     /// Edits the JSON of each write, to show that the oracle judges what is really sent.
@@ -217,10 +224,33 @@ impl Server {
     pub fn endpoint_slices(&self) -> Vec<EndpointSlice> {
         let slice = |(service, pod): &(Name, Name)| {
             let pod = self.pods.get(pod).filter(|pod| pod.ready)?;
-            let ready = vec![ReadyPod { uid: pod.uid.clone(), node: pod.node.clone() }];
+            let ready = vec![ReadyPod {
+                uid: pod.uid.clone(),
+                node: pod.node.clone(),
+                has_own_name: self.named.contains(&*pod.name),
+            }];
             Some(EndpointSlice { service: (pod.namespace.clone(), service.clone()), ready })
         };
         self.endpoints.iter().filter_map(slice).collect()
+    }
+
+    fn services(&self) -> Vec<Service> {
+        let mut services = BTreeMap::new();
+        for EndpointSlice { service: (_, name), ready } in self.endpoint_slices() {
+            let empty = Service { is_local: self.local_services.contains(&name), endpoints: Vec::new() };
+            services.entry(name).or_insert(empty).endpoints.extend(ready);
+        }
+        services.into_values().collect()
+    }
+
+    fn profile(&self, pod: &Pod) -> Option<Profile> {
+        let mut profile = self.profiles.get(&*pod.name)?.clone();
+        let is_alike = |other: &&Pod| other.ready && other.name.split('-').next() == pod.name.split('-').next();
+        if let Ok(Owner { deployment: Some(deployment), .. }) = &mut profile.owner {
+            deployment.ready_pods =
+                self.pods.values().filter(is_alike).map(|it| (it.node.clone(), it.uid.clone())).collect();
+        }
+        Some(profile)
     }
 
     fn node_fact(&self, node: &NodeRef) -> Fact {
@@ -253,6 +283,15 @@ impl Server {
                 let placements = pods.map(|pod| self.placements.get(&pod.uid).cloned().unwrap_or_else(|| plain(pod)));
                 Outcome::Done(vec![Fact::Found(Found::Placements(node.name.clone(), placements.collect()))])
             }
+            Action::Read(ApiRead::ListServices) => Outcome::Done(vec![Fact::Found(Found::Services(self.services()))]),
+            Action::Read(ApiRead::ReadOwners(node)) => {
+                let profiles =
+                    self.pods.values().filter(|pod| pod.node == node.name).filter_map(|pod| self.profile(pod));
+                Outcome::Done(vec![Fact::Found(Found::Profiles(node.name.clone(), profiles.collect()))])
+            }
+            Action::Write(ApiWrite::ReplaceEarly(pod)) if self.budgeted.contains(&*pod.name) => {
+                Outcome::Failed(Failure { kind: FailureKind::Refusal, message: "its budget".into(), retry_after: None })
+            }
             Action::Device(..) => panic!("this is for a device: {}", order.action),
             Action::Write(ApiWrite::StoreLedger(write)) => {
                 if self.ledger.is_none() {
@@ -282,12 +321,19 @@ impl Server {
                 let facts = vec![self.node_fact(node)];
                 if written { Outcome::Done(facts) } else { Outcome::Stale(facts) }
             }
-            Action::Write(ApiWrite::MarkPodNotReady(pod))
+            Action::Write(
+                ApiWrite::MarkPodNotReady(pod) | ApiWrite::MarkEndpointNotReady(pod) | ApiWrite::ReplaceEarly(pod),
+            )
             | Action::Write(ApiWrite::MarkDisruptionTarget(Eviction { pod, .. }))
             | Action::Write(ApiWrite::DeletePod(Eviction { pod, .. })) => {
                 let written = self.apply(&self.request_for(order));
                 match self.pods.get(&*pod.name) {
-                    _ if written && matches!(order.action, Action::Write(ApiWrite::DeletePod(_))) => {
+                    _ if written
+                        && matches!(
+                            order.action,
+                            Action::Write(ApiWrite::DeletePod(_) | ApiWrite::ReplaceEarly(_))
+                        ) =>
+                    {
                         Outcome::Done(Vec::new())
                     }
                     Some(stored) if written => Outcome::Done(vec![Fact::Pod(stored.clone())]),

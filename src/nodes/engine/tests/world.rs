@@ -3,6 +3,7 @@
 mod kubelets;
 mod looks;
 mod replicas;
+mod wires;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use super::server::{Kind, Server};
 pub use self::kubelets::*;
 pub use self::looks::*;
 pub use self::replicas::*;
+pub use self::wires::*;
 
 pub fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
@@ -35,6 +37,8 @@ pub struct World {
     pub kubelets: BTreeMap<Name, Kubelet>,
     /// Empty unless the test is about power.
     pub machines: Machines,
+    /// Empty unless the test is about the witness.
+    pub wires: BTreeMap<Name, Wire>,
     pub renew_interval: Duration,
     /// A kubelet that could not get through tries again after this long, and not only at its next tick.
     pub kubelet_retry: Option<Duration>,
@@ -65,6 +69,7 @@ impl World {
             outages: Vec::new(),
             kubelets: BTreeMap::new(),
             machines: Machines::default(),
+            wires: BTreeMap::new(),
             renew_interval: secs(10.0),
             kubelet_retry: None,
             writes_frozen: false,
@@ -121,6 +126,8 @@ impl World {
             release_note: None,
             boot_id: "".into(),
             system_uuid: None,
+            internal_ips: Box::default(),
+            kubelet_port: 0,
             fence: None,
             has_annotations: false,
         }
@@ -226,6 +233,7 @@ impl World {
             for booted in self.machines.advance(self.now) {
                 self.kubelets.entry(booted).and_modify(|kubelet| kubelet.next_tick = self.now);
             }
+            self.follow_machines();
             let due: Vec<Name> = self
                 .kubelets
                 .iter()

@@ -65,6 +65,9 @@ impl Run {
             world.add_pod(&format!("{name}-agent"), &name, &[tolerates("", None)]);
             world.run(rng.f64());
         }
+        if seed.is_multiple_of(4) {
+            world.wire_up();
+        }
         let is_beside = rng.u8(..4) == 0;
         let fencer = Settings { lifecycle: !is_beside, eviction: !is_beside, ..settings.clone() };
         let mut run = Self { world, rng, fencer, devices };

@@ -49,6 +49,7 @@ impl World {
         self.add_pod(name, node, &for_seconds(toleration));
         self.server.edit_pod(name, |pod| pod.stateful = true);
         self.give_disk(name);
+        self.give_owner(name, None);
     }
 
     pub fn give_disk(&mut self, pod: &str) -> &mut Placement {

@@ -12,6 +12,7 @@ use crate::nodes::engine::tests::server::Server;
 use crate::nodes::engine::tests::world::{World, secs};
 
 use super::Oracle;
+use super::witness::was_silent_for;
 
 /// No watch in these tests stalls for longer, and no outage lasts longer.
 const NEWS_WITHIN: f64 = 90.0;
@@ -135,7 +136,12 @@ fn check_benefit(node: &Node, at_any_rate: bool, world: &World, action: &Action)
         let placement = server.placements.get(&pod.uid);
         let is_tied = placement.is_some_and(|it| it.has_host_path || !it.affinities.is_empty());
         let needs_proof = pod.stateful || placement.is_some_and(|it| it.has_single_writer);
-        pod.node == node.name && pod.terminating && needs_proof && !is_tied
+        let has_default = server
+            .profiles
+            .get(&*pod.name)
+            .is_some_and(|it| it.owner.as_ref().is_ok_and(|it| it.leaves_toleration_unset));
+        let is_due = pod.terminating || (has_default && was_silent_for(30.0, &node.name, world));
+        pod.node == node.name && is_due && needs_proof && !is_tied
     };
     assert!(at_any_rate || server.pods.values().any(is_freed), "it frees no pod: {action}");
 }

@@ -122,7 +122,7 @@ impl Told {
             Input::Pause { pause, version, .. } => self.pause(pause.clone(), *version),
             Input::LockWrite { error: Some(_), .. } => self.write_failed(now),
             Input::LockWrite { .. } | Input::Node(_) | Input::Lease(_) | Input::Pod(_) | Input::Reply(..) => {}
-            Input::Settings(_) | Input::Fencing(_) | Input::Ledger { .. } => {}
+            Input::Link(_) | Input::Settings(_) | Input::Fencing(_) | Input::Ledger { .. } => {}
         }
     }
 

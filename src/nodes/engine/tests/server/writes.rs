@@ -50,6 +50,10 @@ impl Server {
                 }
                 deleted
             }
+            (WriteKind::Create, ["namespaces", _, "pods", name, "eviction"]) => self.change_pod(name, |pod| {
+                (pod.terminating, pod.disruption_target) = (true, true);
+                holds(&body["deleteOptions"]["preconditions"], &pod.uid, pod.version)
+            }),
             (WriteKind::StrategicPatch, ["namespaces", _, "configmaps", "nodepulse-fencing"]) => {
                 let is_current = holds(&body["metadata"], &"".into(), self.ledger.as_ref().unwrap().version);
                 let ledger = serde_json::from_str(text(&body["data"]["ledger.json"])).unwrap();

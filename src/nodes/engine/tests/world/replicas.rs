@@ -15,7 +15,7 @@ use crate::nodes::engine::tests::oracle::Oracle;
 use crate::nodes::engine::tests::server::{ALL_KINDS, KINDS, Kind};
 use crate::nodes::scheduler::Scheduler;
 
-use super::World;
+use super::{Sockets, World};
 
 /// What the network does to one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +59,7 @@ pub struct Replica {
     pub events: usize,
     /// What it has seen, if a test has asked the world for that.
     pub seen: Vec<(Wall, Event)>,
+    pub sockets: Sockets,
     flights: Vec<Flight>,
     /// The fencing file, until the first turn has handed it over.
     setup: Option<FencingSetup>,
@@ -104,6 +105,7 @@ impl World {
             watches: [Watch { cursor: None, stalled_until: Mono::LONG_AGO, lag: Duration::ZERO }; 6],
             events: 0,
             seen: Vec::new(),
+            sockets: Sockets::default(),
             flights: Vec::new(),
             setup,
             wake: self.now,
@@ -126,7 +128,7 @@ impl World {
         let deliveries = self.kinds().iter().map(|kind| self.next_delivery(*kind, replica.watches[*kind as usize]));
         let arrivals = replica.flights.iter().filter(|flight| flight.outcome.is_none()).map(|flight| flight.at);
         let replies = replica.flights.iter().filter(|flight| flight.outcome.is_some()).map(|flight| flight.at);
-        let own = deliveries.chain(replies).fold(replica.wake, Mono::min);
+        let own = deliveries.chain(replies).fold(replica.wake.min(replica.sockets.next_event()), Mono::min);
         arrivals.fold(own.max(replica.frozen_until), Mono::min)
     }
 
@@ -153,6 +155,7 @@ impl World {
                 watch.cursor = Some(watch.cursor.map_or(log.len(), |cursor| cursor + 1));
             }
         }
+        inputs.extend(self.link_news(replica));
         for input in inputs {
             replica.oracle.told(&input, now.mono);
             replica.engine.handle(input, now);
@@ -178,6 +181,7 @@ impl World {
             }
         }
         replica.flights.extend(orders.to_send.into_iter().map(|order| self.depart(order)));
+        replica.sockets.follow(replica.engine.take_dials(), now.mono);
         if self.checks_plans {
             fresh_plan::check(&replica.engine, now);
         }
