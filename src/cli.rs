@@ -10,6 +10,7 @@ mod policy;
 mod run;
 mod sim;
 mod steer;
+mod untaint;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -95,6 +96,9 @@ enum Command {
     /// Fail over the pods of machines that are off, and look after automatic fencing
     #[command(subcommand, after_help = "Example:\n  nodepulse fence confirm db-1 --reason \"pulled its plug\"")]
     Fence(fence::Command),
+    /// Remove the witness's taint from every node, as after an uninstall
+    #[command(after_help = "Example:\n  nodepulse untaint")]
+    Untaint,
     /// Work with policy files
     #[command(subcommand, after_help = "Example:\n  nodepulse policy check policy.yaml")]
     Policy(policy::Command),
@@ -155,6 +159,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Resume(flags) => steer::pause::resume(flags, target).await,
         Command::Release(flags) => steer::release::run(flags, target).await,
         Command::Fence(command) => fence::run(command, target).await,
+        Command::Untaint => untaint::run(target).await,
         Command::Policy(command) => policy::run(command, target).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

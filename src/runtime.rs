@@ -7,4 +7,5 @@ pub mod listener;
 pub mod logging;
 pub mod metrics;
 pub mod nap;
+pub mod open_files;
 pub mod tasks;

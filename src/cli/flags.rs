@@ -9,6 +9,8 @@ use clap::{ArgAction, Args, ValueHint};
 use tracing_appender::non_blocking::WorkerGuard;
 use tracing_subscriber::filter::LevelFilter;
 
+use ipnet::IpNet;
+
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::base::duration;
@@ -86,7 +88,7 @@ pub struct ElectionFlags {
     /// The namespace of the lock [default: kube-system; for etcd, --namespace]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
     leader_elect_resource_namespace: Option<String>,
-    /// The name of the Lease that is the lock [default: nodepulse; for fencing alone, nodepulse-fencing; for etcd, nodepulse-etcd]
+    /// The name of the Lease that is the lock [default: nodepulse; beside kube-controller-manager, nodepulse-fencing; for etcd, nodepulse-etcd]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     leader_elect_resource_name: Option<String>,
 }
@@ -138,6 +140,10 @@ pub fn boolean(text: &str) -> Result<bool, String> {
         "false" | "False" | "FALSE" | "f" | "F" | "0" => Ok(false),
         _ => Err("expected true or false".to_owned()),
     }
+}
+
+pub fn cidr(text: &str) -> Result<IpNet, String> {
+    text.trim().parse().map_err(|_| "expected a range of addresses, such as 10.0.0.0/16".to_owned())
 }
 
 pub fn namespace(text: &str) -> Result<String, String> {

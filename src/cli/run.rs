@@ -6,13 +6,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{ArgAction, Args, ValueEnum, ValueHint};
+use clap::{ArgAction, Args, ValueHint};
+
+use ipnet::IpNet;
 
 use crate::api::kubeconfig::Target;
 use crate::api::paths;
 use crate::base::duration;
-use crate::nodes::config::settings::{LifecycleFlags, Settings};
+use crate::nodes::config::settings::{KUBELET_PORT, LifecycleFlags, Settings};
 use crate::nodes::daemon::{self, FencingOptions, Options};
+use crate::nodes::report::{EVICTION_CONTROLLER, FENCING_CONTROLLER, LIFECYCLE_CONTROLLER, WITNESS_CONTROLLER};
 use crate::nodes::scheduler::RateLimit;
 use crate::runtime::listener::Listener;
 
@@ -23,15 +26,7 @@ use super::flags::{self, AgentFlags, ElectionFlags, LogFlags};
 const STOCK_QPS: f64 = 20.0;
 const STOCK_BURST: u32 = 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Controller {
-    #[value(name = "node-lifecycle-controller")]
-    Lifecycle,
-    #[value(name = "taint-eviction-controller")]
-    Eviction,
-    #[value(name = "fencing-controller")]
-    Fencing,
-}
+const CONTROLLERS: [&str; 4] = [LIFECYCLE_CONTROLLER, EVICTION_CONTROLLER, FENCING_CONTROLLER, WITNESS_CONTROLLER];
 
 #[derive(Clone, Copy, Debug)]
 struct Threshold(Option<f64>);
@@ -39,9 +34,10 @@ struct Threshold(Option<f64>);
 #[derive(Args, Debug)]
 #[command(allow_negative_numbers = true, args_override_self = true)]
 pub struct Flags {
-    /// The controllers to run; the first two replace kube-controller-manager's, and the third can run alone beside them
-    #[arg(long, value_enum, value_name = "NAMES", value_delimiter = ',', default_values = ["node-lifecycle-controller", "taint-eviction-controller", "fencing-controller"])]
-    controllers: Vec<Controller>,
+    /// Any of node-lifecycle-controller and taint-eviction-controller, which replace kube-controller-manager's, and
+    /// fencing-controller and witness-controller, which can run beside them. * is all, and -NAME leaves one out
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "*", allow_hyphen_values = true, value_parser = controller)]
+    controllers: Vec<String>,
     /// Write nothing: log each action, and where the controller in charge does otherwise
     #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1, require_equals = true,
           action = ArgAction::Set, value_parser = flags::boolean, hide_default_value = true)]
@@ -82,12 +78,23 @@ pub struct Flags {
     /// The file that names each node's power devices [default: none; nothing is powered off]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     fencing: Option<PathBuf>,
+    /// The kubelets' port, to which the witness connects. A node that reports another is not dialled
+    #[arg(long, value_name = "PORT", default_value_t = KUBELET_PORT, value_parser = clap::value_parser!(u16).range(1..))]
+    witness_port: u16,
+    /// The only ranges in which the witness dials [default: all but loopback and link-local]
+    #[arg(long, value_name = "CIDRS", value_delimiter = ',', value_parser = flags::cidr)]
+    witness_cidrs: Vec<IpNet>,
     #[command(flatten)]
     agents: AgentFlags,
     #[command(flatten)]
     election: ElectionFlags,
     #[command(flatten)]
     logs: LogFlags,
+}
+
+fn controller(text: &str) -> Result<String, String> {
+    let is_known = text == "*" || CONTROLLERS.contains(&text.strip_prefix('-').unwrap_or(text));
+    is_known.then(|| text.to_owned()).ok_or_else(|| format!("expected *, or one of {}", CONTROLLERS.join(", ")))
 }
 
 fn rate(text: &str) -> Result<f64, String> {
@@ -124,12 +131,22 @@ impl Flags {
         }
     }
 
+    /// A list that only leaves some out starts from all.
+    fn runs(&self, controller: &str) -> bool {
+        let has = |entry: &str| self.controllers.iter().any(|own| own == entry);
+        let starts_from_all = has("*") || self.controllers.iter().all(|entry| entry.starts_with('-'));
+        (starts_from_all || has(controller)) && !has(&format!("-{controller}"))
+    }
+
     fn settings(&self) -> Settings {
         let rest = Settings {
             mass_silence_threshold: self.mass_silence_threshold.0,
-            lifecycle: self.controllers.contains(&Controller::Lifecycle),
-            eviction: self.controllers.contains(&Controller::Eviction),
-            fencing: self.controllers.contains(&Controller::Fencing),
+            lifecycle: self.runs(LIFECYCLE_CONTROLLER),
+            eviction: self.runs(EVICTION_CONTROLLER),
+            fencing: self.runs(FENCING_CONTROLLER),
+            witness: self.runs(WITNESS_CONTROLLER),
+            witness_port: self.witness_port,
+            witness_cidrs: self.witness_cidrs.clone(),
             dry_run: self.dry_run,
             ..Settings::default()
         };
@@ -146,6 +163,7 @@ fn fencing_options(path: PathBuf, settings: &Settings) -> Result<FencingOptions>
 
 pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
     let (settings, lifecycle) = (flags.settings(), flags.lifecycle());
+    ensure!(CONTROLLERS.iter().any(|it| flags.runs(it)), BadUsage("--controllers leaves out every controller".into()));
     let lock = if settings.is_beside_stock() { paths::FENCING_LOCK } else { paths::LOCK };
     let election = flags.election.election(paths::SYSTEM_NAMESPACE, lock)?.filter(|_| !settings.dry_run);
     let agents = flags.agents.agents();
@@ -178,6 +196,19 @@ mod tests {
     #[test]
     fn the_flags_default_to_the_settings_that_the_rules_are_tested_with() {
         assert_eq!(Command::parse_from(["run"]).flags.settings(), Settings::default());
+    }
+
+    #[test]
+    fn controllers_are_named_or_left_out() {
+        for (list, expected) in [
+            ("-witness-controller", [true, true, true, false]),
+            ("*,-witness-controller,-fencing-controller", [true, true, false, false]),
+            ("fencing-controller,witness-controller", [false, false, true, true]),
+            ("fencing-controller,-witness-controller", [false, false, true, false]),
+        ] {
+            let flags = Command::parse_from(["run", "--controllers", list]).flags;
+            assert_eq!(CONTROLLERS.map(|name| flags.runs(name)), expected, "{list}");
+        }
     }
 
     #[test]

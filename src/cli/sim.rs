@@ -1,5 +1,6 @@
 //! `nodepulse sim`: simulated kubelets that print one JSON line for each event.
 
+use std::net::SocketAddrV4;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -18,8 +19,8 @@ use super::{BadUsage, NEEDS_ATTENTION, flags, print};
 
 pub const HELP: &str = "\
 Set a fault with the node annotation nodepulse.io/fault, and wait for it in nodepulse.io/fault-applied:
-stall, lease-only, status-only, not-ready, skew=-1h, flap=60s, reboot, reboot=60s, slow-return=30s,
-condition=DiskPressure or resume.
+stall, dead-kubelet, dead-machine, lease-only, status-only, not-ready, skew=-1h, flap=60s, reboot,
+reboot=60s, slow-return=30s, condition=DiskPressure or resume.
 
 Examples:
   nodepulse sim --nodes 12 --zones 3 --pods 5 --renew-interval 500ms &
@@ -63,6 +64,9 @@ pub struct Flags {
     /// Make nodes and pods as large as real ones, with images, environment and probes
     #[arg(long)]
     full_size: bool,
+    /// Play the kubelets' ports for the witness, on this address and the next ones, such as 127.77.0.1:10250
+    #[arg(long, value_name = "ADDRESS")]
+    kubelet_address: Option<SocketAddrV4>,
 }
 
 #[derive(Subcommand, Debug)]
@@ -94,6 +98,9 @@ impl Flags {
         }
         for (key, value) in self.label {
             options = options.label(key, value);
+        }
+        if let Some(first) = self.kubelet_address {
+            options = options.kubelet_address(first);
         }
         if let Some(namespace) = self.namespace {
             options = options.namespace(namespace);

@@ -13,6 +13,7 @@ pub mod requests;
 mod routes;
 mod sources;
 pub mod steering;
+mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +44,7 @@ use self::execute::Executor;
 use self::main_loop::{MainLoop, Sources};
 use self::others::Terms;
 use self::published::Published;
+use self::witness::Connections;
 
 pub use self::fencing::FencingOptions;
 
@@ -83,6 +85,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     let (sender, inputs) = mpsc::channel(INPUT_BACKLOG);
     start_informers(&mut tasks, &urgent, &bulk, &published, sender.clone());
     start_steering(&mut tasks, &urgent, flags, &published, sender.clone());
+    let connections = Connections::new(sender.clone(), published.clock);
     if let Some(options) = fencing {
         start_fencing(&mut tasks, &urgent, options, &agents, &published, sender);
     }
@@ -116,7 +119,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> Result<()> {
     };
     let sources = Sources { inputs, lock_writes, term: terms.to_act, hand_over: leadership.hand_over() };
     let work = async {
-        let recorder = MainLoop::new(executor, published.clone(), rate_limit).run(sources, shutdown).await;
+        let recorder = MainLoop::new(executor, connections, published.clone(), rate_limit).run(sources, shutdown).await;
         // A standby adds what a server that does not answer has kept out.
         let _ = timeout(LAST_WRITE, published.historian.flush()).await;
         recorder

@@ -1,6 +1,7 @@
 //! What `status`, `explain` and the page show: a report joined with the cluster as it is now.
 //! Its JSON is a promise, and fields are only ever added.
 
+pub mod early;
 mod forecast;
 pub mod gather;
 mod groups;
@@ -26,8 +27,11 @@ use crate::base::time::{Now, Wall};
 use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod};
 
 use super::engine::{Hold, is_stuck};
-use super::report::{NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedPause, ZoneReport};
+use super::report::{
+    NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedPause, ReportedWitness, ZoneReport,
+};
 
+use self::early::Early;
 use self::forecast::forecast;
 use self::impact::Impact;
 use self::what_if::WhatIf;
@@ -64,6 +68,7 @@ pub struct ClusterStatus {
     pub conditions: Vec<TrueCondition>,
     pub pause: Option<ReportedPause>,
     pub fencing: Option<ReportedFencing>,
+    pub witness: Option<ReportedWitness>,
     pub pools: Vec<PoolStatus>,
     pub zones: Vec<ZoneReport>,
     /// Soonest deadline first.
@@ -136,6 +141,8 @@ pub struct NodeStatus {
     pub labels: Labels,
     #[serde(skip)]
     pub toleration_cap: Option<Duration>,
+    #[serde(skip)]
+    pub pool_rules_out_suspects: bool,
     /// The times of evictions are estimates, as the controller that evicts did not report them.
     #[serde(skip)]
     pub evictions_estimated: bool,
@@ -178,6 +185,8 @@ pub struct PodStatus {
     pub hold: Option<Hold>,
     pub refusal: Option<String>,
     pub eviction: String,
+    /// What the witness does, or would do, before the ordinary time.
+    pub early: Option<Early>,
 }
 
 impl PodStatus {
@@ -213,6 +222,7 @@ impl PodStatus {
             hold,
             refusal: refusal.map(|refusal| refusal.cause.clone()),
             eviction: String::new(),
+            early: None,
         };
         status.eviction = phrases::eviction(&status, node, forecast.as_ref(), now.wall);
         if let Some(node) = node.filter(|node| node.is_dry_run && !pod.terminating) {
@@ -270,7 +280,7 @@ impl ClusterStatus {
                     report.grace_seconds,
                     all_taints,
                     kubelet_alive,
-                    &report.fence,
+                    (&report.fence, &report.machine),
                     pods
                 )
             )
@@ -279,7 +289,17 @@ impl ClusterStatus {
             let evict_at = pod.evict_at.filter(|_| !pod.estimated).map(|at| at.timestamp());
             format!(
                 "{:?}",
-                (&pod.namespace, &pod.name, pod.ready, pod.terminating, &pod.taint, evict_at, pod.hold, &pod.refusal)
+                (
+                    &pod.namespace,
+                    &pod.name,
+                    pod.ready,
+                    pod.terminating,
+                    &pod.taint,
+                    evict_at,
+                    pod.hold,
+                    &pod.refusal,
+                    &pod.early
+                )
             )
         });
         let mut objects: Vec<String> = nodes.chain(pods).collect();

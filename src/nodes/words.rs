@@ -4,8 +4,10 @@ mod action;
 mod event;
 mod fence;
 mod hold;
+mod witness;
 
 pub use self::fence::how_to_vouch;
+pub use self::witness::{suspicion, uncovered};
 
 // A report names these as JSON and metrics do. One from a later release may have a name that is new.
 

@@ -9,11 +9,13 @@ use serde_json::Value;
 
 use crate::api::client::{Api, Call, optional};
 use crate::api::kubeconfig::Target;
-use crate::api::paths;
+use crate::api::profile::OwnedPod;
+use crate::api::{paths, profile, services};
 use crate::base::text::{as_people_count, count};
 use crate::cli::flags;
 use crate::cli::object::{self, Kind, Object};
-use crate::model::{Pod, SERVICE_LABEL, find_zone};
+use crate::model::{Pod, SERVICE_LABEL, Services, find_zone};
+use crate::nodes::status::early::Early;
 use crate::nodes::status::gather::{self};
 use crate::nodes::status::{ClusterStatus, HurtService, PodStatus, Subject, terminal};
 
@@ -88,12 +90,32 @@ async fn node(source: &Source, name: &str, colour: bool) -> Result<Look> {
 }
 
 async fn pod(source: &Source, namespace: &str, name: &str, colour: bool) -> Result<Look> {
+    let api = source.api()?;
     let pod =
-        async { source.api()?.find::<Pod>(Call::get(paths::pod(namespace, name))).await.context("cannot get the pod") };
-    let (survey, pod) = tokio::try_join!(source.survey(), pod)?;
-    let status = of_pods(survey, &[pod.ok_or_else(|| NotFound(format!("pod {namespace}/{name}")))?])?;
+        async { api.find::<OwnedPod>(Call::get(paths::pod(namespace, name))).await.context("cannot get the pod") };
+    let (survey, owned) = tokio::try_join!(source.survey(), pod)?;
+    let owned = owned.ok_or_else(|| NotFound(format!("pod {namespace}/{name}")))?;
+    let pod = owned.pod.clone();
+    let early = early(api, &survey, owned).await;
+    let mut status = of_pods(survey, &[pod])?;
+    match early {
+        Ok(early) => status.pods.iter_mut().for_each(|pod| pod.early.clone_from(&early)),
+        Err(error) => {
+            status.omissions.push(format!("what the witness does, as {}", gather::why_unread(&error, "Services")))
+        }
+    }
     let text = status.pods.iter().map(|pod| terminal::explain_pod(&status, pod, colour)).collect();
     Ok(Look { status, text })
+}
+
+async fn early(api: &Api, survey: &Survey, owned: OwnedPod) -> Result<Option<Early>> {
+    let report =
+        survey.reported.current(survey.now.wall).ok().filter(|it| it.witness.is_some() && survey.cluster.is_ok());
+    let Some(report) = report else { return Ok(None) };
+    let pod = owned.pod.clone();
+    let (profiles, services) = tokio::join!(profile::of_pods(api, vec![owned]), services::all(api));
+    let services = Services::new(services?, |endpoint| endpoint.uid == pod.uid);
+    Ok(profiles.first().and_then(|it| survey.status().early(&pod, it, &services, &(&report.settings).into())))
 }
 
 async fn get(api: &Api, kind: &str, namespace: &str, name: &str) -> Result<Value> {
@@ -133,7 +155,8 @@ async fn selected_pods(source: &Source, namespace: &str, selector: &str) -> Resu
 
 /// Such as `2 on silent nodes`, for each trouble that some pod has.
 fn troubles(status: &ClusterStatus) -> Vec<String> {
-    let is_silent = |pod: &PodStatus| status.nodes.iter().any(|node| node.report.name == pod.node && node.report.quiet);
+    let is_silent =
+        |pod: &PodStatus| status.nodes.iter().any(|node| node.report.name == pod.node && node.report.is_silent());
     let those = |test: &dyn Fn(&PodStatus) -> bool| status.pods.iter().filter(|pod| test(pod)).count();
     let counts = [
         (those(&is_silent), "on silent nodes"),
@@ -169,7 +192,8 @@ async fn service(source: &Source, namespace: &str, name: &str, colour: bool) -> 
     let summary = match gather::services(api, &slices).await {
         Ok(mut services) => {
             let key = (namespace.to_owned(), name.to_owned());
-            let is_silent = |name: &str| status.nodes.iter().any(|node| node.report.name == name && node.report.quiet);
+            let is_silent =
+                |name: &str| status.nodes.iter().any(|node| node.report.name == name && node.report.is_silent());
             HurtService::new(&key, &services.remove(&key).unwrap_or_default(), is_silent).words()
         }
         Err(error) => {

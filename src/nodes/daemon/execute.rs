@@ -12,12 +12,14 @@ use crate::api::client::{Api, Call, Patch, optional};
 use crate::api::config_map::ensure_config_map;
 use crate::api::error::ApiError;
 use crate::api::informer::{Listing, WatchProgress, list};
-use crate::api::{paths, placement};
+use crate::api::{paths, placement, profile, services};
 use crate::base::time::Wall;
 use crate::model::{ConfigMap, Lease, Node, Pod, Version, VolumeAttachment};
 use crate::nodes::agent::{AgentError, Agents};
 use crate::nodes::config::pause::Pause;
-use crate::nodes::engine::{Action, ApiRead, ApiWrite, DeviceCall, Fact, Found, NodeRef, Order, Outcome, Verdict};
+use crate::nodes::engine::{
+    Action, ApiRead, ApiWrite, DeviceCall, Fact, Failure, FailureKind, Found, NodeRef, Order, Outcome, Verdict,
+};
 
 use super::requests::{Write, WriteKind, request_for};
 use super::sources::{PolicyStatus, Watches};
@@ -82,6 +84,10 @@ impl Executor {
             ApiRead::ReadVolumes(NodeRef { name, .. }) => {
                 vec![Fact::Found(Found::Placements(name.clone(), placement::on_node(&self.bulk, name).await?))]
             }
+            ApiRead::ListServices => vec![Fact::Found(Found::Services(services::all(&self.bulk).await?))],
+            ApiRead::ReadOwners(NodeRef { name, .. }) => {
+                vec![Fact::Found(Found::Profiles(name.clone(), profile::on_node(&self.bulk, name).await?))]
+            }
         })
     }
 
@@ -98,13 +104,24 @@ impl Executor {
             ApiWrite::MarkUnknown(Verdict { node, .. }) | ApiWrite::PatchNode { node, .. } => {
                 self.write_node(node, call).await
             }
-            ApiWrite::MarkPodNotReady(pod) => match self.patch_pod(pod, call).await? {
-                Outcome::Done(facts) if facts.is_empty() => Err(had_no_effect()),
-                outcome => Ok(outcome),
-            },
+            ApiWrite::MarkPodNotReady(pod) | ApiWrite::MarkEndpointNotReady(pod) => {
+                match self.patch_pod(pod, call).await? {
+                    Outcome::Done(facts) if facts.is_empty() => Err(had_no_effect()),
+                    outcome => Ok(outcome),
+                }
+            }
             // The condition only announces the deletion, which goes on if a webhook strips it.
             ApiWrite::MarkDisruptionTarget(eviction) => self.patch_pod(&eviction.pod, call).await,
             ApiWrite::DeletePod(eviction) => self.delete_pod(&eviction.pod, call).await,
+            // A disruption budget refuses with 429, which must not slow our other requests.
+            ApiWrite::ReplaceEarly(pod) => match self.delete_pod(pod, call).await {
+                Err(error) if error.code() == Some(429) => Ok(Outcome::Failed(Failure {
+                    kind: FailureKind::Refusal,
+                    message: error.to_string(),
+                    retry_after: None,
+                })),
+                result => result,
+            },
             ApiWrite::StoreLedger(write) => self.store_ledger(call, write.replaces).await,
         }
     }
@@ -247,6 +264,7 @@ impl From<Write> for Call {
         match kind {
             WriteKind::StrategicPatch => Self::patch(Patch::Strategic, path, &body),
             WriteKind::JsonPatch => Self::patch(Patch::Json, path, &body),
+            WriteKind::Create => Self::write(Method::POST, path, &body),
             WriteKind::Delete => Self::write(Method::DELETE, path, &body),
         }
     }

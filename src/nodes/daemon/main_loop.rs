@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +21,7 @@ use crate::runtime::nap;
 use super::execute::Executor;
 use super::published::Published;
 use super::recorder::Recorder;
+use super::witness::Connections;
 
 /// Inputs taken in one turn, so that a long list cannot keep a deadline waiting.
 const BATCH: usize = 256;
@@ -34,6 +35,7 @@ const TURN_EVERY: Duration = Duration::from_secs(1);
 
 /// How long writes in flight may take to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(2);
+const LAST_AT_ONCE: usize = 32;
 
 enum Finished {
     Order(Box<Order>, Result<Outcome, ApiError>),
@@ -53,6 +55,7 @@ pub struct MainLoop {
     engine: Engine,
     scheduler: Scheduler,
     executor: Arc<Executor>,
+    connections: Connections,
     published: Arc<Published>,
     recorder: Recorder,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
@@ -64,12 +67,18 @@ pub struct MainLoop {
 }
 
 impl MainLoop {
-    pub fn new(executor: Executor, published: Arc<Published>, rate_limit: Option<RateLimit>) -> Self {
+    pub fn new(
+        executor: Executor,
+        connections: Connections,
+        published: Arc<Published>,
+        rate_limit: Option<RateLimit>,
+    ) -> Self {
         let now = published.clock.mono();
         Self {
             engine: Engine::new(published.settings(), now),
             scheduler: Scheduler::new(rate_limit, published.dry_run),
             executor: Arc::new(executor),
+            connections,
             recorder: Recorder::new(published.clone()),
             published,
             in_flight: FuturesUnordered::new(),
@@ -123,8 +132,22 @@ impl MainLoop {
         };
         // Whatever is still in flight is dropped; its precondition keeps it harmless.
         let _ = timeout(DRAIN, drained).await;
+        let term_ends = *sources.term.borrow();
+        let _ = timeout(DRAIN, self.send_last_orders(term_ends)).await;
         self.record_news(clock.now());
         self.recorder
+    }
+
+    async fn send_last_orders(&mut self, term_ends: Mono) {
+        let (executor, clock) = (&self.executor, self.published.clock);
+        let send = |order: Order| async move {
+            let result = executor.execute(&order, clock.instant(order.send_by.min(term_ends)), DRAIN).await;
+            (order, result)
+        };
+        let mut replies = stream::iter(self.engine.last_orders(clock.now())).map(send).buffer_unordered(LAST_AT_ONCE);
+        while let Some((order, result)) = replies.next().await {
+            self.recorder.reply(&order, &result, clock.now());
+        }
     }
 
     /// Returns when to turn again at the latest.
@@ -132,6 +155,7 @@ impl MainLoop {
         let now = self.published.clock.now();
         self.follow_term(now.mono < term_ends, now);
         self.stop_called_off(now);
+        self.connections.follow(self.engine.take_dials());
         let orders = self.scheduler.turn(&mut self.engine, term_ends, now);
         for order in orders.skipped {
             self.recorder.reply(&order, &Ok(Outcome::Skipped), now);

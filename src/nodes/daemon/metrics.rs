@@ -139,6 +139,12 @@ fn add_nodes(scrape: &mut Scrape, settings: &Settings, details: &[&NodeDetail], 
     // A dry run deletes nothing, so nothing is overdue with it.
     let overdue = details.iter().flat_map(|detail| &detail.pods).filter(|pod| pod.allowed <= now && !settings.dry_run);
     scrape.gauge("nodepulse_overdue_pods", "Pods that are due, not held and not deleted", overdue.count());
+    let suspects = details.iter().filter(|detail| detail.suspect.is_some()).count();
+    scrape.gauge(
+        "nodepulse_suspect_nodes",
+        "Nodes whose machine does not answer, and whose heartbeat is late",
+        suspects,
+    );
     let stuck: usize = details.iter().map(|detail| detail.stuck_pods).sum();
     scrape.gauge("nodepulse_stuck_pods", "Deleted pods that their StatefulSets cannot replace", stuck);
 }

@@ -19,6 +19,7 @@ use crate::nodes::engine::{NodeView, Overview};
 use crate::nodes::history::grace::GapHistogram;
 use crate::nodes::report::{
     EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedCause, ReportedDisagreement, ReportedFailure,
+    ReportedWitness,
 };
 use crate::nodes::status::gather::StockFlags;
 use crate::runtime::clock::Clock;
@@ -219,7 +220,9 @@ impl Published {
             fencing
                 .set_known(self.nodes.iter().filter_map(|it| Some((it.key().clone(), it.devices_known_by?))).collect());
         }
+        let contacts = self.nodes.iter().filter_map(|it| Some((it.key().clone(), it.contact?)));
         Report {
+            witness: self.settings().witness.then(|| ReportedWitness::of(contacts)),
             failing_watches: failures.collect(),
             identity: self.identity.clone(),
             leading_since: summary.leading_since,
@@ -252,6 +255,14 @@ impl Published {
         scrape.gauges("nodepulse_record_failing", "1 while the leader cannot store it", records);
         let unattended = self.unattended().map(|(name, is_so)| (labels([("controller", name)]), is_so));
         scrape.gauges("nodepulse_unattended", "1 while nobody does this controller's work", unattended);
+        let mut contacts = BTreeMap::from([("answers", 0), ("lost", 0)]);
+        self.nodes.iter().filter_map(|it| it.contact).for_each(|it| *contacts.entry(it.name()).or_default() += 1);
+        let contacts = contacts.into_iter().map(|(state, nodes): (_, usize)| (labels([("state", state)]), nodes));
+        scrape.gauges(
+            "nodepulse_witness_nodes",
+            "Nodes by what the witness knows, or by why it knows nothing",
+            contacts,
+        );
         let size = |position| self.nodes.iter().filter(|view| view.pool == Some(position)).count();
         let pools = overview.policy.pools.iter().enumerate().filter(|_| overview.caches_full);
         let pools = pools.map(|(position, pool)| (labels([("pool", &pool.name)]), size(position)));

@@ -13,7 +13,7 @@ use crate::nodes::engine::{
     Action, ApiRead, ApiWrite, DeviceCall, DeviceRef, Disagreement, Engine, Event, FencePhase, FenceWrite, HoldCause,
     NodeEvent, NodeRef, Order, Outcome, PatchReason, Switch, Target,
 };
-use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement};
+use crate::nodes::report::{FENCING_CONTROLLER, ReportedDisagreement, WITNESS_CONTROLLER};
 use crate::nodes::{history, words};
 use crate::runtime::logging::{self, LogLimiter};
 
@@ -124,7 +124,10 @@ impl Recorder {
     fn request_failed(&mut self, action: &Action, kind: &str, error: &str) {
         let verb = action.verb();
         let should_log = self.failures.entry(verb).or_default().allow(kind);
-        if should_log && matches!(action, Action::Read(ApiRead::ListEndpoints)) {
+        if matches!(action, Action::Write(ApiWrite::ReplaceEarly(_))) {
+            let reason = format!("it keeps its ordinary time: {error}");
+            logging::decision("replace-early-refused", &action.target().to_string(), &reason);
+        } else if should_log && matches!(action, Action::Read(ApiRead::ListEndpoints)) {
             tracing::info!(
                 "pods are set not ready without regard to Services, as EndpointSlices cannot be listed: {error}"
             );
@@ -166,6 +169,14 @@ impl Recorder {
                 };
                 let message = format!("Told {} to power node {} {state}", outlet.agent, node.name);
                 self.event(node.into(), severity, reason, message, FENCING_CONTROLLER, now);
+            }
+            Action::Write(write @ ApiWrite::MarkEndpointNotReady(pod)) => {
+                let message = format!("Pod is set not ready: {write}");
+                self.event(pod.into(), Severity::Warning, "NodeSuspect", message, WITNESS_CONTROLLER, now);
+            }
+            Action::Write(write @ ApiWrite::ReplaceEarly(pod)) => {
+                let message = format!("Pod is evicted early: {write}");
+                self.event(pod.into(), Severity::Normal, "ReplacedEarly", message, WITNESS_CONTROLLER, now);
             }
             Action::Write(ApiWrite::DeletePod(eviction)) => {
                 metrics.pod_deletions.inc();
@@ -279,6 +290,13 @@ impl Recorder {
                 if let Some(reason) = warning_for(view.phase) {
                     event(Warning, reason, view.to_string(), FENCING_CONTROLLER);
                 }
+            }
+            NodeEvent::Suspicion(suspicion) => {
+                let words = words::suspicion(*suspicion);
+                logging::decision("witness", &object, words);
+                let (severity, reason) =
+                    if suspicion.is_some() { (Warning, "NodeSuspect") } else { (Normal, "NodeAnswers") };
+                event(severity, reason, format!("Node {name}: {words}"), WITNESS_CONTROLLER);
             }
             NodeEvent::Released(note) if engine.is_leading() => {
                 event(Normal, "Released", format!("Node {name} was released{note}"), NODE_CONTROLLER)

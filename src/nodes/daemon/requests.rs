@@ -25,6 +25,7 @@ pub enum WriteKind {
     StrategicPatch,
     JsonPatch,
     Delete,
+    Create,
 }
 
 /// `now` is for the times that the write stores. A ledger without a ConfigMap has no request yet.
@@ -34,7 +35,8 @@ pub fn request_for(write: &ApiWrite, now: Wall) -> Option<Write> {
         ApiWrite::ProbeWrite(node) => probe_write(node),
         ApiWrite::MarkUnknown(verdict) => mark_unknown(verdict, now),
         ApiWrite::PatchNode { node, patch, .. } => patch_node(node, patch),
-        ApiWrite::MarkPodNotReady(pod) => mark_not_ready(pod, now),
+        ApiWrite::MarkPodNotReady(pod) | ApiWrite::MarkEndpointNotReady(pod) => mark_not_ready(pod, now),
+        ApiWrite::ReplaceEarly(pod) => create_eviction(pod),
         ApiWrite::MarkDisruptionTarget(eviction) => mark_disruption_target(eviction, now),
         ApiWrite::DeletePod(eviction) => delete_pod(eviction),
     })
@@ -152,6 +154,16 @@ fn delete_pod(Eviction { pod, forced, .. }: &Eviction) -> Write {
         body["gracePeriodSeconds"] = 0.into();
     }
     Write { kind: WriteKind::Delete, path: paths::pod(&pod.namespace, &pod.name), body }
+}
+
+fn create_eviction(pod: &Pod) -> Write {
+    let body = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": {"preconditions": pod_preconditions(pod)},
+    });
+    Write { kind: WriteKind::Create, path: format!("{}/eviction", paths::pod(&pod.namespace, &pod.name)), body }
 }
 
 /// The UID spares a later pod of the same name, and the version spares a pod that has changed.

@@ -62,6 +62,8 @@ pub enum Kind {
     Unknown,
     NotReady,
     Ready,
+    /// What the witness has found.
+    Suspect,
     Held,
     Evicted,
     Fence,
@@ -186,7 +188,7 @@ impl History {
 
     /// Without people's names and reasons, which always end a detail.
     pub fn without_notes(mut self) -> Self {
-        let written_by_us = [Kind::Unknown, Kind::NotReady, Kind::Ready, Kind::Evicted, Kind::Cluster];
+        let written_by_us = [Kind::Suspect, Kind::Unknown, Kind::NotReady, Kind::Ready, Kind::Evicted, Kind::Cluster];
         for Entry { detail, .. } in self.entries.iter_mut().filter(|entry| !written_by_us.contains(&entry.kind)) {
             if let Some(note) = [" by ", ": "].into_iter().filter_map(|lead| detail.find(lead)).min() {
                 detail.replace_range(note.., " ...");

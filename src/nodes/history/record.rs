@@ -35,7 +35,9 @@ pub fn is_worth_recording(event: &Event, conclusions: bool) -> bool {
         Event::Node { what: NodeEvent::FencePhase(view), .. } => {
             conclusions && matches!(view.phase, FencePhase::Failing | FencePhase::Held)
         }
-        Event::Node { what: NodeEvent::Held(_), .. } | Event::MassSilence(_) | Event::FullDisruption(_) => conclusions,
+        Event::Node { what: NodeEvent::Held(_) | NodeEvent::Suspicion(_), .. }
+        | Event::MassSilence(_)
+        | Event::FullDisruption(_) => conclusions,
         Event::ServedAgain { after } => conclusions && *after >= Duration::from_secs(5),
         Event::Node { .. } | Event::Paused { .. } | Event::Resumed { .. } => true,
         _ => false,
@@ -120,6 +122,7 @@ impl History {
                 self.record_hold(node, Kind::Held, hold.to_string(), entry)
             }
             NodeEvent::Held(held) => self.record_hold(node, Kind::Held, held.to_string(), entry),
+            NodeEvent::Suspicion(it) => self.record_hold(node, Kind::Suspect, words::suspicion(*it).into(), entry),
             NodeEvent::FencePhase(view) => self.record_hold(
                 node,
                 Kind::Fence,
@@ -148,8 +151,9 @@ impl History {
             }
             NodeEvent::PodMarked(version) => {
                 self.marked_through = self.marked_through.max(*version);
-                let verdict = self.recent_mut().find(|it| it.kind == Kind::Unknown && it.nodes.contains(node));
-                verdict.map(|verdict| verdict.pod_count += 1).is_some()
+                let is_cause =
+                    |it: &&mut Entry| matches!(it.kind, Kind::Unknown | Kind::Suspect) && it.nodes.contains(node);
+                self.recent_mut().find(is_cause).map(|cause| cause.pod_count += 1).is_some()
             }
             NodeEvent::PodEvicted { pod, stateful, why } => self.record_eviction(
                 node,
@@ -228,7 +232,8 @@ impl History {
     fn place_in_outage(&self, node: &Name, new: &Entry) -> Option<usize> {
         let recent = self.entries.iter().enumerate().rev().take(SEARCHED_ENTRIES);
         let own = recent.filter(|(_, old)| old.at <= new.at && old.nodes.contains(node));
-        own.take_while(|(_, old)| !old.kind.is_readiness()).find(|(_, old)| is_alike(old, new)).map(|(at, _)| at)
+        let begins_an_outage = |old: &Entry| old.kind.is_readiness() || old.kind == Kind::Suspect;
+        own.take_while(|(_, old)| !begins_an_outage(old)).find(|(_, old)| is_alike(old, new)).map(|(at, _)| at)
     }
 
     fn recent(&self) -> impl Iterator<Item = &Entry> {

@@ -181,6 +181,7 @@ fn words(entry: &Entry, pod_count: usize, example: Option<&String>) -> String {
         }
         Kind::NotReady => "not Ready, by its kubelet's own word".to_owned(),
         Kind::Ready => after("Ready again", ", after ", join([span, detail_if_any], " and ")),
+        Kind::Suspect => join([detail_if_any, (pod_count > 0).then(|| format!("{pods} set not ready"))], "; "),
         Kind::Held => format!("held: {detail}"),
         Kind::Evicted => match example {
             Some(pod) if pod_count == 1 => format!("{pods} evicted, {pod}: {detail}"),

@@ -1,5 +1,6 @@
 //! Makes a report from the engine's views, and cuts it to size.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::SubsecRound;
@@ -12,14 +13,15 @@ use crate::model::{ConditionStatus, Name, zone_name};
 use crate::nodes::config::pause::{Pause, Scope};
 use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{
-    FencingStop, GatedTaint, Held, Hold, HoldCause, KnownBy, NodeDetail, NodeView, Overview, RefusedEviction, Stall,
-    WaveCount, ZoneState, taint_times,
+    Contact, FencingStop, GatedTaint, Held, Hold, HoldCause, KnownBy, NodeDetail, NodeView, Overview, RefusedEviction,
+    Stall, WaveCount, ZoneState, taint_times,
 };
 
 use super::format::{
     EVICTION_CONTROLLER, FENCING_CONTROLLER, KnownNodes, LIFECYCLE_CONTROLLER, NodeReport, Refusal, Report,
-    ReportedFailure, ReportedFence, ReportedFencing, ReportedPause, ReportedScope, ReportedSettings, ReportedStall,
-    ReportedWave, ReportedZoneState, TaintReport, Totals, ZoneReport,
+    ReportedFailure, ReportedFence, ReportedFencing, ReportedMachine, ReportedPause, ReportedScope, ReportedSettings,
+    ReportedStall, ReportedWave, ReportedWitness, ReportedZoneState, TaintReport, Totals, WITNESS_CONTROLLER,
+    ZoneReport,
 };
 
 const MOST_NODES: usize = 500;
@@ -175,7 +177,17 @@ fn node_report(
         ..NodeReport::default()
     };
     let Some(NodeDetail {
-        hold, holds_past_release, released, stuck_pods, taints, pods, refusals, stalls, fence, ..
+        hold,
+        holds_past_release,
+        released,
+        stuck_pods,
+        taints,
+        pods,
+        refusals,
+        stalls,
+        fence,
+        suspect,
+        ..
     }) = view.detail.as_deref()
     else {
         return calm;
@@ -187,9 +199,27 @@ fn node_report(
         hold: gate.hold,
         not_before: wall(now, gate.opens).filter(|_| gate.opens > now.mono),
     });
-    let refusals = refusals.iter().take(MOST_REFUSALS_A_NODE).map(|RefusedEviction { namespace, pod, cause }| {
-        Refusal { namespace: namespace.to_string(), pod: pod.to_string(), cause: one_line(cause, 300) }
-    });
+    let refusals = |early: bool| -> Vec<Refusal> {
+        let refusal = |RefusedEviction { namespace, pod, cause, .. }: &RefusedEviction| Refusal {
+            namespace: namespace.to_string(),
+            pod: pod.to_string(),
+            cause: one_line(cause, 300),
+        };
+        refusals.iter().filter(|it| it.is_early == early).take(MOST_REFUSALS_A_NODE).map(refusal).collect()
+    };
+    let replace_at = suspect.as_ref().map(|it| &it.replace_at);
+    let machine = match view.contact {
+        None | Some(Contact::Unknown(_)) => None,
+        Some(Contact::Answers) => Some(ReportedMachine { answers: true, ..ReportedMachine::default() }),
+        Some(Contact::Lost { last_answer }) => Some(ReportedMachine {
+            answers: false,
+            last_answer: wall(now, last_answer),
+            suspect: suspect.is_some(),
+            replace_at: replace_at.and_then(|at| wall(now, *at.as_ref().ok()?)),
+            no_replacement: replace_at.and_then(|at| Some(one_line(&at.as_ref().err()?.to_string(), 300))),
+            refusals: refusals(true),
+        }),
+    };
     let stalls = stalls.iter().map(|Stall { stage, since, error }| ReportedStall {
         step: stage.to_string(),
         since: wall(now, *since).unwrap_or_default(),
@@ -214,7 +244,8 @@ fn node_report(
         stuck_pods: *stuck_pods,
         due_pods: pods.iter().filter(|pod| pod.due <= now.mono).count(),
         next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
-        refusals: refusals.collect(),
+        refusals: refusals(false),
+        machine,
         stalls: stalls.collect(),
         fence: fence
             .as_ref()
@@ -272,6 +303,7 @@ impl From<&Settings> for ReportedSettings {
             (LIFECYCLE_CONTROLLER, settings.lifecycle),
             (EVICTION_CONTROLLER, settings.eviction),
             (FENCING_CONTROLLER, settings.fencing),
+            (WITNESS_CONTROLLER, settings.witness),
         ];
         Self {
             controllers: controllers.iter().filter(|(_, on)| *on).map(|(name, _)| (*name).to_owned()).collect(),
@@ -304,20 +336,38 @@ impl From<&ReportedSettings> for Settings {
             lifecycle: reported.controllers.iter().any(|name| name == LIFECYCLE_CONTROLLER),
             eviction: reported.controllers.iter().any(|name| name == EVICTION_CONTROLLER),
             fencing: reported.controllers.iter().any(|name| name == FENCING_CONTROLLER),
-            dry_run: false,
+            witness: reported.controllers.iter().any(|name| name == WITNESS_CONTROLLER),
             inherited: reported.inherited.clone(),
+            ..defaults
         }
     }
 }
 
 impl ReportedFencing {
     /// Takes in how each node's devices are known. Healthy nodes have no entry of their own in a stored report.
-    pub fn set_known(&mut self, mut known: Vec<(Name, KnownBy)>) {
-        known.sort_by(|one, other| as_people_count(&one.0, &other.0));
-        let of = |way| {
-            let names = known.iter().filter(|(_, by)| *by == way).map(|(name, _)| name.to_string());
-            KnownNodes { count: names.clone().count(), names: names.take(MOST_KNOWN).collect() }
-        };
+    pub fn set_known(&mut self, known: Vec<(Name, KnownBy)>) {
+        let of =
+            |way| KnownNodes::of(known.iter().filter(|(_, by)| *by == way).map(|(name, _)| name.clone()).collect());
         (self.known_by_uuid, self.vouched_for) = (of(KnownBy::Uuid), of(KnownBy::Vouch));
+    }
+}
+
+impl KnownNodes {
+    fn of(mut names: Vec<Name>) -> Self {
+        names.sort_by(|one, other| as_people_count(one, other));
+        Self { count: names.len(), names: names.iter().take(MOST_KNOWN).map(ToString::to_string).collect() }
+    }
+}
+
+impl ReportedWitness {
+    pub fn of(contacts: impl Iterator<Item = (Name, Contact)>) -> Self {
+        let (mut covered, mut uncovered) = (0, BTreeMap::<_, Vec<Name>>::new());
+        for (node, contact) in contacts {
+            match contact {
+                Contact::Answers | Contact::Lost { .. } => covered += 1,
+                Contact::Unknown(_) => uncovered.entry(contact.name()).or_default().push(node),
+            }
+        }
+        Self { covered, uncovered: uncovered.into_iter().map(|(why, it)| (why.into(), KnownNodes::of(it))).collect() }
     }
 }

@@ -1,5 +1,6 @@
 //! The report as it is stored. Other releases read it, so fields and values are only ever added.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -15,6 +16,7 @@ pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
 pub const EVICTION_CONTROLLER: &str = "taint-eviction-controller";
 pub const FENCING_CONTROLLER: &str = "fencing-controller";
+pub const WITNESS_CONTROLLER: &str = "witness-controller";
 
 /// A leader writes at least every 10 s, so a report this old is a dead one's.
 pub const STALE_AFTER: Duration = Duration::from_secs(30);
@@ -53,6 +55,8 @@ pub struct Report {
     pub policy: ReportedPolicy,
     /// Absent without `--fencing`.
     pub fencing: Option<ReportedFencing>,
+    /// Absent while the witness is off.
+    pub witness: Option<ReportedWitness>,
     pub totals: Totals,
     pub zones: Vec<ZoneReport>,
     pub nodes: Vec<NodeReport>,
@@ -255,6 +259,47 @@ pub struct ReportedFencing {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+pub struct ReportedWitness {
+    /// Nodes whose machine is known to answer, or known not to.
+    pub covered: usize,
+    /// The others, by why.
+    pub uncovered: BTreeMap<String, KnownNodes>,
+}
+
+impl ReportedWitness {
+    pub fn nodes(&self) -> usize {
+        self.uncovered.values().fold(self.covered, |sum, nodes| sum.saturating_add(nodes.count))
+    }
+
+    /// `Err` is why it is not covered, or may not be, as the names are cut short.
+    pub fn covers(&self, node: &str) -> Result<(), &str> {
+        let is_named = |(_, nodes): &(&String, &KnownNodes)| nodes.names.iter().any(|name| name == node);
+        let is_cut = |(_, nodes): &(&String, &KnownNodes)| nodes.count > nodes.names.len();
+        let found = self.uncovered.iter().find(is_named).or_else(|| self.uncovered.iter().find(is_cut));
+        found.map_or(Ok(()), |(why, _)| Err(why))
+    }
+}
+
+/// What the witness knows of a troubled node's machine.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReportedMachine {
+    pub answers: bool,
+    /// Absent while it answers.
+    pub last_answer: Option<Wall>,
+    pub suspect: bool,
+    /// From when a suspect's eligible pods are replaced.
+    pub replace_at: Option<Wall>,
+    /// Why none of them is.
+    pub no_replacement: Option<String>,
+    /// The early evictions that were refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct KnownNodes {
     pub count: usize,
     /// The first 250.
@@ -346,16 +391,23 @@ pub struct NodeReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalls: Vec<ReportedStall>,
     pub fence: Option<ReportedFence>,
+    /// Absent unless the witness covers the node.
+    pub machine: Option<ReportedMachine>,
 }
 
 impl NodeReport {
     pub fn is_troubled(&self) -> bool {
-        self.quiet || self.ready != Some(ConditionStatus::True)
+        self.is_silent() || self.ready != Some(ConditionStatus::True)
+    }
+
+    /// It is late, or a suspect, which it can be sooner.
+    pub fn is_silent(&self) -> bool {
+        self.quiet || self.machine.as_ref().is_some_and(|machine| machine.suspect)
     }
 
     /// The next moment at which something happens to the node or to its pods, unless it recovers.
     pub fn next_deadline(&self) -> Option<Wall> {
-        [self.unknown_at.filter(|_| self.quiet || self.ready.is_none()), self.taint_at, self.next_eviction_at]
+        [self.unknown_at.filter(|_| self.is_silent() || self.ready.is_none()), self.taint_at, self.next_eviction_at]
             .into_iter()
             .flatten()
             .min()

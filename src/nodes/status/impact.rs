@@ -158,7 +158,7 @@ impl ClusterStatus {
     pub fn add_impact(&mut self, found: &Surroundings, now: Now) {
         let nodes: BTreeMap<&str, &NodeStatus> =
             self.nodes.iter().map(|node| (node.report.name.as_str(), node)).collect();
-        let is_silent = |name: &str| nodes.get(name).is_some_and(|node| node.report.quiet);
+        let is_silent = |name: &str| nodes.get(name).is_some_and(|node| node.report.is_silent());
         let services = found.services.iter().map(|(name, endpoints)| HurtService::new(name, endpoints, is_silent));
         let mut services: Vec<_> = services.filter(|it| it.ready == 0 || it.on_silent_nodes > 0).collect();
         // One that has no endpoint at all may only be scaled to nothing.

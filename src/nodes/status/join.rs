@@ -73,7 +73,8 @@ impl ClusterStatus {
             view_detail += &format!("; with kube-controller-manager's {}", config.settings.inherited.join(" "));
         }
         if config.settings.is_beside_stock() {
-            view_detail += "; kube-controller-manager is in charge, and nodepulse only fences";
+            let part = if config.settings.witness { "assists" } else { "only fences" };
+            view_detail += &format!("; kube-controller-manager is in charge, and nodepulse {part}");
         }
         let Joined { mut nodes, zones, full_disruption } = match (cluster, report) {
             (Some(cluster), _) => {
@@ -93,9 +94,10 @@ impl ClusterStatus {
         for node in &mut nodes {
             let pool = config.pool(&node.report);
             node.toleration_cap = pool.and_then(|pool| pool.max_toleration).filter(|_| config.settings.eviction);
+            node.pool_rules_out_suspects = pool.is_some_and(|pool| pool.rules_out_suspects(&config.settings));
             // A controller that is or was blind does not call a node quiet, however old its Lease is.
             let is_recent = |heard| elapsed(heard, now.wall) <= config.settings.quiet_after() + Duration::from_secs(2);
-            node.kubelet_alive = !node.report.quiet && node.report.heard_at.is_some_and(is_recent);
+            node.kubelet_alive = !node.report.is_silent() && node.report.heard_at.is_some_and(is_recent);
             node.flapping = flapping.contains(&node.report.name);
             node.is_dry_run = report.is_some_and(|report| report.dry_run);
             node.remedy = node.report.hold.map(|hold| hold.remedy(&node.report.name, &node.report.zone));
@@ -130,6 +132,7 @@ impl ClusterStatus {
             warnings,
             pause: report.and_then(|report| report.pause.clone()).filter(|pause| Pause::from(pause).holds_at(now.wall)),
             fencing: report.and_then(|report| report.fencing.clone()),
+            witness: report.and_then(|report| report.witness.clone()),
             pools,
             zones,
             nodes,
@@ -285,10 +288,12 @@ fn is_current(entry: &NodeReport, estimate: &NodeReport) -> bool {
     let keys = |node: &NodeReport| {
         node.taints.iter().map(|taint| (taint.key.clone(), taint.value.clone())).collect::<Vec<_>>()
     };
-    let heard_since = estimate.heard_at
-        > entry.heard_at.or(entry.probe_timestamp).and_then(|heard| heard.checked_add_signed(SAME_MOMENT));
     (entry.ready, entry.released, keys(entry)) == (estimate.ready, estimate.released, keys(estimate))
-        && !(entry.quiet && heard_since)
+        && !(entry.is_silent() && was_heard_since(entry, estimate))
+}
+
+fn was_heard_since(entry: &NodeReport, estimate: &NodeReport) -> bool {
+    estimate.heard_at > entry.heard_at.or(entry.probe_timestamp).and_then(|heard| heard.checked_add_signed(SAME_MOMENT))
 }
 
 /// Improves an estimate with what the controller knows better.
@@ -301,6 +306,7 @@ fn amend(mut estimate: NodeReport, entry: Option<&NodeReport>, report: &Report, 
             taint.start = known.start;
         }
     }
+    estimate.machine = entry.filter(|entry| !was_heard_since(entry, &estimate)).and_then(|it| it.machine.clone());
     // The controller knows its blind time and each node's usual gaps. If it could have found this node quiet and
     // did not, the node is not quiet.
     let overlooked = estimate

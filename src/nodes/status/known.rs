@@ -32,6 +32,7 @@ impl KnownConfig {
             monitor_grace: rest.monitor_grace,
             mass_silence_threshold: None,
             fencing: false,
+            witness: false,
             ..Settings::default()
         };
         let settings = given.settings(shown, &rest);
@@ -53,6 +54,7 @@ impl KnownConfig {
         cluster: &SurveyedCluster,
         pods: impl Iterator<Item = &'a Pod>,
         lives_on: impl Fn(&Node) -> bool,
+        is_covered: impl Fn(&Node) -> bool,
         now: Now,
     ) -> Engine {
         let heard_nodes = cluster.nodes.iter().map(|surveyed| {
@@ -65,14 +67,14 @@ impl KnownConfig {
             let is_assumed_alive = cluster.leases_are_forbidden && !node.is_unknown();
             let heard =
                 if is_assumed_alive { Some(now.wall) } else { Heartbeats::of(surveyed, cluster).latest(now.wall) };
-            HeardNode { lives_on: lives_on(&node), node, heard }
+            HeardNode { lives_on: lives_on(&node), is_covered: is_covered(&node), node, heard }
         });
         let policy = (!self.policy_is_unreadable).then(|| self.policy.clone());
         Engine::estimate(self.settings.clone(), policy, self.pause.clone(), heard_nodes.collect(), pods.cloned(), now)
     }
 
     pub fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
-        let engine = self.engine(cluster, cluster.pods.values().flatten(), |_| false, now);
+        let engine = self.engine(cluster, cluster.pods.values().flatten(), |_| false, |_| false, now);
         let mut report = Report::build(&self.settings, &engine.overview(), &engine.views(now), now);
         report.nodes.iter_mut().filter(|_| cluster.leases_are_forbidden).for_each(|node| node.heard_at = None);
         report

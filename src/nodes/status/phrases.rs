@@ -4,16 +4,13 @@ use std::time::Duration;
 
 use crate::base::text::count;
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
-use crate::model::{ConditionStatus, LifecycleTaint, Pod};
+use crate::model::{ConditionStatus, DEFAULT_TOLERATION, LifecycleTaint, Pod};
 use crate::nodes::engine::{RunningTaint, Stage, Tolerance};
 use crate::nodes::report::{ReportedPause, ReportedScope, ReportedStall};
 use crate::nodes::words;
 
 use super::forecast::{EvictionForecast, TolerationStart};
 use super::{NodeStatus, PodStatus};
-
-/// What the API server gives a pod that sets no toleration of its own.
-const DEFAULT_TOLERATION: Duration = Duration::from_secs(300);
 
 /// Stock looks every 5 s, and may need a few rounds on a busy server.
 const OVERDUE_AFTER: Duration = Duration::from_secs(20);
@@ -139,7 +136,7 @@ pub fn next_step(node: &NodeStatus, now: Wall) -> String {
 fn steps(node: &NodeStatus, now: Wall) -> String {
     let NodeStatus { report, estimated, .. } = node;
     let unknown = report.ready == Some(ConditionStatus::Unknown);
-    let verdict = (!unknown && (report.quiet || report.ready.is_none())).then(|| match report.unknown_at {
+    let verdict = (!unknown && (report.is_silent() || report.ready.is_none())).then(|| match report.unknown_at {
         Some(at) => match overdue_verdict(node, now) {
             Some(late) => format!("nobody has turned it Unknown, ~{} past its deadline", brief(late)),
             None => format!("Unknown {}", when(at, *estimated, now)),
@@ -164,7 +161,11 @@ fn steps(node: &NodeStatus, now: Wall) -> String {
     let flapping = node.flapping.then(|| "flapping: three outages in 15 minutes".to_owned());
     let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
     let steps: Vec<String> = stalls
-        .chain([stuck, fence, verdict, hold, taint, eviction, recovery, flapping].into_iter().flatten())
+        .chain(
+            [machine(node, now), stuck, fence, verdict, hold, taint, eviction, recovery, flapping]
+                .into_iter()
+                .flatten(),
+        )
         .collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
@@ -174,6 +175,20 @@ fn steps(node: &NodeStatus, now: Wall) -> String {
         true => NOTHING.to_owned(),
         false => steps.join("; "),
     }
+}
+
+/// What the witness adds to a missing heartbeat.
+fn machine(node: &NodeStatus, now: Wall) -> Option<String> {
+    let machine = node.report.machine.as_ref().filter(|_| node.report.is_silent() && !node.is_out_of_service())?;
+    if machine.answers {
+        return Some("its machine answers, so only its kubelet is silent, and its pods probably serve".to_owned());
+    }
+    let replacement = match (machine.replace_at.filter(|at| *at > now), &machine.no_replacement) {
+        (Some(at), _) => format!("; stateless pods are replaced {}", when(at, false, now)),
+        (None, Some(why)) if node.report.taints.is_empty() => format!("; no early replacement ({why})"),
+        (None, _) => String::new(),
+    };
+    Some(format!("its machine is gone, or cut off{replacement}"))
 }
 
 fn next_eviction(node: &NodeStatus, now: Wall) -> Option<String> {

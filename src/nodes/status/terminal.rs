@@ -12,7 +12,7 @@ use crate::base::text::{as_people_count, count, some_of};
 use crate::base::time::signed;
 use crate::model::ConditionStatus;
 use crate::nodes::engine::KnownBy;
-use crate::nodes::report::{KnownNodes, ReportedFencing, ZoneReport};
+use crate::nodes::report::{KnownNodes, ReportedFencing, ReportedWitness, ZoneReport};
 use crate::nodes::words;
 
 use super::groups::{self, Group};
@@ -41,7 +41,7 @@ fn preamble(screen: &mut Screen, status: &ClusterStatus) {
 
 fn tone(node: &NodeStatus) -> Tone {
     match node.report.ready {
-        Some(ConditionStatus::True) if node.report.quiet => Tone::Caution,
+        Some(ConditionStatus::True) if node.report.is_silent() => Tone::Caution,
         Some(ConditionStatus::True) => Tone::Plain,
         _ => Tone::Alarm,
     }
@@ -80,6 +80,7 @@ pub fn status(status: &ClusterStatus, selected: usize, layout: Layout, colour: b
     for (hold, remedy) in groups::holds(&status.nodes) {
         screen.line(Tone::Plain, &format!("For {hold}: {remedy}."));
     }
+    status.witness.iter().flat_map(coverage).for_each(|line| screen.line(Tone::Plain, &line));
     status.fencing.iter().flat_map(|it| known_devices(it, layout)).for_each(|line| screen.line(Tone::Plain, &line));
     for condition in status.conditions.iter().take(if layout == Layout::Brief { MOST_CONDITIONS } else { usize::MAX }) {
         screen.line(Tone::Plain, &format!("{} is True on {}.", condition.r#type, some_of(&condition.nodes, 3)));
@@ -92,15 +93,25 @@ pub fn status(status: &ClusterStatus, selected: usize, layout: Layout, colour: b
     screen.finish()
 }
 
+fn coverage(witness: &ReportedWitness) -> Vec<String> {
+    let gaps = witness
+        .uncovered
+        .iter()
+        .map(|(why, nodes)| format!("Not covered: {} ({}).", some_nodes(nodes, 3), words::uncovered(why)));
+    let total = format!("The witness covers {} of {}.", witness.covered, count(witness.nodes(), "node"));
+    [total].into_iter().chain(gaps).collect()
+}
+
+fn some_nodes(nodes: &KnownNodes, most: usize) -> String {
+    let shown = &nodes.names[..nodes.names.len().min(most)];
+    let more = Some(nodes.count.saturating_sub(shown.len())).filter(|more| *more > 0);
+    format!("{}{}", shown.join(", "), more.map(|more| format!(" and {more} more")).unwrap_or_default())
+}
+
 fn known_devices(fencing: &ReportedFencing, layout: Layout) -> Vec<String> {
     let ways = [(&fencing.known_by_uuid, KnownBy::Uuid), (&fencing.vouched_for, KnownBy::Vouch)];
-    let line = |(nodes, way): (&KnownNodes, KnownBy)| {
-        let shown = &nodes.names[..nodes.names.len().min(if layout == Layout::Brief { 8 } else { usize::MAX })];
-        let more = Some(nodes.count.saturating_sub(shown.len()))
-            .filter(|more| *more > 0)
-            .map(|more| format!(" and {more} more"));
-        format!("Power device {way}: {}{}.", shown.join(", "), more.unwrap_or_default())
-    };
+    let most = if layout == Layout::Brief { 8 } else { usize::MAX };
+    let line = |(nodes, way): (&KnownNodes, KnownBy)| format!("Power device {way}: {}.", some_nodes(nodes, most));
     ways.into_iter().filter(|(nodes, _)| nodes.count > 0).map(line).collect()
 }
 

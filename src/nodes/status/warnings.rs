@@ -77,8 +77,8 @@ pub fn with_report(
     warnings.extend(about_policy(report, policy, pools));
     warnings.extend(about_fencing(report));
     if cluster.is_some_and(|it| it.has_fencing_leader) && !Settings::from(&report.settings).is_beside_stock() {
-        let warning = "a second nodepulse runs only to fence, and its devices are not shown: \
-                       give its fencing file to the one in charge, and remove it";
+        let warning = "a second nodepulse runs beside the one in charge, and its devices are not shown: \
+                       give any fencing file of it to the one in charge, and remove it";
         warnings.extend((!report.dry_run).then(|| warning.to_owned()));
     }
     warnings.extend(cluster.filter(|_| !report.dry_run).and_then(|cluster| about_stock(report, cluster)));

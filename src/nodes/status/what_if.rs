@@ -27,6 +27,8 @@ pub struct WhatIf {
     pub nodes: usize,
     pub pods: usize,
     pub brakes: Vec<Brake>,
+    /// `null` while the witness is off.
+    pub suspects: Option<Span>,
     pub verdicts: Span,
     pub no_execute_taints: Span,
     pub marks: Span,
@@ -86,13 +88,21 @@ impl ClusterStatus {
             Some(config) => KnownConfig::stock(stock_grace, Some(cluster), &config.settings),
             None => KnownConfig::stock(stock_grace, Some(cluster), &Settings::default()),
         };
-        config.settings = Settings { eviction: true, monitor_period: PROBE_EVERY, ..config.settings };
+        config.settings = Settings {
+            eviction: true,
+            witness: self.witness.is_some(),
+            monitor_period: PROBE_EVERY,
+            ..config.settings
+        };
         let is_lost = |node: &Node| zone_name(&node.zone_key()) == zone;
         let quiet: BTreeSet<&str> =
             self.nodes.iter().filter(|node| node.report.quiet).map(|node| &*node.report.name).collect();
         let lives_on = |node: &Node| !is_lost(node) && !quiet.contains(&*node.name);
         let stand_ins = StandIns::choose(cluster);
-        let future = config.engine(cluster, stand_ins.played(), lives_on, now).run_ahead(now);
+        let is_covered = |node: &Node| {
+            (is_lost(node) || lives_on(node)) && self.witness.as_ref().is_some_and(|it| it.covers(&node.name).is_ok())
+        };
+        let future = config.engine(cluster, stand_ins.played(), lives_on, is_covered, now).run_ahead(now);
 
         let lost: BTreeSet<&Name> =
             cluster.nodes.iter().map(|it| &it.node).filter(|node| is_lost(node)).map(|node| &node.name).collect();
@@ -108,6 +118,10 @@ impl ClusterStatus {
             nodes: lost.len(),
             pods: pods.len(),
             brakes: brakes(&future, &lost, zone),
+            suspects: self
+                .witness
+                .as_ref()
+                .map(|_| Span::of(lost.iter().filter_map(|it| future.suspects.get(*it)), now)),
             verdicts: Span::of(lost.iter().filter_map(|node| future.verdicts.get(*node)), now),
             no_execute_taints: Span::of(lost.iter().filter_map(|node| future.no_execute_taints.get(*node)), now),
             marks: Span::of(pods.iter().filter_map(|pod| future.marks.get(stand_ins.of(pod))), now),

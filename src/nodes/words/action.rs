@@ -45,6 +45,12 @@ impl Display for ApiWrite {
             Self::PatchNode { patch, why, .. } => write!(f, "{patch} ({why})"),
             Self::MarkPodNotReady(pod) => write!(f, "node {} is Unknown and silent", pod.node),
             Self::MarkDisruptionTarget(eviction) | Self::DeletePod(eviction) => eviction.fmt(f),
+            Self::MarkEndpointNotReady(pod) => {
+                write!(f, "node {} does not answer, and its Services have other endpoints", pod.node)
+            }
+            Self::ReplaceEarly(pod) => {
+                write!(f, "node {} does not answer, and its Deployment accepts another copy", pod.node)
+            }
             Self::StoreLedger(_) => f.write_str("any replica must be able to go on"),
         }
     }
@@ -67,6 +73,8 @@ impl Display for PatchReason {
             Self::ZoneQueue(_) => f.write_str("not Ready, and next in its zone's queue"),
             Self::Released => f.write_str("not Ready, and released by an operator"),
             Self::FullDisruption => f.write_str("full disruption: no node is Ready"),
+            Self::Suspect => f.write_str("its machine does not answer, and its heartbeat is late"),
+            Self::NoLongerSuspect => f.write_str("it has a heartbeat or the unreachable taint, or this leader stops"),
             Self::Fence(write) => write.fmt(f),
         }
     }

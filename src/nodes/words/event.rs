@@ -14,6 +14,7 @@ impl Display for EvictionCause {
             Self::Taint(_, Tolerance::Timed(span)) => write!(f, "{} toleration ran out", brief(*span)),
             Self::Taint(_, Tolerance::Capped(span)) => write!(f, "the pool's cap of {} ran out", brief(*span)),
             Self::Taint(key, Tolerance::None | Tolerance::Endless) => write!(f, "no toleration of {key}"),
+            Self::Early => f.write_str("early, as its machine does not answer"),
             Self::NotKnown => f.write_str("for a NoExecute taint"),
         }
     }

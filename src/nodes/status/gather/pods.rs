@@ -97,10 +97,8 @@ pub async fn services(api: &Api, path: &str) -> Result<Services, ApiError> {
     Ok(services)
 }
 
-/// The server's cache has an index of pods by node, so this list is cheap.
 pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<SurveyedPod>> {
-    let path = paths::with_query(&paths::from_cache(paths::PODS), "fieldSelector", &format!("spec.nodeName={node}"));
-    informer::list(api, &path).await.context("cannot list pods")
+    informer::list(api, &paths::pods_on(node)).await.context("cannot list pods")
 }
 
 pub async fn pods_on_each(api: &Api, nodes: Vec<String>) -> Result<BTreeMap<Name, Vec<SurveyedPod>>> {

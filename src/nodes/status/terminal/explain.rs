@@ -86,6 +86,10 @@ pub fn explain_pod(status: &ClusterStatus, pod: &PodStatus, colour: bool) -> Str
         );
     }
     field(&mut screen, pod_tone(pod), "Eviction", &pod.eviction);
+    if let Some(early) = &pod.early {
+        field(&mut screen, Tone::Plain, "Early", &format!("out of its Services: {}", early.leaves_services));
+        field(&mut screen, Tone::Plain, "Early", &format!("replaced: {}", early.replaced));
+    }
     remedies(&mut screen, status);
     screen.finish()
 }
@@ -146,6 +150,10 @@ pub fn explain_zone(status: &ClusterStatus, loss: &WhatIf, colour: bool) -> Stri
     });
     let brakes = Some(brakes.collect::<Vec<_>>().join("; ")).filter(|words| !words.is_empty());
     field(&mut screen, Tone::Plain, "Holds", brakes.as_deref().unwrap_or("none"));
+    if let Some(suspects) = &loss.suspects {
+        let effect = if suspects.count > 0 { "; their pods leave the Services that have other endpoints" } else { "" };
+        field(&mut screen, Tone::Plain, "Suspect", &format!("{}{effect}", span(suspects, "node", now)));
+    }
     field(&mut screen, Tone::Plain, "Unknown", &span(&loss.verdicts, "node", now));
     field(&mut screen, Tone::Plain, "Unready", &span(&loss.marks, "pod", now));
     field(&mut screen, Tone::Plain, "Tainted", &span(&loss.no_execute_taints, "node", now));
@@ -162,6 +170,10 @@ pub fn explain_zone(status: &ClusterStatus, loss: &WhatIf, colour: bool) -> Stri
         field(&mut screen, Tone::Plain, "Remedy", &format!("for {}, {}", brake.hold, brake.remedy));
     }
     let devices = if status.fencing.is_some() { ", and the power devices" } else { "" };
-    screen.line(Tone::Plain, &format!("This leaves out the time that the API server takes for the writes{devices}."));
+    let early = if loss.suspects.is_some() { ", any early replacement" } else { "" };
+    screen.line(
+        Tone::Plain,
+        &format!("This leaves out the time that the API server takes for the writes{early}{devices}."),
+    );
     screen.finish()
 }
