@@ -21,6 +21,7 @@ mod options;
 mod pending;
 mod pod_status;
 mod pod_workers;
+mod port;
 pub(crate) mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,11 +44,13 @@ use crate::api::wire::Resource;
 use crate::base::text::count;
 use crate::model::{Change, Name, Node};
 use crate::runtime::clock::Clock;
+use crate::runtime::open_files;
 
 use self::addresses::Addresses;
 use self::kubelet::Kubelet;
 use self::objects::Objects;
 use self::pending::PendingPods;
+use self::port::Port;
 use self::seen::{SeenNode, SeenPod};
 
 pub use self::fault::{ConditionType, Fault};
@@ -129,7 +132,7 @@ impl Sim {
         cancel: &CancellationToken,
     ) -> Result<Self, Error> {
         options.check().map_err(Error)?;
-        let addresses = Addresses::of_run(&options.name);
+        let addresses = Addresses::of_run(&options.name, options.kubelet_address.map(|it| *it.ip()));
         let shared = Arc::new(Shared { api, options, addresses, late_renewals: AtomicU64::new(0), tell });
         let mut sim = Self { shared, kubelets: Arc::default(), objects: Objects::default(), tasks: JoinSet::new() };
         let Err(error) = sim.populate(cancel).await else { return Ok(sim) };
@@ -166,9 +169,19 @@ impl Sim {
                 ),
             });
         }
+        let mut ports = BTreeMap::new();
+        if let Some(first) = options.kubelet_address {
+            open_files::raise();
+            for index in 0..options.nodes {
+                let address = (shared.addresses.node(index), first.port()).into();
+                let opened = ports.entry(index).or_insert(Port::new(address)).behave(Fault::Resume).await;
+                opened.map_err(|error| Error(format!("cannot listen on {address}: {error}")))?;
+            }
+        }
         let mut kubelets = BTreeMap::new();
         let register = |index: u32, node: SeenNode| {
-            let kubelet = Arc::new(Kubelet::new(shared.clone(), node, shared.addresses.node(index)));
+            let kubelet =
+                Arc::new(Kubelet::new(shared.clone(), node, shared.addresses.node(index), ports.remove(&index)));
             self.tasks.spawn(kubelet.clone().run(f64::from(index) / f64::from(options.nodes)));
             kubelets.insert(kubelet.name.clone(), kubelet);
         };

@@ -21,6 +21,10 @@ pub enum Fault {
     Resume,
     /// `stall`: writes nothing.
     Stall,
+    /// `dead-kubelet`: writes nothing, and its port is closed.
+    DeadKubelet,
+    /// `dead-machine`: writes nothing, and its port drops every packet.
+    DeadMachine,
     /// `lease-only`: renews, but posts no node or pod status.
     LeaseOnly,
     /// `status-only`: posts status every interval, but never renews.
@@ -67,13 +71,15 @@ impl ConditionType {
     }
 }
 
-const EXPECTED: &str = "expected stall, lease-only, status-only, not-ready, skew=DURATION, flap=DURATION, \
+const EXPECTED: &str = "expected stall, dead-kubelet, dead-machine, lease-only, status-only, not-ready, skew=DURATION, flap=DURATION, \
                         reboot[=DURATION], slow-return=DURATION, condition=TYPE or resume";
 
-const PLAIN: [(&str, Fault); 6] = [
+const PLAIN: [(&str, Fault); 8] = [
     ("reboot", Fault::Reboot(Duration::ZERO)),
     ("resume", Fault::Resume),
     ("stall", Fault::Stall),
+    ("dead-kubelet", Fault::DeadKubelet),
+    ("dead-machine", Fault::DeadMachine),
     ("lease-only", Fault::LeaseOnly),
     ("status-only", Fault::StatusOnly),
     ("not-ready", Fault::NotReady),
@@ -126,7 +132,7 @@ impl Fault {
     }
 
     pub(super) fn renews(self) -> bool {
-        !matches!(self, Self::Stall | Self::StatusOnly)
+        !matches!(self, Self::Stall | Self::DeadKubelet | Self::DeadMachine | Self::StatusOnly)
     }
 
     pub(super) fn posts_node(self) -> bool {
@@ -134,7 +140,7 @@ impl Fault {
     }
 
     pub(super) fn posts_pods(self) -> bool {
-        !matches!(self, Self::Stall | Self::LeaseOnly)
+        !matches!(self, Self::Stall | Self::DeadKubelet | Self::DeadMachine | Self::LeaseOnly)
     }
 
     pub(super) fn raised_condition(self) -> Option<ConditionType> {
@@ -159,6 +165,8 @@ mod tests {
     fn every_fault_reads_back_as_written() {
         for text in [
             "stall",
+            "dead-kubelet",
+            "dead-machine",
             "lease-only",
             "status-only",
             "not-ready",

@@ -22,6 +22,7 @@ use crate::model::{Name, Uid, Version};
 use crate::runtime::logging::LogLimiter;
 
 use super::pod_workers::PodWorkers;
+use super::port::Port;
 use super::seen::SeenNode;
 use super::{APPLIED_ANNOTATION, ConditionType, Error, Event, Fault, Shared, manifests};
 
@@ -41,6 +42,7 @@ pub struct Kubelet {
     /// `None` until the first renewal has been tried.
     first_renewal: watch::Sender<Option<Result<(), ApiError>>>,
     pub pods: PodWorkers,
+    port: Option<tokio::sync::Mutex<Port>>,
     memory: Mutex<Memory>,
     retired: CancellationToken,
 }
@@ -66,7 +68,8 @@ impl Turn {
     fn first(fault: Fault) -> (Fault, Option<Self>) {
         let resumes_after = |span| Some(Self { at: Instant::now() + span, to: Fault::Resume, of: fault });
         match fault {
-            Fault::Flap(span) | Fault::Reboot(span) => (Fault::Stall, resumes_after(span)),
+            Fault::Flap(span) => (Fault::Stall, resumes_after(span)),
+            Fault::Reboot(span) => (Fault::DeadMachine, resumes_after(span)),
             Fault::SlowReturn(span) => (fault, resumes_after(span)),
             _ => (fault, None),
         }
@@ -94,7 +97,7 @@ struct Memory {
 }
 
 impl Kubelet {
-    pub fn new(shared: Arc<Shared>, node: SeenNode, address: Ipv4Addr) -> Self {
+    pub fn new(shared: Arc<Shared>, node: SeenNode, address: Ipv4Addr, port: Option<Port>) -> Self {
         let memory = Memory {
             lease: None,
             last_heartbeat: Utc::now(),
@@ -112,6 +115,7 @@ impl Kubelet {
             node: watch::Sender::new(node),
             applied: watch::Sender::default(),
             first_renewal: watch::Sender::default(),
+            port: port.map(Into::into),
             memory: Mutex::new(memory),
             retired: CancellationToken::new(),
         }
@@ -321,6 +325,14 @@ impl Kubelet {
         let mut behaviour = self.behaviour.write().await;
         let boots = self.memory.lock().new_boot.is_some() && fault.posts_pods() && !behaviour.posts_pods();
         *behaviour = fault;
+        if let Some(port) = &self.port
+            && let Err(error) = port.lock().await.behave(fault).await
+        {
+            (self.shared.tell)(Event::Error {
+                node: self.name.clone(),
+                message: format!("cannot set its port: {error}"),
+            });
+        }
         self.succeeded("renew the Lease", self.renew(fault).await);
         self.succeeded("post the node's status", self.sync_status(fault).await);
         if boots {

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use crate::base::time::{Wall, rfc3339};
-use crate::model::{ConditionStatus, Node, Uid};
+use crate::model::{ConditionStatus, Node, SIM_PORT_LABEL, Uid};
 
 use super::{ConditionType, Fault, LABEL, Options};
 
@@ -33,6 +33,9 @@ pub fn node(options: &Options, index: u32, address: Ipv4Addr, now: Wall) -> Valu
     for (key, value) in &options.labels {
         labels[key] = value.as_str().into();
     }
+    if options.kubelet_address.is_some() {
+        labels[SIM_PORT_LABEL] = "true".into();
+    }
     // A taint alone would let in pods that tolerate everything.
     let slots = if options.schedulable || options.run_all_pods { options.pods + 110 } else { 0 };
     let mut capacity = json!({"cpu": "16", "memory": "64Gi", "ephemeral-storage": "100Gi", "pods": slots.to_string()});
@@ -55,6 +58,7 @@ pub fn node(options: &Options, index: u32, address: Ipv4Addr, now: Wall) -> Valu
             "allocatable": capacity,
             "conditions": node_conditions(None, Fault::Resume, None, now),
             "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": options.kubelet_address.map_or(0, |it| it.port())}},
             "nodeInfo": {
                 "machineID": id(0), "systemUUID": id(1), "bootID": new_boot_id(), "operatingSystem": "linux", "architecture": "amd64",
                 "kubeletVersion": "v1.34.0-sim", "containerRuntimeVersion": "sim://1", "osImage": "nodepulse sim",

@@ -1,6 +1,7 @@
 //! What a run of the simulator creates.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use crate::model::names::{is_dns_label, label_key, label_value};
@@ -27,6 +28,7 @@ pub struct Options {
     pub(super) full_size: bool,
     pub(super) run_all_pods: bool,
     pub(super) capacity: BTreeMap<String, String>,
+    pub(super) kubelet_address: Option<SocketAddrV4>,
 }
 
 impl Default for Options {
@@ -43,6 +45,7 @@ impl Default for Options {
             full_size: false,
             run_all_pods: false,
             capacity: BTreeMap::new(),
+            kubelet_address: None,
         }
     }
 }
@@ -105,6 +108,12 @@ impl Options {
         self
     }
 
+    /// Where the first kubelet listens, such as `127.77.0.1:10250`. The others take the next addresses, which must all
+    /// be this machine's. A witness dials them only if its `--witness-cidrs` names them.
+    pub fn kubelet_address(self, first: SocketAddrV4) -> Self {
+        Self { kubelet_address: Some(first), ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         let require = |holds: bool, otherwise: String| if holds { Ok(()) } else { Err(otherwise) };
         let name_fits = is_dns_label(&self.name) && self.name.len() <= LONGEST_NAME;
@@ -120,6 +129,8 @@ impl Options {
         require(self.pods <= MOST_PODS_A_NODE, format!("a node can have at most {MOST_PODS_A_NODE} pods"))?;
         require(INTERVALS.contains(&self.renew_interval), "the renew interval must be from 10ms to 24h".into())?;
         require(!self.labels.contains_key(LABEL), format!("the label {LABEL} is the simulator's own"))?;
+        let is_definite = self.kubelet_address.is_none_or(|it| !it.ip().is_unspecified() && it.port() != 0);
+        require(is_definite, "the kubelets need an address and a port of their own, such as 127.77.0.1:10250".into())?;
         for (resource, quantity) in &self.capacity {
             label_key(resource)?;
             let is_number = quantity.starts_with(|first: char| first.is_ascii_digit());
