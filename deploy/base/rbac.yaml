@@ -78,3 +78,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepulse-eviction}
 subjects:
 - {kind: ServiceAccount, name: nodepulse, namespace: kube-system}
+---
+# Needed for witness-controller.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodepulse-witness
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodepulse-witness
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodepulse-witness}
+subjects:
+- {kind: ServiceAccount, name: nodepulse, namespace: kube-system}

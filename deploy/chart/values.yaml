@@ -3,7 +3,8 @@
 
 # dry-run, the default: only reads, and logs where it would differ from kube-controller-manager. It runs on any node.
 # controller: replaces kube-controller-manager's two controllers, which must be off. It runs on each control plane.
-# fencing: only fences, beside kube-controller-manager. It runs on any two nodes of any cluster.
+# assist: runs the witness and fencing beside kube-controller-manager, with no swap, on any two nodes of any cluster.
+# fencing: the same without the witness.
 # none: installs only etcd care.
 # mode: dry-run
 
@@ -15,8 +16,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Leave out one of the first two to leave its work to kube-controller-manager. The mode fencing runs the third alone.
-# controllers: [node-lifecycle-controller, taint-eviction-controller, fencing-controller]
+# Leave out one of the first two to leave its work to kube-controller-manager. The modes assist and fencing ignore this.
+# controllers: [node-lifecycle-controller, taint-eviction-controller, fencing-controller, witness-controller]
 
 # Power devices, in any mode. Without groups, nothing is ever powered off. See docs/fencing.md.
 fencing:

@@ -60,5 +60,5 @@ fn beside_a_controller_with_devices_a_fencing_process_writes_nothing() {
     set_power(&c, "sim-0", "off");
     until("the node is fenced", || c.is_fenced("sim-0"));
     assert_eq!(proxy.count(is_not_of_its_lock), writes);
-    assert!(!c.await_status("a second nodepulse runs only to fence").contains("nodepulse only fences"));
+    assert!(!c.await_status("a second nodepulse runs beside the one in charge").contains("nodepulse only fences"));
 }

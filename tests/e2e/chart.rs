@@ -216,7 +216,7 @@ fn replicas_start_on_nodes_without_a_cni_and_no_dead_node_keeps_one_or_stops_a_r
             c.get("/api/v1/namespaces/kube-system/pods?labelSelector=round=second,app.kubernetes.io/name=nodepulse");
         items(&new["items"]).iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 2
     });
-    release("uninstall", &[]);
+    release("uninstall", &["--no-hooks"]);
     until("the DaemonSet's pods are gone", || replicas(&c).is_empty());
 
     c.fault("sim-1", Fault::NotReady);
@@ -248,7 +248,7 @@ fn with_devices_the_pod_gets_the_second_image_its_secrets_and_a_file_that_passes
     has(&template(&[group, "controllers={node-lifecycle-controller}"]).err, "needs fencing-controller");
     let beside = rendered(&["mode=fencing,prometheusRule.enabled=true"]);
     let alerts = of_kind(&beside, "PrometheusRule").to_string();
-    assert!(alerts.contains("so no node is fenced") && !alerts.contains("NodepulseMassSilence"), "{alerts}");
+    assert!(alerts.contains("so no node is fenced,") && !alerts.contains("NodepulseMassSilence"), "{alerts}");
 }
 
 #[test]

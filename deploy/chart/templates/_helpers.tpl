@@ -1,10 +1,20 @@
 {{/* A cluster has one lock, policy and report, so names do not depend on the release's. */}}
 {{- define "nodepulse.name" -}}
-nodepulse{{ if has .Values.mode (list "dry-run" "fencing") }}-{{ .Values.mode }}{{ end }}
+nodepulse{{ if has .Values.mode (list "dry-run" "assist" "fencing") }}-{{ .Values.mode }}{{ end }}
 {{- end }}
 
 {{- define "nodepulse.serviceAccount" -}}
 {{ .Values.serviceAccount.name | default (include "nodepulse.name" .) }}
+{{- end }}
+
+{{/* Not empty if kube-controller-manager stays in charge, and we write too. */}}
+{{- define "nodepulse.isBeside" -}}
+{{ if has .Values.mode (list "assist" "fencing") }}true{{ end }}
+{{- end }}
+
+{{/* Those that run, with commas between them. */}}
+{{- define "nodepulse.controllers" -}}
+{{ get (dict "assist" "fencing-controller,witness-controller" "fencing" "fencing-controller" "none" "none") .Values.mode | default (join "," .Values.controllers) }}
 {{- end }}
 
 {{- define "nodepulse.port" -}}
@@ -128,6 +138,54 @@ updateStrategy:
 - {apiGroups: [""], resources: [nodes], verbs: [list]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
 {{- end }}
+{{- end }}
+
+{{/* A Job that runs one command of ours, with its own rights. Takes a dict of root, name, hook, rules and args. */}}
+{{- define "nodepulse.hookJob" }}
+{{- $values := .root.Values }}
+{{- $notes := dict "helm.sh/hook" .hook "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "nodepulse.metadata" (list .root .name) | nindent 2 }}
+  annotations: {{ toJson $notes }}
+{{- if $values.rbac.create }}
+{{- include "nodepulse.grant" (dict "root" .root "account" .name "name" .name "annotations" $notes "rules" .rules) }}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "nodepulse.metadata" (list .root .name) | nindent 2 }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $notes | toJson }}
+spec:
+  template:
+    metadata:
+      {{- include "nodepulse.podMetadata" (list .root .name) | nindent 6 }}
+    spec:
+      restartPolicy: OnFailure
+      serviceAccountName: {{ .name }}
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson $values.imagePullSecrets }}
+      nodeSelector: {{ toJson $values.nodeSelector }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      # It may run on a control plane, and on no node that is dead.
+      tolerations:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      {{- range $values.tolerations }}
+      {{- if and .key (not (hasPrefix "node.kubernetes.io/" .key)) }}
+      - {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      containers:
+      - name: nodepulse
+        {{- include "nodepulse.image" .root | nindent 8 }}
+        args: {{ toJson .args }}
+        {{- include "nodepulse.containerSecurity" .root | nindent 8 }}
 {{- end }}
 
 {{/* A role and its binding. Takes a dict of root, name, account, rules (as YAML), any annotations and, unless cluster-wide, namespace. */}}

@@ -25,7 +25,7 @@
 {{- define "nodepulse.defaults" -}}
 {
   "mode": "dry-run",
-  "controllers": ["node-lifecycle-controller", "taint-eviction-controller", "fencing-controller"],
+  "controllers": ["node-lifecycle-controller", "taint-eviction-controller", "fencing-controller", "witness-controller"],
   "flags": {},
   "policy": {},
   "fencing.groups": [],
@@ -54,7 +54,7 @@
 {{/* Those of the defaults' values that the release's objects show, as JSON. For a list or a map, true says that it is not empty. */}}
 {{- define "nodepulse.running" }}
 {{- $found := dict }}
-{{- range $mode, $kind := dict "controller" "DaemonSet" "fencing" "Deployment" "dry-run" "Deployment" }}
+{{- range $mode, $kind := dict "controller" "DaemonSet" "assist" "Deployment" "fencing" "Deployment" "dry-run" "Deployment" }}
 {{- $name := print "nodepulse-" $mode | trimSuffix "-controller" }}
 {{- with include "nodepulse.own" (list $ "apps/v1" $kind $name) }}
 {{- $_ := set $found "mode" $mode }}
@@ -67,7 +67,9 @@
 {{- if hasPrefix "--fencing=" . }}
 {{- $_ := set $found "fencing.groups" true }}
 {{- else if and (hasPrefix "--controllers=" .) (eq $mode "controller") }}
-{{- $_ := set $found "controllers" (trimPrefix "--controllers=" . | splitList ",") }}
+{{- /* A release that does not turn the witness off by name has lost nothing when it is on. */}}
+{{- $names := trimPrefix "--controllers=" . | splitList "," }}
+{{- $_ := set $found "controllers" (ternary (without $names "-witness-controller") (append $names "witness-controller" | uniq) (has "-witness-controller" $names)) }}
 {{- else if not (regexMatch "^--(listen=|controllers=|dry-run$)" .) }}
 {{- $_ := set $found "flags" true }}
 {{- end }}
@@ -90,7 +92,7 @@
 {{- end }}
 {{- end }}
 {{- range $kind := list "PodMonitor" "PrometheusRule" }}
-{{- range $name := list "nodepulse" "nodepulse-fencing" "nodepulse-dry-run" }}
+{{- range $name := list "nodepulse" "nodepulse-assist" "nodepulse-fencing" "nodepulse-dry-run" }}
 {{- if and ($.Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" $kind)) (include "nodepulse.own" (list $ "monitoring.coreos.com/v1" $kind $name)) }}
 {{- $_ := set $found (print (untitle $kind) ".enabled") true }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- include "nodepulse.prepare" . -}}
 {{- if and .Values.fencing.groups (ne .Values.mode "none") }}
-{{- if and (ne .Values.mode "fencing") (not (has "fencing-controller" .Values.controllers)) }}
+{{- if not (contains "fencing-controller" (include "nodepulse.controllers" .)) }}
 {{- fail "fencing.groups needs fencing-controller in controllers" }}
 {{- end }}
 {{- $file := dict "apiVersion" "nodepulse.io/v1" "kind" "Fencing" "groups" .Values.fencing.groups }}

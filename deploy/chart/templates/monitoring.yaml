@@ -21,9 +21,9 @@ spec:
 {{- $groups = append $groups $shipped }}
 {{- else if eq .Values.mode "dry-run" }}
 {{- $groups = (.Files.Get "files/dry-run.yaml" | fromYaml).groups }}
-{{- else if eq .Values.mode "fencing" }}
+{{- else if include "nodepulse.isBeside" . }}
 {{- /* kube-controller-manager runs, so that cannot end NodepulseNoLeader, and our holds do not hold its evictions. */}}
-{{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced." "runbook_url" "docs/runbook.md#nodepulsenoleader")) }}
+{{- $rules := list (dict "alert" "NodepulseNoLeader" "expr" "absent(nodepulse_leader == 1)" "for" "2m" "labels" (dict "severity" "warning") "annotations" (dict "summary" "No nodepulse replica leads, so no node is fenced, and a dead one takes the ordinary time." "runbook_url" "docs/runbook.md#nodepulsenoleader")) }}
 {{- range $shipped.rules }}
 {{- if not (has .alert (list "NodepulseNoLeader" "NodepulseMassSilence" "NodepulseEvictionsHeld")) }}
 {{- $rules = append $rules . }}

@@ -16,6 +16,8 @@ metadata:
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list]}
 `) $to) }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "namespace" "kube-node-lease" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
@@ -45,7 +47,7 @@ metadata:
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 `) $to) }}
 {{- end }}
-{{- else if eq .Values.mode "fencing" }}
+{{- else if include "nodepulse.isBeside" . }}
 {{- include "nodepulse.grant" (merge (dict "name" "nodepulse-fencing" "namespace" "kube-system" "rules" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodepulse-fencing], verbs: [get, create, update]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [nodepulse-status, nodepulse-fencing, nodepulse-history], verbs: [create, patch]}
@@ -54,6 +56,12 @@ metadata:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
+`) $to) }}
+{{- end }}
+{{- if and (ne .Values.mode "dry-run") (contains "witness-controller" (include "nodepulse.controllers" .)) }}
+{{- include "nodepulse.grant" (merge (dict "name" "nodepulse-witness" "rules" `
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 `) $to) }}
 {{- end }}
 {{- end }}

@@ -2,7 +2,7 @@
 {{- if ne .Values.mode "none" }}
 {{- $name := include "nodepulse.name" . }}
 {{- $isController := eq .Values.mode "controller" }}
-{{- $isBeside := eq .Values.mode "fencing" }}
+{{- $isBeside := not (empty (include "nodepulse.isBeside" .)) }}
 {{- $hasDevices := not (empty .Values.fencing.groups) }}
 {{- $port := include "nodepulse.port" . }}
 {{- $host := ternary "127.0.0.1" "" (and $isController (empty (include "nodepulse.listensOpenly" .))) }}
@@ -76,7 +76,8 @@ spec:
         args:
         - run
         - "--listen={{ $host }}:{{ $port }}"
-        - --controllers={{ ternary "fencing-controller" (join "," .Values.controllers) $isBeside }}
+        {{- $controllers := include "nodepulse.controllers" . }}
+        - --controllers={{ $controllers }}{{ if not (or $isBeside (contains "witness-controller" $controllers)) }},-witness-controller{{ end }}
         {{- if $hasDevices }}
         - --fencing=/etc/nodepulse/fencing.yaml
         {{- end }}
