@@ -6,11 +6,15 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use chrono::{DateTime, Utc};
+
 use crate::process::{repository, sleep, tool, within};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Values for every install, in the shared directory.
 pub const VALUES: &str = "values.json";
+/// A kubelet's 10 s, and half of its jitter.
+pub const RENEWAL: f64 = 10.2;
 const STOCK_OFF: &str = "tokencleaner,-node-lifecycle-controller,-taint-eviction-controller";
 
 pub struct Site {
@@ -185,29 +189,58 @@ impl Site {
 
     /// A workload of one pod that prefers this node, behind a Service.
     pub fn add_workload(&self, kind: &str, name: &str, node: &str, toleration_seconds: u32) {
+        let toleration = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "operator": "Exists", "tolerationSeconds": toleration_seconds});
+        self.add_workload_with(kind, name, node, json!({"tolerations": [toleration]}));
+    }
+
+    /// `pod` has the other fields of the pod's spec.
+    pub fn add_workload_with(&self, kind: &str, name: &str, node: &str, mut pod: Value) {
         let on_node =
             json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
-        let pod = json!({
-            "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_node}]}},
-            "tolerations": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "operator": "Exists", "tolerationSeconds": toleration_seconds}],
-            "terminationGracePeriodSeconds": 1,
-            "containers": [{"name": "app", "image": "local/busybox:1", "command": ["httpd", "-f"]}],
-        });
+        pod["affinity"] = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_node}]}});
+        self.add_with_service(kind, name, 1, pod);
+        until(&format!("{name} serves on {node}"), || self.endpoints(name) == [node]);
+    }
+
+    /// A Deployment with one pod on each of the three workers, behind a Service.
+    pub fn add_spread(&self, name: &str) {
+        let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": {"app": name}}});
+        self.add_with_service("Deployment", name, 3, json!({"topologySpreadConstraints": [spread]}));
+        until(&format!("{name} serves"), || self.endpoints(name) == ["w1", "w2", "w3"]);
+    }
+
+    fn add_with_service(&self, kind: &str, name: &str, replicas: u32, mut pod: Value) {
+        pod["terminationGracePeriodSeconds"] = json!(1);
+        pod["containers"] = json!([{"name": "app", "image": "local/busybox:1", "command": ["httpd", "-f"]}]);
         let (metadata, labels) = (json!({"name": name}), json!({"app": name}));
-        let spec =
-            json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let template = json!({"metadata": {"labels": labels}, "spec": pod});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
         self.apply(&[
             json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}),
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80}]}}),
         ]);
-        until(&format!("{name} serves on {node}"), || self.endpoints(name) == [node]);
+    }
+
+    pub fn await_coverage(&self) {
+        self.await_status("The witness covers 4 of 4 nodes.");
+    }
+
+    /// Returns this long after a renewal of the node.
+    pub fn await_phase(&self, node: &str, seconds: f64) {
+        let lease = self.get(&format!("lease {node} -n kube-node-lease"));
+        let renewed: DateTime<Utc> = lease["spec"]["renewTime"].as_str().unwrap().parse().unwrap();
+        sleep((seconds - (Utc::now() - renewed).as_seconds_f64()).rem_euclid(RENEWAL));
     }
 
     /// The node of each ready endpoint.
     pub fn endpoints(&self, service: &str) -> Vec<String> {
         let slices = self.get(&format!("endpointslices -l kubernetes.io/service-name={service}"));
         let all = items(&slices["items"]).iter().flat_map(|slice| items(&slice["endpoints"]));
-        all.filter(|it| it["conditions"]["ready"] == true).map(|it| it["nodeName"].as_str().unwrap().into()).collect()
+        let ready = all.filter(|it| it["conditions"]["ready"] == true);
+        let mut nodes: Vec<String> = ready.map(|it| it["nodeName"].as_str().unwrap().into()).collect();
+        nodes.sort();
+        nodes
     }
 
     pub fn await_failover(&self, service: &str, from: &str) {
@@ -224,7 +257,7 @@ impl Drop for Site {
                 "-n",
                 "kube-system",
                 "-l",
-                "app.kubernetes.io/name in (nodepulse, nodepulse-etcd)",
+                "app.kubernetes.io/name in (nodepulse, nodepulse-assist, nodepulse-etcd)",
                 "--tail=30",
                 "--prefix",
             ];

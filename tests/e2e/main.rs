@@ -34,4 +34,5 @@ mod scripts;
 mod sim;
 mod steering;
 mod verdicts;
+mod witness;
 mod workloads;

@@ -1,6 +1,6 @@
 //! The cluster under test, and watches that time what happens in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 
 use crate::support::control_plane::{ControlPlane, LEASES, MERGE, condition, items};
-use crate::support::process::{Process, Signal, sleep, within};
+use crate::support::process::{Process, free_port, sleep, within};
 use crate::{Options, progress};
 
 /// When each object was seen to enter a state that it is still in.
@@ -28,10 +28,12 @@ pub struct Observed {
 pub struct Arena {
     /// Two zones that stay.
     pub kept: Process,
-    /// One zone, lost by freezing this process: every kubelet stops at the same moment.
+    /// One zone, whose machines die together.
     pub lost: Process,
     pub unknown: Arc<Mutex<Observed>>,
     pub marked: Arc<Mutex<Observed>>,
+    /// Where the simulated kubelets listen.
+    pub kubelet_port: u16,
     pub plane: ControlPlane,
 }
 
@@ -111,23 +113,48 @@ impl Arena {
         }
         add_endpoints(&plane);
         progress(&format!("starting {} kubelets", options.nodes));
-        let renewal = [format!("--renew-interval={}", options.renew_interval)];
-        let (lost, kept) = (sim(&plane, options, "lost", &renewal), sim(&plane, options, "kept", &renewal));
+        let kubelet_port = free_port();
+        let [lost, kept] = [("lost", 77), ("kept", 78)].map(|(name, net)| {
+            let flags = [
+                format!("--renew-interval={}", options.renew_interval),
+                format!("--kubelet-address=127.{net}.0.1:{kubelet_port}"),
+                "--pods=0".into(),
+            ];
+            sim(&plane, options, name, &flags)
+        });
         grant_rights(&plane);
         sleep(f64::from(options.nodes * options.pods) / 4000.0);
         Self {
             kept,
             lost,
+            kubelet_port,
             unknown: observe(&plane, "/api/v1/nodes", "Unknown"),
             marked: observe(&plane, "/api/v1/pods", "False"),
             plane,
         }
     }
 
+    /// Sends these merge patches, many at a time.
+    pub fn patch_all(&self, patches: impl Iterator<Item = (String, Value)>) {
+        let send = |(path, patch): (String, Value)| {
+            let request = http::Request::patch(path).header("content-type", MERGE).body(patch.to_string().into_bytes());
+            self.plane.client.request_text(request.unwrap())
+        };
+        let sent = futures::stream::iter(patches).map(send).buffer_unordered(16);
+        self.plane.runtime.block_on(sent.for_each(async |reply| drop(reply.unwrap())));
+    }
+
+    pub fn kill(&self, nodes: &[String]) {
+        let dead = json!({"metadata": {"annotations": {"nodepulse.io/fault": "dead-machine"}}});
+        self.patch_all(nodes.iter().map(|node| (format!("/api/v1/nodes/{node}"), dead.clone())));
+    }
+
     /// Undoes a contest, with no controller running.
-    pub fn recover(&mut self) {
-        self.lost.signal(Signal::CONT);
-        let condemned: Vec<String> = self.unknown.lock().unwrap().ever.keys().cloned().collect();
+    pub fn recover(&mut self, options: &Options) {
+        let mut condemned: BTreeSet<String> = self.unknown.lock().unwrap().ever.keys().cloned().collect();
+        if !condemned.is_empty() {
+            condemned.extend(lost_zone(options));
+        }
         for node in &condemned {
             let run = node.split('-').next().unwrap();
             let own_taint = json!({"key": "nodepulse.io/sim", "value": run, "effect": "NoSchedule"});
@@ -192,6 +219,10 @@ impl Arena {
     }
 }
 
+pub fn lost_zone(options: &Options) -> Vec<String> {
+    (0..options.nodes / 3).map(|index| format!("lost-{index}")).collect()
+}
+
 /// Every third pod of each node is behind a Service.
 pub fn is_endpoint(pod: &str) -> bool {
     pod.rsplit('-').next().and_then(|index| index.parse::<u32>().ok()).is_some_and(|index| index % 3 == 0)
@@ -214,12 +245,20 @@ fn endpoint_pods(plane: &ControlPlane) -> Vec<(String, String)> {
 
 /// No controller makes EndpointSlices here, as it would take the server's time from the contenders.
 fn add_endpoints(plane: &ControlPlane) {
-    for (number, pods) in endpoint_pods(plane).chunks(100).enumerate() {
-        let endpoints = pods.iter().enumerate().map(|(index, (name, uid))| {
+    let pods = endpoint_pods(plane);
+    let services = pods.len().div_ceil(100);
+    for number in 0..services {
+        // Each Service spans the zones.
+        let endpoints = pods.iter().skip(number).step_by(services).enumerate().map(|(index, (name, uid))| {
             let target = json!({"kind": "Pod", "namespace": "default", "name": name, "uid": uid});
-            json!({"addresses": [format!("10.0.0.{}", index + 1)], "conditions": {"ready": true}, "targetRef": target})
+            json!({"addresses": [format!("10.0.0.{}", index + 1)], "conditions": {"ready": true}, "targetRef": target, "nodeName": name.split("-pod-").next()})
         });
-        let slice = json!({"metadata": {"name": format!("web-{number}")}, "addressType": "IPv4", "endpoints": endpoints.collect::<Value>()});
+        let name = format!("web-{number}");
+        plane.create(
+            "/api/v1/namespaces/default/services",
+            json!({"metadata": {"name": name}, "spec": {"clusterIP": "None"}}),
+        );
+        let slice = json!({"metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}}, "addressType": "IPv4", "endpoints": endpoints.collect::<Value>()});
         plane.create("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", slice);
     }
 }

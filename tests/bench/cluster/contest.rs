@@ -7,7 +7,7 @@ use std::time::Instant;
 use chrono::{TimeDelta, Utc};
 use serde_json::json;
 
-use crate::arena::{Arena, Since, is_endpoint};
+use crate::arena::{Arena, Since, is_endpoint, lost_zone};
 use crate::support::control_plane::MERGE;
 use crate::support::process::{Process, Signal, free_port, sleep, within};
 use crate::{Contender, Options, progress};
@@ -26,7 +26,7 @@ pub struct Outage {
     pub verdicts_late: Vec<f64>,
     pub marks_late: Vec<f64>,
     pub endpoints_late: Vec<f64>,
-    /// Since the first deadline.
+    /// Since the first of the last heartbeats.
     pub verdicts_at: Vec<f64>,
     pub marks_at: Vec<f64>,
     pub requests: f64,
@@ -36,6 +36,8 @@ pub struct Figures {
     pub contender: Contender,
     pub start_cpu: f64,
     pub steady_millicores: f64,
+    /// Of the whole machine, in soft interrupts.
+    pub kernel_millicores: f64,
     pub churn_millicores: f64,
     /// Changes a second that the server took.
     pub churn_rate: f64,
@@ -64,6 +66,11 @@ fn cpu(process: &Process) -> f64 {
     nanoseconds.sum::<f64>() / 1e9
 }
 
+/// The machine's seconds in soft interrupts, where the kernel handles keepalives, on loopback for both ends.
+fn soft_interrupts() -> f64 {
+    std::fs::read_to_string("/proc/stat").unwrap().split_whitespace().nth(7).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 /// In MiB.
 fn memory(process: &Process, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap_or_default();
@@ -86,11 +93,13 @@ fn fetch(port: u16, path: &str) -> String {
 }
 
 fn start(arena: &Arena, contender: Contender, port: u16, options: &Options) -> Process {
-    if contender == Contender::Nodepulse {
+    if contender.is_ours() {
         let mut command = Command::new(&options.binary);
         command
             .args(["run", &format!("--listen=127.0.0.1:{port}"), "--kubeconfig"])
-            .arg(arena.kubeconfig_of("nodepulse"));
+            .arg(arena.kubeconfig_of("nodepulse"))
+            .args([&format!("--witness-port={}", arena.kubelet_port), "--witness-cidrs=127.77.0.0/16,127.78.0.0/16"])
+            .args((contender == Contender::Unwitnessed).then_some("--controllers=-witness-controller"));
         return Process::start(&mut command, arena.plane.file(&format!("nodepulse-{port}.log")));
     }
     // The log tells when the caches are full, so it must not hold an earlier turn.
@@ -140,7 +149,7 @@ fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Opti
     let times = |seen: &Since| {
         let pairs = seen
             .iter()
-            .filter_map(|(name, at)| Some((*at - *deadlines.get(name.split("-pod-").next()?)?, *at - first)));
+            .filter_map(|(name, at)| Some((*at - *deadlines.get(name.split("-pod-").next()?)?, *at - first + GRACE)));
         let (mut late, mut at): (Vec<f64>, Vec<f64>) =
             pairs.map(|(late, at)| (late.as_seconds_f64(), at.as_seconds_f64())).unzip();
         [&mut late, &mut at].into_iter().for_each(|seconds| seconds.sort_by(f64::total_cmp));
@@ -200,21 +209,27 @@ fn force_relist(arena: &mut Arena, port: u16) {
 
 /// Millicores and MiB.
 pub fn steady_only(arena: &Arena, contender: Contender, options: &Options) -> (f64, f64) {
-    let (port, ours) = (free_port(), contender == Contender::Nodepulse);
+    let (port, ours) = (free_port(), contender.is_ours());
     let process = start(arena, contender, port, options);
     await_start_up(arena, &process, ours.then_some(port), if ours { "nodepulse" } else { "stock" });
     (millicores(&process, || sleep(STEADY_SECONDS)), memory(&process, "VmRSS:"))
 }
 
 pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Options) -> Figures {
-    let (port, ours, late_before) = (free_port(), contender == Contender::Nodepulse, arena.late_renewals());
+    let (port, ours, late_before) = (free_port(), contender.is_ours(), arena.late_renewals());
     let account = if ours { "nodepulse" } else { "stock" };
     progress(&format!("{contender:?}: starting"));
     let mut process = start(arena, contender, port, options);
     let start_seconds = await_start_up(arena, &process, ours.then_some(port), account);
     let late_at_start = arena.late_renewals() - late_before;
+    if contender == Contender::Nodepulse {
+        let covered = format!("nodepulse_witness_nodes{{state=\"answers\"}} {}\n", options.nodes);
+        within(120.0, "the witness covers every node", || fetch(port, "/metrics").contains(&covered));
+    }
     let (cpu_at_start, requests) = (cpu(&process), arena.requests_of(account));
+    let interrupts = soft_interrupts();
     let steady_millicores = millicores(&process, || sleep(STEADY_SECONDS));
+    let kernel_millicores = (soft_interrupts() - interrupts) / STEADY_SECONDS * 1000.0;
     let (resident, requests_a_minute) =
         (memory(&process, "VmRSS:"), (arena.requests_of(account) - requests) * 60.0 / STEADY_SECONDS);
     progress(&format!(
@@ -239,14 +254,9 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
     sleep(20.0);
     progress(&format!("{contender:?}: losing a zone"));
-    arena.lost.signal(Signal::STOP);
-    sleep(10.0);
-    let zone = watch_outage(
-        arena,
-        &(0..options.nodes / 3).map(|index| format!("lost-{index}")).collect::<Vec<_>>(),
-        account,
-        options,
-    );
+    arena.kill(&lost_zone(options));
+    sleep(3.0);
+    let zone = watch_outage(arena, &lost_zone(options), account, options);
     let false_verdicts = arena
         .unknown
         .lock()
@@ -272,6 +282,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         contender,
         start_cpu: cpu_at_start - steady_millicores / 1000.0 * start_seconds,
         steady_millicores,
+        kernel_millicores,
         churn_millicores,
         churn_rate,
         memory: resident,

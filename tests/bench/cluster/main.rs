@@ -18,6 +18,14 @@ enum Contender {
     /// Stock at 1,000 requests a second
     Tuned,
     Nodepulse,
+    /// nodepulse with its witness off
+    Unwitnessed,
+}
+
+impl Contender {
+    fn is_ours(self) -> bool {
+        matches!(self, Self::Nodepulse | Self::Unwitnessed)
+    }
 }
 
 #[derive(Parser)]
@@ -57,7 +65,7 @@ fn main() {
     let file = |extension: &str| options.output.join(format!("{}-nodes.{extension}", options.nodes));
     let (mut arena, mut results) = (arena::Arena::populate(&options), Vec::new());
     for (turn, contender) in options.contenders.iter().enumerate() {
-        arena.recover();
+        arena.recover(&options);
         if options.steady_only {
             let (millicores, memory) = contest::steady_only(&arena, *contender, &options);
             println!("{contender:?}: {millicores:.1} millicores, {memory:.0} MiB");

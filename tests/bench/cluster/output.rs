@@ -30,11 +30,12 @@ fn row(title: &str, results: &[Figures], cell: impl Fn(&Figures) -> Cell) -> Str
     let value = |ours: bool| {
         results
             .iter()
-            .filter(|it| (it.contender == Contender::Nodepulse) == ours)
+            .filter(|it| if ours { it.contender == Contender::Nodepulse } else { !it.contender.is_ours() })
             .filter_map(|it| cell(it).1)
             .min_by(f64::total_cmp)
     };
     let ratio = match (value(true), value(false)) {
+        (Some(..0.0), _) => String::new(),
         (Some(ours), Some(best)) if ours * 2.0 < best => format!("1/{:.1}", best / ours),
         (Some(ours), Some(best)) => format!("{:.2}", ours / best),
         _ => String::new(),
@@ -60,6 +61,9 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         }),
         row("Start-up CPU", results, |it| figure(it.start_cpu, "s")),
         row("Steady CPU", results, |it| figure(it.steady_millicores, "millicores")),
+        row("The machine's soft interrupts meanwhile", results, |it| {
+            words(format!("{:.0} millicores", it.kernel_millicores))
+        }),
         row("CPU with 50 pod changes a second", results, |it| match it.churn_rate {
             48.0.. => figure(it.churn_millicores, "millicores"),
             rate => words(format!("{:.0} millicores, but at {rate:.0} a second", it.churn_millicores)),
@@ -74,7 +78,7 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         row(&format!("Lost zone: latest of {endpoints} pods behind Services"), results, |it| {
             last(&it.zone.endpoints_late, endpoints, options)
         }),
-        row("Lost zone: a tenth of the verdicts; all, from the first deadline", results, |it| {
+        row("Lost zone: a tenth of the verdicts; all, from the first last heartbeat", results, |it| {
             words(
                 [nodes / 10, nodes]
                     .map(|count| {
@@ -120,7 +124,7 @@ pub fn plot(options: &Options, results: &[Figures]) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 360' font-family='sans-serif' font-size='13'>\n\
          <rect width='720' height='360' fill='#fff'/>\n\
          <text x='70' y='24' font-weight='bold'>Pods marked not ready after a zone is lost, in a cluster of {} nodes</text>\n\
-         <text x='350' y='350' text-anchor='middle'>seconds since the first node's deadline</text>\n",
+         <text x='350' y='350' text-anchor='middle'>seconds since the zone's heartbeats stopped</text>\n",
         options.nodes
     );
     for count in (0..=4).map(|quarter| pods * quarter / 4) {
@@ -136,6 +140,7 @@ pub fn plot(options: &Options, results: &[Figures]) -> String {
         let (colour, dashes, anchor) = match contender {
             Contender::Stock => ("#666", "2 4", "start"),
             Contender::Tuned => ("#b35900", "8 4", "start"),
+            Contender::Unwitnessed => ("#0b62a4", "8 4", "start"),
             Contender::Nodepulse => ("#0b62a4", "none", "end"),
         };
         let (marks, name) = (&zone.marks_at, format!("{contender:?}").to_lowercase());
