@@ -174,6 +174,7 @@ impl Resource for Node {
                 .and_then(|json| Some(Box::new(serde_json::from_str::<Note>(&json).ok()?.cut()))),
             boot_id: name(&info.boot_id),
             system_uuid: MachineId::parse(&text(&info.system_uuid)),
+            provider_id: (!spec.provider_id.is_empty()).then(|| name(&spec.provider_id)),
             internal_ips: internal_ips.take(MOST_ADDRESSES).collect(),
             kubelet_port: daemons.and_then(|it| u16::try_from(it.kubelet?.port).ok()).unwrap_or(0),
             fence: lookup(&maps.annotations, FENCE_ANNOTATION).and_then(|json| FenceRecord::parse(&json)).map(Box::new),

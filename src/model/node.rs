@@ -68,6 +68,8 @@ pub struct Node {
     pub boot_id: Name,
     /// `None` if the kubelet has posted none, or a placeholder.
     pub system_uuid: Option<MachineId>,
+    /// The API server lets it be set once, and never changed.
+    pub provider_id: Option<Name>,
     /// Those that are literal. Its kubelet writes them, so they may be anything.
     pub internal_ips: Box<[IpAddr]>,
     /// 0 if the kubelet has posted none.

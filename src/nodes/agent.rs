@@ -33,6 +33,8 @@ use self::shim::Shims;
 
 pub use self::failure::AgentError;
 
+const ADAPTER: &str = include_str!("agent/adapter.py");
+
 const READ_WITHIN: Duration = Duration::from_secs(20);
 /// An agent waits for the switch to take effect, by default for 20 s.
 const SWITCH_WITHIN: Duration = Duration::from_secs(60);
@@ -94,7 +96,12 @@ impl Agents {
     }
 
     async fn run(&self, outlet: &Outlet, options: &Options, action: &str) -> Result<Finished, AgentError> {
-        let mut command = Command::new(self.program(&outlet.agent));
+        let (program, python) = (self.program(&outlet.agent), outlet.installed.adapted_in.as_deref());
+        let mut command = Command::new(&program);
+        if let Some([python, flags @ ..]) = python {
+            command = Command::new(python);
+            command.args(flags).args(["-c", ADAPTER]).arg(program);
+        }
         let shims = Shims::install(&outlet.installed.tools, options, &mut command)?;
         process::run(command, shims.as_ref().map_or(options, Shims::options).lines(action)).await
     }

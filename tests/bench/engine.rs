@@ -66,6 +66,9 @@ fn node(index: usize) -> Node {
         release_note: None,
         boot_id: "".into(),
         system_uuid: None,
+        provider_id: None,
+        internal_ips: Box::default(),
+        kubelet_port: 0,
         fence: None,
         has_annotations: false,
     }

@@ -162,6 +162,8 @@ pub struct ConfigMap {
 
 #[derive(Message)]
 pub struct NodeSpec {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub provider_id: Bytes,
     #[prost(bool, tag = "4")]
     pub unschedulable: bool,
     #[prost(message, repeated, tag = "5")]

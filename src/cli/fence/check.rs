@@ -83,6 +83,10 @@ fn group_of<'a>(fencing: &'a Fencing, node: &Node) -> Option<&'a Group> {
     fencing.groups.get(fencing.group_for(&node.labels)?)
 }
 
+fn outlets(group: &Group, node: &Node) -> impl Iterator<Item = Outlet> + use<> {
+    group.outlets(node.into()).into_iter().flatten()
+}
+
 async fn read_all(
     fencing: &Fencing,
     nodes: &[Node],
@@ -91,7 +95,7 @@ async fn read_all(
 ) -> Vec<(Tone, Vec<String>)> {
     let members = nodes.iter().filter_map(|node| Some((node, group_of(fencing, node)?)));
     let seats: Vec<Seat> = members
-        .flat_map(|(node, group)| group.outlets(&node.name).map(move |outlet| Seat { node, group, outlet }))
+        .flat_map(|(node, group)| outlets(group, node).map(move |outlet| Seat { node, group, outlet }))
         .collect();
     let mut claims = Claims { places: BTreeMap::new(), uuids: BTreeMap::new(), vouched };
     for seat in &seats {
@@ -138,9 +142,10 @@ impl Claims<'_> {
             .machine
             .filter(|named| Some(*named) != node.system_uuid)
             .and_then(|named| another(self.uuids.get(&named)));
-        let wiring = ledger::wiring(node.system_uuid, group.outlets(&node.name).map(|it| it.trust_key(&node.uid)));
+        let wiring = ledger::wiring(node.system_uuid, outlets(group, node).map(|it| it.trust_key(&node.uid)));
         let identity = node.system_uuid.filter(|_| twin.is_none());
-        match Ownership::of(state.machine, identity, owner.is_some(), self.vouched.contains(&wiring)) {
+        let otherwise = Ownership::without_name(outlet, || self.vouched.contains(&wiring));
+        match Ownership::of(state.machine, identity, owner.is_some(), otherwise) {
             Ownership::Mismatch(named) => {
                 let whose = owner.map(|owner| format!(", which is {owner}")).unwrap_or_default();
                 (Tone::Alarm, format!("mismatch: it names the machine {named}{whose}; mend the file"))
@@ -149,6 +154,7 @@ impl Claims<'_> {
                 (Tone::Alarm, "it reads Off, but the node is Ready".to_owned())
             }
             Ownership::Named => (Tone::Plain, KnownBy::Uuid.to_string()),
+            Ownership::Addressed => (Tone::Plain, KnownBy::Identity.to_string()),
             Ownership::Vouched => (Tone::Plain, KnownBy::Vouch.to_string()),
             Ownership::Unknown => {
                 let why = twin.map(|twin| format!(", as {twin} has the same UUID")).unwrap_or_default();
@@ -167,8 +173,12 @@ fn gaps(fencing: &Fencing, nodes: &[Node]) -> Vec<String> {
         if members.is_empty() {
             gaps.push(format!("group {} has no nodes", group.name));
         }
-        for node in members.iter().filter(|node| group.outlets(&node.name).next().is_none()) {
-            gaps.push(format!("no device of group {} lists {}", group.name, node.name));
+        for &node in &members {
+            match group.outlets(node.into()).as_deref() {
+                Err(why) => gaps.push(format!("{} has no power device, as {why}", node.name)),
+                Ok([]) => gaps.push(format!("no device of group {} lists {}", group.name, node.name)),
+                Ok(_) => {}
+            }
         }
         let listed = group.devices.iter().flat_map(|device| device.nodes.keys());
         for name in listed.filter(|name| members.iter().all(|node| *node.name != ***name)) {

@@ -142,6 +142,8 @@ fn reset_node(ledger: &mut Ledger, node: &str) -> String {
         (false, true) => format!("The devices of {node} will be read afresh."),
         (true, true) => format!("Ended the latch of {node}, and its devices will be read afresh."),
     };
+    let ended =
+        if ledger.unpin(node) { format!("{ended} Its UUID is stored anew at its next heartbeat.") } else { ended };
     if ledger.halt.is_some() {
         format!("{ended} Fencing is still halted: leave out the node to end that.")
     } else {

@@ -13,8 +13,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::base::text::printable;
+use crate::nodes::config::fencing::address::NAME;
 use crate::nodes::config::fencing::agents::{self, Metadata};
-use crate::nodes::config::fencing::{Device, Fencing, Group, Installed, NAME, Setting, check, file, usual_name};
+use crate::nodes::config::fencing::{Device, Fencing, Group, Installed, Setting, check, file, usual_name};
 use crate::nodes::config::yaml::{self, FileError};
 use crate::runtime::file::read_past;
 
@@ -73,7 +74,9 @@ impl Checker<'_> {
         let mut programs = BTreeMap::new();
         for device in &mut group.devices {
             // An agent that is refused is never run, not even for its metadata.
-            check::agent(device, &device.agent)?;
+            if !agents::has_adapter(&device.agent) {
+                check::agent(device, &device.agent)?;
+            }
             let program = self.program(device).await?;
             device.installed = program.installed.clone();
             programs.insert(device.agent.clone(), program);
@@ -86,7 +89,7 @@ impl Checker<'_> {
     }
 
     async fn program(&mut self, device: &Device) -> Result<Arc<Program>, FileError> {
-        let path = self.agents.program(&device.agent);
+        let (path, has_adapter) = (self.agents.program(&device.agent), agents::has_adapter(&device.agent));
         let cannot_run =
             |why: String| FileError { line: Some(device.line), cause: format!("cannot run {}: {why}", path.display()) };
         let found = match tokio::fs::metadata(&path).await {
@@ -94,12 +97,16 @@ impl Checker<'_> {
             Ok(_) => return Err(cannot_run("it is not an executable file".to_owned())),
             Err(_) if self.mounted.is_some() => {
                 self.absent_agents.insert(device.agent.clone());
-                return Ok(Arc::default());
+                let installed = Installed { adapted_in: has_adapter.then(Vec::new), ..Installed::default() };
+                return Ok(Arc::new(Program { installed: Arc::new(installed), ..Program::default() }));
             }
             Err(error) => return Err(cannot_run(error.to_string())),
         };
         let target = tokio::fs::canonicalize(&path).await.unwrap_or_default();
-        check::agent(device, &target.file_name().unwrap_or_default().to_string_lossy())?;
+        let target = target.file_name().unwrap_or_default().to_string_lossy();
+        if target != device.agent {
+            check::agent(device, &target)?;
+        }
         let (known, modified) = (self.agents.programs.0.lock().get(&path).cloned(), found.modified().ok());
         if let Some(program) = known.filter(|program| program.modified == modified) {
             return Ok(program);
@@ -107,7 +114,10 @@ impl Checker<'_> {
         // Without its metadata an agent would be told its false switches and its secrets, so silence is not "none".
         let silent = || cannot_run(format!("it gave no metadata within {}s", METADATA_WITHIN.as_secs()));
         let program = Arc::new(
-            timeout(METADATA_WITHIN, inspect(&path, modified)).await.map_err(|_| silent())?.map_err(cannot_run)?,
+            timeout(METADATA_WITHIN, inspect(&path, modified, has_adapter))
+                .await
+                .map_err(|_| silent())?
+                .map_err(cannot_run)?,
         );
         self.agents.programs.0.lock().insert(path, program.clone());
         Ok(program)
@@ -117,7 +127,7 @@ impl Checker<'_> {
     async fn secrets(&self, device: &Device) -> Result<(), FileError> {
         for (key, Setting { value: path, line }) in &device.param_files {
             let paths: BTreeSet<String> = if path.contains(NAME) {
-                let outlets = device.nodes.keys().filter_map(|node| device.outlet(node));
+                let outlets = device.nodes.keys().filter_map(|node| device.outlet(node.as_str().into()).ok()?);
                 outlets.filter_map(|outlet| outlet.param_files.get(usual_name(key)).cloned()).collect()
             } else {
                 [path.clone()].into()
@@ -139,7 +149,7 @@ impl Checker<'_> {
     }
 }
 
-async fn inspect(path: &Path, modified: Option<SystemTime>) -> Result<Program, String> {
+async fn inspect(path: &Path, modified: Option<SystemTime>, has_adapter: bool) -> Result<Program, String> {
     let mut start = Vec::new();
     if let Ok(file) = tokio::fs::File::open(path).await {
         // A program that may be run and not read counts as small.
@@ -150,11 +160,15 @@ async fn inspect(path: &Path, modified: Option<SystemTime>) -> Result<Program, S
     let finished = finished.map_err(|_| "it does not start".to_owned())?;
     let metadata = Metadata::parse(&finished.stdout.text());
     // Every agent that is built on ClusterLabs' library has metadata.
-    if metadata.is_none() && (finished.status.code().is_none() || start.contains("from fencing")) {
+    let uses_library = start.contains("from fencing");
+    if metadata.is_none() && (finished.status.code().is_none() || uses_library) {
         return Err("it crashed when asked for its metadata".to_owned());
     }
     let tool = |key: &str| Some((key.to_owned(), metadata.as_ref()?.parameters.get(key)?.default.clone()?));
+    let interpreter =
+        start.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|_| has_adapter && uses_library);
     let installed = Installed {
+        adapted_in: interpreter.map(|line| line.split_whitespace().map(str::to_owned).collect()),
         is_python: start.contains("python"),
         switches: agents::switches(metadata.as_ref()),
         tools: shim::TOOLS.into_iter().filter_map(tool).collect(),

@@ -48,7 +48,7 @@ impl Rig {
         let file = loaded.map_err(|error| setup::in_file(&error, &self.path("file")))?.fencing;
         setup::faults(&file, &self.path("file"))
             .pop()
-            .map_or_else(|| Ok(file.groups[0].outlets("db-1").next().unwrap()), Err)
+            .map_or_else(|| Ok(file.groups[0].outlets("db-1".into()).unwrap().remove(0)), Err)
     }
 
     async fn outlet(&self) -> Outlet {

@@ -10,7 +10,7 @@ use crate::base::time::Wall;
 use crate::model::names::API_VERSION;
 use crate::model::{ConfigMap, FenceRecord, MachineId, Name, Node, Note, Version};
 
-use super::fencing::Digest;
+use super::fencing::{Digest, Outlet};
 
 pub const KEY: &str = "ledger.json";
 const KIND: &str = "FencingLedger";
@@ -101,6 +101,16 @@ pub struct Machine {
     pub identity: Option<Identity>,
     /// What a vouch for the node would be about: its identity, and the options of all its devices.
     pub wiring: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Pinned>,
+}
+
+/// What `{uuid}` stands for: the first identity of this Node, whatever it reports later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pinned {
+    pub uuid: MachineId,
+    /// Of the Node's UID.
+    pub node: Digest,
 }
 
 /// A node's UUID, as it was reported while the node was heard.
@@ -146,6 +156,8 @@ pub fn wiring(uuid: Option<MachineId>, keys: impl Iterator<Item = Digest>) -> Di
 pub enum Ownership {
     /// It names the node's own UUID.
     Named,
+    /// It is aimed by the node's identity.
+    Addressed,
     Vouched,
     Unknown,
     /// It names this other machine.
@@ -154,12 +166,22 @@ pub enum Ownership {
 
 impl Ownership {
     /// `is_anothers` says that only other nodes report the UUID that the device names.
-    pub fn of(named: Option<MachineId>, node: Option<MachineId>, is_anothers: bool, is_vouched: bool) -> Self {
+    pub fn of(named: Option<MachineId>, node: Option<MachineId>, is_anothers: bool, otherwise: Self) -> Self {
         match (named, node) {
             (Some(named), Some(node)) if named == node => Self::Named,
             (Some(named), _) if node.is_some() || is_anothers => Self::Mismatch(named),
-            _ if is_vouched => Self::Vouched,
-            _ => Self::Unknown,
+            _ => otherwise,
+        }
+    }
+
+    /// Of a device that names no machine.
+    pub fn without_name(outlet: &Outlet, is_vouched: impl FnOnce() -> bool) -> Self {
+        if outlet.is_by_identity {
+            Self::Addressed
+        } else if is_vouched() {
+            Self::Vouched
+        } else {
+            Self::Unknown
         }
     }
 }
@@ -240,6 +262,11 @@ impl Ledger {
         self.keep_vouches(|name| !nodes.contains_key(name));
         Arc::make_mut(&mut self.vouches).push(Vouch { note, at, nodes });
         Ok(())
+    }
+
+    /// Returns whether the node had a pinned UUID.
+    pub fn unpin(&mut self, node: &str) -> bool {
+        Arc::make_mut(&mut self.machines).get_mut(node).and_then(|machine| machine.pinned.take()).is_some()
     }
 
     pub fn keep_vouches(&mut self, keeps: impl Fn(&str) -> bool) {

@@ -222,12 +222,13 @@ impl State {
         self.zones.reseat(&mut record.seat, &node, relabelled);
         let listening = Listening::to(record, &self.controls, &self.uptime, &self.mass_silence, now);
         let silent_since = record.health.silent_since();
+        let may_regroup = relabelled || node.provider_id != record.node().provider_id;
         let was_fenced = record.node().own_fence().is_some();
         record.update(node, source, &self.controls, listening, now);
         self.neighbours_changed = true;
         // A fence ends its node's turn.
         let mut affects_others =
-            self.fencing.follow(record.node(), relabelled, now) || record.node().own_fence().is_some() != was_fenced;
+            self.fencing.follow(record.node(), may_regroup, now) || record.node().own_fence().is_some() != was_fenced;
         self.witness.neighbour_changed();
         if record.health.silent_since() != silent_since {
             self.witness.hear(record, &self.controls, outbox);

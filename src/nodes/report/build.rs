@@ -348,6 +348,7 @@ impl ReportedFencing {
     pub fn set_known(&mut self, known: Vec<(Name, KnownBy)>) {
         let of =
             |way| KnownNodes::of(known.iter().filter(|(_, by)| *by == way).map(|(name, _)| name.clone()).collect());
+        self.addressed_by_identity = of(KnownBy::Identity);
         (self.known_by_uuid, self.vouched_for) = (of(KnownBy::Uuid), of(KnownBy::Vouch));
     }
 }

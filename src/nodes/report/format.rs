@@ -254,6 +254,7 @@ pub struct ReportedFencing {
     pub latched: Vec<String>,
     /// The nodes all of whose devices name their machine.
     pub known_by_uuid: KnownNodes,
+    pub addressed_by_identity: KnownNodes,
     pub vouched_for: KnownNodes,
 }
 

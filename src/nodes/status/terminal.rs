@@ -109,7 +109,11 @@ fn some_nodes(nodes: &KnownNodes, most: usize) -> String {
 }
 
 fn known_devices(fencing: &ReportedFencing, layout: Layout) -> Vec<String> {
-    let ways = [(&fencing.known_by_uuid, KnownBy::Uuid), (&fencing.vouched_for, KnownBy::Vouch)];
+    let ways = [
+        (&fencing.known_by_uuid, KnownBy::Uuid),
+        (&fencing.addressed_by_identity, KnownBy::Identity),
+        (&fencing.vouched_for, KnownBy::Vouch),
+    ];
     let most = if layout == Layout::Brief { 8 } else { usize::MAX };
     let line = |(nodes, way): (&KnownNodes, KnownBy)| format!("Power device {way}: {}.", some_nodes(nodes, most));
     ways.into_iter().filter(|(nodes, _)| nodes.count > 0).map(line).collect()

@@ -44,6 +44,9 @@ fn device(DeviceView { agent, reading, ignored_order, trust }: &DeviceView, node
         Trust::Unknown if !matches!(reading, Some(Ok(_))) => return format!("{agent} {state}"),
         Trust::Unknown => format!("it is not known to be this node's; {}", how_to_vouch(node)),
         Trust::Mismatch(other) => format!("it names another machine, {other}; mend the fencing file"),
+        Trust::NewUuid => {
+            format!("the node has booted with another UUID; if that is right, run `nodepulse fence reset {node}`")
+        }
         Trust::Shared => "another node has the same device and plug".to_owned(),
         Trust::NeverOn => "it has yet to read On while the node sends heartbeats".to_owned(),
         Trust::Doubted => "the node sent a heartbeat after it read Off".to_owned(),
@@ -68,6 +71,7 @@ fn reason(reason: &FenceReason, node: &str) -> Option<String> {
         DeviceTrouble => return None,
         GroupIsOff(group) => format!("its group {group} is off, for an error in the fencing file"),
         NotListed { group } => format!("no device of group {group} lists it"),
+        NoAddress(why) => format!("it has no power device, as {why}"),
         RestoringFeed => "it runs on, so the outlet that was switched off is switched on again".into(),
         Stopped(why) => why.to_string(),
         Held(held) => format!("held: {held}"),
@@ -148,6 +152,7 @@ impl Display for KnownBy {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         f.write_str(match self {
             Self::Uuid => "known by its UUID",
+            Self::Identity => "addressed by its identity",
             Self::Vouch => "vouched for",
         })
     }

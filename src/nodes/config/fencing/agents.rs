@@ -36,6 +36,9 @@ const MACHINE: &str = "alom bladecenter docker drac drac5 ecloud gce hds_cb hpbl
                        ilo_moonshot ironic kubevirt ldom openstack rsa rsb xenapi zvmip";
 const HIBERNATING: &str = "aliyun aws azure_arm pve";
 
+/// `agent/adapter.py` has a strict reading for each of these.
+const ADAPTED: &str = "aws pve virsh vmware_rest";
+
 const NO_POWER: &str = "ack_manual aws_vpc_net brocade cisco_mds compute crosslink evacuate heuristics_ping ifmib \
                         kdump mpath sanbox2 sbd scsi";
 const SUSPENDED: &str = "amt amt_ws skalar vbox virsh vmware vmware_rest vmware_soap vmware_vcloud";
@@ -51,6 +54,10 @@ pub fn kind(agent: &str) -> Kind {
     let kinds =
         [("redfish", Kind::Redfish), (IPMI, Kind::Ipmi), (MACHINE, Kind::Machine), (HIBERNATING, Kind::Hibernating)];
     kinds.into_iter().find(|(names, _)| is_among(agent, names)).map_or(Kind::Outlet, |(_, kind)| kind)
+}
+
+pub fn has_adapter(agent: &str) -> bool {
+    is_among(agent, ADAPTED)
 }
 
 pub fn refusal(agent: &str) -> Option<Refusal> {

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use crate::nodes::config::yaml::{self, FileError};
 
+use super::address::{NAME, OF_PROVIDER, UUID};
 use super::agents::{self, Kind, Metadata, Refusal, switch};
-use super::{Device, Group, NAME, Options, Setting, is_credential, usual_name};
+use super::{Device, Group, Options, Setting, is_credential, usual_name};
 
 fn at(line: u64, cause: String) -> Result<(), FileError> {
     Err(FileError { line: Some(line), cause })
@@ -15,12 +16,17 @@ fn at(line: u64, cause: String) -> Result<(), FileError> {
 
 /// `metadata` gives that of an agent, if it has any.
 pub fn group<'a>(group: &Group, metadata: impl Fn(&str) -> Option<&'a Metadata>) -> Result<(), FileError> {
+    let mut uses = OF_PROVIDER.iter().flat_map(|it| group.devices.iter().flat_map(move |device| device.using(it)));
+    if let (None, Some(setting)) = (&group.provider_prefix, uses.next()) {
+        return at(setting.line, "a part of the providerID needs the group's providerPrefix, such as aws:///".into());
+    }
     group.devices.iter().try_for_each(|it| device(it, metadata(&it.agent)))
 }
 
 /// `name` is the agent's own, or that of the program that it links to.
 pub fn agent(device: &Device, name: &str) -> Result<(), FileError> {
-    agents::refusal(name).map_or(Ok(()), |refusal| at(device.line, format!("{name} is refused: {refusal}")))
+    let refusal = agents::refusal(name).filter(|_| device.installed.adapted_in.is_none());
+    refusal.map_or(Ok(()), |refusal| at(device.line, format!("{name} is refused: {refusal}")))
 }
 
 fn device(device: &Device, metadata: Option<&Metadata>) -> Result<(), FileError> {
@@ -85,7 +91,8 @@ fn value(key: &str, Setting { value, .. }: &Setting, metadata: Option<&Metadata>
         "network_fencing" => Err(format!("{key} is not allowed: {}", Refusal::NoPower)),
         _ if is_switch(key, metadata) && switch(value).is_none() => Err(format!("{key} must be true or false")),
         _ if is_credential(key) && !key.contains("user") => Ok(()),
-        _ => placeholders(key, value),
+        _ if is_credential(key) => placeholders(key, value, &[NAME]),
+        _ => placeholders(key, value, &[&[NAME, UUID][..], &OF_PROVIDER].concat()),
     }
 }
 
@@ -95,15 +102,15 @@ fn path(key: &str, setting: &Setting, metadata: Option<&Metadata>) -> Result<(),
     if is_address || ["method", "network_fencing"].contains(&key) || is_switch(key, metadata) {
         return Err(format!("{key} is no secret, and must be in params"));
     }
-    placeholders(key, &setting.value)
+    placeholders(key, &setting.value, &[NAME])
 }
 
 /// Another tool's placeholder would send every node to the same plug, or to none.
-fn placeholders(key: &str, value: &str) -> Result<(), String> {
-    let rest = value.replace(NAME, "");
+fn placeholders(key: &str, value: &str, known: &[&str]) -> Result<(), String> {
+    let rest = known.iter().fold(value.to_owned(), |rest, placeholder| rest.replace(placeholder, ""));
     let mut braced = rest.split('{').skip(1).filter_map(|part| part.split_once('}'));
     if braced.any(|(inside, _)| inside.contains(char::is_alphabetic)) || value.contains("{{") {
-        return Err(format!("the value of {key} has a placeholder, and the only one is {NAME}"));
+        return Err(format!("the value of {key} has a placeholder other than {}", known.join(", ")));
     }
     Ok(())
 }
@@ -130,6 +137,11 @@ fn complete(device: &Device, own: &Options, metadata: Option<&Metadata>) -> Resu
     let needs_address = matches!(kind, Kind::Redfish | Kind::Ipmi)
         || metadata.is_some_and(|it| it.parameters.contains_key("port_as_ip"));
     let address = if has("port_as_ip") && !has("ip") { "plug" } else { "ip" };
+    // Without TLS, this agent sends its password in the clear.
+    let is_on = |(key, it): (&String, &Setting)| key.starts_with("ssl") && switch(&it.value) == Some(true);
+    if device.agent == "fence_vmware_rest" && !device.shared.iter().chain(own).any(is_on) {
+        return Err(format!("{} needs ssl: true", device.agent));
+    }
     let required = metadata.into_iter().flat_map(|it| it.parameters.values());
     let required = required.filter(|it| it.is_required && it.default.is_none() && it.current_name != "action");
     let mut needed = needs_address
@@ -146,7 +158,7 @@ pub fn sharing(groups: &[Group]) -> BTreeMap<usize, FileError> {
     let (mut owners, mut faults) = (BTreeMap::new(), BTreeMap::new());
     for (position, device) in groups.iter().enumerate().flat_map(|(at, it)| it.devices.iter().map(move |it| (at, it))) {
         for (node, own) in &device.nodes {
-            let places = device.outlet(node).into_iter().flat_map(|outlet| outlet.places());
+            let places = device.outlet(node.as_str().into()).into_iter().flatten().flat_map(|outlet| outlet.places());
             if let Some(other) = places.filter_map(|place| owners.insert(place, node)).find(|other| *other != node) {
                 let line = own.values().map(|setting| setting.line).min().or(Some(device.line));
                 let cause = format!("{node} has the same device and plug as {other}");

@@ -11,6 +11,7 @@ use crate::base::duration;
 use crate::model::names::is_dns_name;
 use crate::nodes::config::yaml::{self, FileError, Scalar, boolean, field, present};
 
+use super::address::{INSTANCE, UUID};
 use super::{Device, Fencing, Group, Options, Setting};
 
 const MOST_GROUPS: usize = 100;
@@ -50,6 +51,8 @@ struct GroupText {
     name: Option<Scalar>,
     #[serde(default, deserialize_with = "present")]
     selector: Option<Scalar>,
+    #[serde(default, deserialize_with = "present")]
+    provider_prefix: Option<Scalar>,
     #[serde(default, deserialize_with = "present")]
     power_off: Option<Scalar>,
     #[serde(default, deserialize_with = "present")]
@@ -103,16 +106,26 @@ fn group(text: &Spanned<GroupText>) -> Result<Group, FileError> {
     if let Some(extra) = devices.get(MOST_DEVICES) {
         return Err(FileError::at(extra, &format!("the group has more than {MOST_DEVICES} devices")));
     }
-    Ok(Group {
+    let mut group = Group {
         name: field("name", &fields.name, yaml::name)?.ok_or_else(|| missing("name"))?,
         selector: field("selector", &fields.selector, str::parse)?.ok_or_else(|| missing("selector"))?,
-        power_off: field("powerOff", &fields.power_off, boolean)?.unwrap_or(true),
+        provider_prefix: field("providerPrefix", &fields.provider_prefix, provider_prefix)?,
+        power_off: false,
         after: field("after", &fields.after, duration::parse)?,
         power_on: field("powerOn", &fields.power_on, boolean)?,
         max_per_hour: field("maxPerHour", &fields.max_per_hour, whole_number)?.unwrap_or(3),
         devices: devices.iter().map(device).collect::<Result<_, _>>()?,
         fault: None,
-    })
+    };
+    // A kubelet chooses its first identity, and stopping an instance can erase its local disks.
+    let is_by_identity = group.uses(UUID) || group.uses(INSTANCE);
+    group.power_off = field("powerOff", &fields.power_off, boolean)?.unwrap_or(!is_by_identity);
+    Ok(group)
+}
+
+fn provider_prefix(text: &str) -> Result<String, String> {
+    let is_start = text.contains("://") && !text.contains(|c: char| c.is_whitespace() || "*{".contains(c));
+    if is_start { Ok(text.to_owned()) } else { Err("expected the start of a providerID, such as aws:///".into()) }
 }
 
 fn device(text: &Spanned<DeviceText>) -> Result<Device, FileError> {

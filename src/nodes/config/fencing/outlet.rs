@@ -74,6 +74,8 @@ pub struct Outlet {
     /// Each value is a path.
     pub param_files: Params,
     pub installed: Arc<Installed>,
+    /// It is aimed by the node's UUID or instance, and so is the node's own.
+    pub is_by_identity: bool,
 }
 
 /// It is stored, so the hash must never change. The text form keeps it exact in `jq`.
@@ -161,7 +163,7 @@ impl Outlet {
         Digest::of([salt, &self.agent].into_iter().chain(lines.iter().map(String::as_str)))
     }
 
-    fn names_the_machine(&self, key: &str) -> bool {
+    pub(super) fn names_the_machine(&self, key: &str) -> bool {
         let has_one_machine =
             BMC_AGENTS.iter().any(|family| self.agent.starts_with(family)) && self.agent != "fence_ilo_moonshot";
         let is_ignored = usual_name(key) == "plug" && has_one_machine && self.params.get("port_as_ip").is_none();

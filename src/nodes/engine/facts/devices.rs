@@ -45,7 +45,7 @@ impl<'a> Devices<'a> {
         for device in self.all {
             match self.trust(device) {
                 Trust::Known(_) => known.push(device),
-                Trust::Mismatch(_) => return Vec::new(),
+                Trust::Mismatch(_) | Trust::NewUuid => return Vec::new(),
                 Trust::Unknown | Trust::Shared | Trust::NeverOn | Trust::Doubted | Trust::Wrong => {}
             }
         }

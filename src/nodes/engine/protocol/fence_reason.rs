@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{MachineId, Name};
+use crate::nodes::config::fencing::address::NoAddress;
 use crate::nodes::config::ledger::Halt;
 
 use super::Held;
@@ -46,6 +47,8 @@ pub enum Trust {
     /// It names no machine, or the node has no identity, and nobody has vouched for it.
     Unknown,
     Mismatch(MachineId),
+    /// It is aimed at the UUID that the node had before its last boot.
+    NewUuid,
     /// Another node has the same device and plug.
     Shared,
     /// It has yet to read On while the node sends heartbeats.
@@ -59,6 +62,7 @@ pub enum Trust {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KnownBy {
     Uuid,
+    Identity,
     Vouch,
 }
 
@@ -85,6 +89,7 @@ pub enum FenceReason {
     NotListed {
         group: String,
     },
+    NoAddress(NoAddress),
     /// The devices' own views say it all.
     DeviceTrouble,
     RestoringFeed,
@@ -163,9 +168,11 @@ pub enum FenceReason {
 impl FenceReason {
     pub fn phase(&self) -> FencePhase {
         match self {
-            Self::GroupIsOff(_) | Self::NotListed { .. } | Self::DeviceTrouble | Self::NoKnownDevice => {
-                FencePhase::Untrusted
-            }
+            Self::GroupIsOff(_)
+            | Self::NotListed { .. }
+            | Self::NoAddress(_)
+            | Self::DeviceTrouble
+            | Self::NoKnownDevice => FencePhase::Untrusted,
             Self::ProvenOff
             | Self::AwaitsVeto
             | Self::AwaitsBystanders { .. }

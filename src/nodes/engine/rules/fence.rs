@@ -97,7 +97,7 @@ fn trouble(devices: &Devices, device: &DeviceState) -> Option<FencePhase> {
         Trust::NeverOn | Trust::Doubted => device.off_run().is_some(),
         // A BMC may yet name the machine, and the node is yet to be heard with its own.
         Trust::Unknown => device.last().is_some_and(|last| last.power.is_ok()) && devices.was_ever_heard(),
-        Trust::Mismatch(_) | Trust::Shared | Trust::Wrong => true,
+        Trust::Mismatch(_) | Trust::NewUuid | Trust::Shared | Trust::Wrong => true,
     };
     if is_untrusted { Some(FencePhase::Untrusted) } else { (device.failures() > 1).then_some(FencePhase::Failing) }
 }
@@ -128,9 +128,10 @@ fn outlook(context: &NodeContext) -> Outlook {
 
 fn lacks_devices(devices: &Devices) -> Option<FenceReason> {
     let group = || devices.group.name.clone();
-    match devices.group.fault {
-        Some(_) => Some(FenceReason::GroupIsOff(group())),
-        None => devices.all.is_empty().then(|| FenceReason::NotListed { group: group() }),
+    match (&devices.group.fault, devices.member.no_address) {
+        (Some(_), _) => Some(FenceReason::GroupIsOff(group())),
+        (None, Some(why)) => Some(FenceReason::NoAddress(why)),
+        (None, None) => devices.all.is_empty().then(|| FenceReason::NotListed { group: group() }),
     }
 }
 

@@ -132,7 +132,9 @@ impl Fencing {
             _ if device.places().iter().any(|it| self.wiring.places.is_claimed_by_another(node, *it)) => {
                 return Trust::Shared;
             }
+            _ if member.has_another_uuid(ledger) => return Trust::NewUuid,
             Ownership::Mismatch(other) => return Trust::Mismatch(other),
+            Ownership::Addressed => Some(KnownBy::Identity),
             Ownership::Unknown => None,
             Ownership::Named => Some(KnownBy::Uuid),
             Ownership::Vouched => Some(KnownBy::Vouch),
@@ -163,12 +165,8 @@ impl Fencing {
         let identity = member.identity(ledger).map(|it| it.uuid).filter(|it| !uuids.is_claimed_by_another(node, *it));
         let is_anothers = |named| uuids.is_claimed_by_another(node, named) && !uuids.is_claimed_by(node, named);
         let is_anothers = identity.is_none() && device.named().is_some_and(is_anothers);
-        Ownership::of(
-            device.named(),
-            identity,
-            is_anothers,
-            !ledger.vouches.is_empty() && self.keeper.is_vouched(member.wiring(ledger)),
-        )
+        let is_vouched = || !ledger.vouches.is_empty() && self.keeper.is_vouched(member.wiring(ledger));
+        Ownership::of(device.named(), identity, is_anothers, Ownership::without_name(device.outlet(), is_vouched))
     }
 
     pub fn configure<'a>(&mut self, setup: FencingSetup, nodes: impl Iterator<Item = &'a Node>, now: Now) {
@@ -201,18 +199,31 @@ impl Fencing {
         if let Some(member) = self.members.get_mut(&node.name) {
             member.follow(node, self.keeper.last_good(), now.wall);
         }
-        affects_others | self.follow_bystander(node, now.wall)
+        affects_others | self.aim_again(&node.name) | self.follow_bystander(node, now.wall)
     }
 
     fn regroup(&mut self, node: &Node) -> bool {
         let earlier = self.members.remove(&node.name);
         let file = self.setup.as_ref().and_then(|setup| setup.file.as_ref());
         let group = file.and_then(|file| file.group_for(&node.labels).map(|at| (at, &file.groups[at])));
-        let member = group.map(|(at, group)| Member::new(node, at, group.outlets(&node.name), earlier));
-        let devices = member.iter().flat_map(|member| &member.devices);
-        let places = devices.flat_map(|device| device.places().iter().copied()).collect();
+        let member = group.map(|(at, group)| Member::new(node, at, group, earlier, self.keeper.last_good()));
         self.members.extend(member.map(|member| (node.name.clone(), member)));
-        self.wiring.places.set(&node.name, places)
+        self.claim_places(&node.name)
+    }
+
+    /// Follows the value of `{uuid}`. Returns whether other nodes may be affected.
+    fn aim_again(&mut self, node: &Name) -> bool {
+        let ledger = self.keeper.last_good();
+        let member = self.members.get_mut(node).filter(|member| member.needs_aiming(ledger));
+        let file = self.setup.as_ref().and_then(|setup| setup.file.as_ref());
+        let Some((group, member)) = member.and_then(|it| Some((file?.groups.get(it.group)?, it))) else { return false };
+        member.aim(group, ledger);
+        self.claim_places(node)
+    }
+
+    fn claim_places(&mut self, node: &Name) -> bool {
+        let devices = self.members.get(node).into_iter().flat_map(|member| &member.devices);
+        self.wiring.places.set(node, devices.flat_map(|device| device.places().iter().copied()).collect())
     }
 
     fn follow_bystander(&mut self, node: &Node, now: Wall) -> bool {
@@ -241,9 +252,14 @@ impl Fencing {
     pub fn store_ledger(&mut self, stored: StoredLedger) {
         let distrusted_before = self.keeper.last_good().distrusted.clone();
         self.keeper.store(stored);
+        let stale = self.members.iter().filter(|(_, member)| member.needs_aiming(self.keeper.last_good()));
+        for node in stale.map(|(node, _)| node.clone()).collect::<Vec<_>>() {
+            self.aim_again(&node);
+        }
         let ledger = self.keeper.last_good();
         self.hit.take_if(|hit| !ledger.power_offs.iter().any(|entry| entry.node == hit.node && entry.vouched));
         for (node, member) in &mut self.members {
+            member.leave_pin_to(ledger);
             for device in &mut member.devices {
                 let now = standing(ledger, node, device);
                 if !now.is_distrusted && distrusted_before.get(node).is_some_and(|keys| keys.contains(&device.key())) {
@@ -254,12 +270,12 @@ impl Fencing {
         }
     }
 
-    /// Returns whether it was the last bystander.
+    /// Returns whether other nodes may be affected, as when it was the last bystander.
     #[must_use]
     pub fn node_was_heard(&mut self, node: &Name, now: Now) -> bool {
         self.edit(node, |member, ledger| member.was_heard(ledger, now));
         self.bystanders.iter_mut().for_each(|it| it.was_heard(node, now.mono));
-        self.bystanders.take_if(|it| it.unheard().is_empty()).is_some()
+        self.aim_again(node) | self.bystanders.take_if(|it| it.unheard().is_empty()).is_some()
     }
 
     pub fn node_was_read(&mut self, node: &Name, sent: Mono) {

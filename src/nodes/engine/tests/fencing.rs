@@ -2,6 +2,7 @@
 
 mod abrupt_loss;
 mod dead_devices;
+mod identity;
 mod ledger;
 mod ownership;
 mod power_off;

@@ -126,6 +126,7 @@ impl World {
             release_note: None,
             boot_id: "".into(),
             system_uuid: None,
+            provider_id: None,
             internal_ips: Box::default(),
             kubelet_port: 0,
             fence: None,

@@ -9,7 +9,7 @@ use super::*;
 const SAMPLE: &str = include_str!("../../../../../tests/samples/fencing-v1.yaml");
 
 fn outlets(text: &str, node: &str) -> Vec<Outlet> {
-    parse(&decode(text.as_bytes(), LARGEST).unwrap()).unwrap().groups[0].outlets(node).collect()
+    parse(&decode(text.as_bytes(), LARGEST).unwrap()).unwrap().groups[0].outlets(node.into()).unwrap()
 }
 
 /// The first error of the first group, whose second agent has this metadata.

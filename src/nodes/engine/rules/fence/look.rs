@@ -123,7 +123,7 @@ fn survey_at(devices: &Devices, device: &DeviceState) -> Mono {
     let wait = match devices.trust(device) {
         _ if device.failures() > 0 => SURVEY_BACKOFF.after(device.failures() - 1),
         Trust::NeverOn | Trust::Doubted | Trust::Mismatch(_) => SURVEY_BACKOFF.longest,
-        Trust::Known(_) | Trust::Unknown | Trust::Wrong | Trust::Shared => SURVEY_EVERY,
+        Trust::Known(_) | Trust::Unknown | Trust::Wrong | Trust::NewUuid | Trust::Shared => SURVEY_EVERY,
     };
     last.read.answered + wait
 }

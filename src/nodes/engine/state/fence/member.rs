@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 
 use crate::base::time::{Mono, Now, Wall};
-use crate::model::{MachineId, Name, Node};
-use crate::nodes::config::fencing::{Digest, Outlet};
-use crate::nodes::config::ledger::{self, Down, Identity, Ledger, Machine};
+use crate::model::{MachineId, Name, Node, Uid};
+use crate::nodes::config::fencing::address::{Address, NoAddress, UUID};
+use crate::nodes::config::fencing::{Digest, Group};
+use crate::nodes::config::ledger::{self, Down, Identity, Ledger, Machine, Pinned};
 use crate::nodes::engine::protocol::Power;
 
 use super::device::DeviceState;
@@ -20,6 +21,14 @@ pub struct Member {
     /// A position in the file.
     pub group: usize,
     pub devices: Vec<DeviceState>,
+    /// Why it has no devices.
+    pub no_address: Option<NoAddress>,
+    uid: Uid,
+    provider_id: Option<Name>,
+    /// What its devices have for `{uuid}`, if they use it.
+    aimed_at: Option<Option<MachineId>>,
+    /// Until the ledger has one.
+    pinned: Option<Pinned>,
     boot: Digest,
     /// What the Node says now.
     reported: Option<MachineId>,
@@ -30,19 +39,63 @@ pub struct Member {
 
 impl Member {
     /// `earlier` is the same node before its labels or the file changed.
-    pub fn new(node: &Node, group: usize, outlets: impl Iterator<Item = Outlet>, earlier: Option<Self>) -> Self {
-        let mut member = earlier.unwrap_or_else(|| Self {
+    pub fn new(node: &Node, at: usize, group: &Group, earlier: Option<Self>, ledger: &Ledger) -> Self {
+        let member = earlier.unwrap_or_else(|| Self {
             name: node.name.clone(),
-            group,
+            group: at,
             devices: Vec::new(),
+            no_address: None,
+            uid: node.uid.clone(),
+            provider_id: None,
+            aimed_at: None,
+            pinned: None,
             boot: ledger::boot_of(node),
-            reported: None,
+            reported: node.system_uuid,
             identity: None,
             down: None,
             was_shutting_down: false,
         });
-        let devices = outlets.map(|outlet| DeviceState::new(outlet, &node.uid, &mut member.devices)).collect();
-        Self { group, devices, ..member }
+        let mut member = Self { group: at, provider_id: node.provider_id.clone(), ..member };
+        member.aim(group, ledger);
+        member
+    }
+
+    pub fn aim(&mut self, group: &Group, ledger: &Ledger) {
+        let uuid = self.address_uuid(ledger);
+        let outlets = group.outlets(Address { name: &self.name, uuid, provider_id: self.provider_id.as_deref() });
+        (self.aimed_at, self.no_address) = (group.uses(UUID).then_some(uuid), outlets.as_ref().err().copied());
+        let outlets = outlets.into_iter().flatten();
+        self.devices = outlets.map(|outlet| DeviceState::new(outlet, &self.uid, &mut self.devices)).collect();
+    }
+
+    pub fn needs_aiming(&self, ledger: &Ledger) -> bool {
+        self.aimed_at.is_some_and(|uuid| uuid != self.address_uuid(ledger))
+    }
+
+    fn address_uuid(&self, ledger: &Ledger) -> Option<MachineId> {
+        self.pinned(ledger).map(|it| it.uuid).or(self.identity(ledger).map(|it| it.uuid)).or(self.reported)
+    }
+
+    fn node_digest(&self) -> Digest {
+        Digest::of([self.uid.to_string()])
+    }
+
+    fn stored_pin(&self, ledger: &Ledger) -> Option<Pinned> {
+        ledger.machines.get(&self.name)?.pinned.filter(|it| it.node == self.node_digest())
+    }
+
+    fn pinned(&self, ledger: &Ledger) -> Option<Pinned> {
+        self.stored_pin(ledger).or(self.pinned)
+    }
+
+    /// Once it is stored, a person can remove it there.
+    pub fn leave_pin_to(&mut self, ledger: &Ledger) {
+        self.pinned = self.pinned.filter(|_| self.stored_pin(ledger).is_none());
+    }
+
+    /// Whether it has booted as another machine than the one that its devices are aimed at.
+    pub fn has_another_uuid(&self, ledger: &Ledger) -> bool {
+        self.aimed_at.is_some_and(|uuid| uuid != self.identity(ledger).map(|it| it.uuid).or(self.reported))
     }
 
     /// The UUID that the node reported while it was heard. Another one takes a new boot.
@@ -58,7 +111,7 @@ impl Member {
     }
 
     pub fn entry(&self, ledger: &Ledger) -> Machine {
-        Machine { identity: self.identity(ledger), wiring: self.wiring(ledger) }
+        Machine { identity: self.identity(ledger), wiring: self.wiring(ledger), pinned: self.pinned(ledger) }
     }
 
     /// The latest news of the present boot's end.
@@ -87,6 +140,9 @@ impl Member {
     pub fn was_heard(&mut self, ledger: &Ledger, now: Now) {
         if self.identity(ledger).is_none_or(|it| it.boot != self.boot) {
             self.identity = self.reported.map(|uuid| Identity { uuid, boot: self.boot });
+        }
+        if self.aimed_at.is_some() && self.pinned(ledger).is_none() {
+            self.pinned = self.identity(ledger).map(|it| Pinned { uuid: it.uuid, node: self.node_digest() });
         }
         self.came_on(ledger, now.wall);
         let is_live = |device: &DeviceState| device.is_feed() && !device.reads(Power::Off, Mono::LONG_AGO);

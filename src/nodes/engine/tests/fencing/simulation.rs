@@ -257,7 +257,11 @@ impl Run {
         let group = self.world.machines.file.as_ref().unwrap().groups.last().unwrap();
         // A BMC that led elsewhere may never have read On for this node, or may have been caught reading Off.
         let were_right = !ledger.distrusted.contains_key(name)
-            && group.outlets(name).all(|it| ledger.trusted.contains(&it.trust_key(&self.world.server.nodes[name].uid)));
+            && group
+                .outlets(name.into())
+                .unwrap()
+                .iter()
+                .all(|it| ledger.trusted.contains(&it.trust_key(&self.world.server.nodes[name].uid)));
         let was_rewired = self.world.machines.ever_miswired.contains(name);
         !["kept", "twin0", "twin1", "wrong", "vm"].contains(&name)
             && !machine.is_on
