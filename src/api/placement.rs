@@ -1,204 +1,157 @@
-//! Reads one node's pods with their claims and volumes. That is rare, so it is done in JSON.
+//! Reads pods' placements: their claims and volumes, and what they ask of a node.
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::model::selector::Selector;
-use crate::model::{Effect, NodeTerm, Operator, Placement, Toleration};
+use crate::model::{Name, NodeTerm, Placement, Pod};
 
-use super::client::{Api, Call, optional};
+use super::client::{Api, Call};
 use super::error::ApiError;
+use super::informer::list;
 use super::paths;
+use super::wire::placement::{ClaimSource, ClaimSpec, NodeAffinity, PersistentVolumeSpec, PodSpec, Requirement};
+use super::wire::{self, Resource, message};
 
-const PODS_AT_ONCE: usize = 4;
+const READS_AT_ONCE: usize = 4;
 
-/// The sources with which a pod's spec names a disk itself.
-const INLINE_DISKS: [&str; 9] = [
-    "awsElasticBlockStore",
-    "azureDisk",
-    "cinder",
-    "fc",
-    "gcePersistentDisk",
-    "iscsi",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-];
+/// A namespace and a name.
+type Key = (Name, Name);
 
-#[derive(Deserialize)]
-struct PodList {
-    items: Vec<Object<PodSpec>>,
+/// A pod whose placement lacks only its claims.
+pub struct ClaimingPod {
+    placement: Placement,
+    claims: Vec<Key>,
+    /// A successor gets volumes of its own for these, so they neither tie it nor keep it waiting.
+    ephemeral_claims: Vec<Key>,
 }
 
-#[derive(Deserialize)]
-struct Object<Spec> {
-    metadata: Metadata,
-    spec: Spec,
+impl Resource for ClaimingPod {
+    const PLURAL: &'static str = Pod::PLURAL;
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = wire::parts(raw)?;
+        let spec: PodSpec = message(object.spec)?;
+        let wanted = spec.node_selector.iter();
+        let wanted = wanted.map(|it| (wire::text(&it.key).into(), "In".to_owned(), vec![wire::text(&it.value).into()]));
+        let node_selector = NodeTerm { labels: Selector::of_requirements(wanted), ..NodeTerm::default() };
+        let effect = |it: &Bytes| (!it.is_empty()).then(|| wire::text(it).as_ref().into());
+        let placement = Placement {
+            pod: wire::text(&meta.uid).as_ref().into(),
+            volumes: Vec::new(),
+            has_single_writer: false,
+            has_host_path: false,
+            affinities: [vec![node_selector]].into_iter().chain(terms(spec.affinity.and_then(|it| it.node))).collect(),
+            volume_affinities: Vec::new(),
+            tolerations: spec.tolerations.iter().map(|it| (wire::toleration(it), effect(&it.effect))).collect(),
+        };
+        let mut pod = Self { placement, claims: Vec::new(), ephemeral_claims: Vec::new() };
+        let key = |name: String| (wire::name(&meta.namespace), name.into());
+        for volume in spec.volumes {
+            let ClaimSource { claim, ephemeral } = message(volume.source.clone())?;
+            if let Some(claim) = claim {
+                pod.claims.push(key(claim.name));
+            } else if ephemeral.is_some() {
+                pod.ephemeral_claims.push(key(format!("{}-{}", wire::text(&meta.name), volume.name)));
+            } else if volume.is_storage() {
+                pod.placement.volumes.push(None);
+                pod.placement.has_single_writer = true;
+            }
+        }
+        Ok(pod)
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    name: String,
-    namespace: String,
-    uid: String,
+struct Claim(Key, ClaimSpec);
+
+impl Resource for Claim {
+    const PLURAL: &'static str = "persistentvolumeclaims";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = wire::parts(raw)?;
+        Ok(Self((wire::name(&meta.namespace), wire::name(&meta.name)), message(object.spec)?))
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    volumes: Vec<Volume>,
-    node_selector: BTreeMap<String, String>,
-    affinity: Affinity,
-    tolerations: Vec<TolerationSpec>,
+struct Volume(Name, PersistentVolumeSpec);
+
+impl Resource for Volume {
+    const PLURAL: &'static str = "persistentvolumes";
+
+    fn decode(raw: Bytes) -> Result<Self, String> {
+        let (object, meta) = wire::parts(raw)?;
+        Ok(Self(wire::name(&meta.name), message(object.spec)?))
+    }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    persistent_volume_claim: Option<ClaimReference>,
-    #[serde(flatten)]
-    sources: BTreeMap<String, IgnoredAny>,
+/// Claims, and the volumes that they are bound to.
+#[derive(Default)]
+pub struct Storage {
+    claims: BTreeMap<Key, ClaimSpec>,
+    volumes: BTreeMap<Name, PersistentVolumeSpec>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ClaimReference {
-    claim_name: String,
+impl Storage {
+    /// `claims` is a collection of those.
+    pub async fn list(api: &Api, claims: &str) -> Result<Self, ApiError> {
+        let [claims, volumes] = [claims, paths::PERSISTENT_VOLUMES].map(paths::from_cache);
+        let (claims, volumes) = try_join(list(api, &claims), list(api, &volumes)).await?;
+        Ok(Self::new(claims, volumes))
+    }
+
+    async fn of(api: &Api, pods: &[ClaimingPod]) -> Result<Self, ApiError> {
+        let keys = pods.iter().flat_map(|pod| pod.claims.iter().chain(&pod.ephemeral_claims));
+        let claim = |(namespace, name): &Key| {
+            format!("{}/{}", paths::namespaced(namespace, Claim::PLURAL), paths::escape(name))
+        };
+        let claims: Vec<Claim> = find_each(api, keys.map(claim).collect()).await?;
+        let bound = claims.iter().map(|Claim(_, spec)| &spec.volume_name).filter(|name| !name.is_empty());
+        let volumes = bound.map(|name| format!("{}/{}", paths::PERSISTENT_VOLUMES, paths::escape(name))).collect();
+        Ok(Self::new(claims, find_each(api, volumes).await?))
+    }
+
+    fn new(claims: Vec<Claim>, volumes: Vec<Volume>) -> Self {
+        Self {
+            claims: claims.into_iter().map(|Claim(key, spec)| (key, spec)).collect(),
+            volumes: volumes.into_iter().map(|Volume(name, spec)| (name, spec)).collect(),
+        }
+    }
+
+    pub fn place(&self, ClaimingPod { mut placement, claims, ephemeral_claims }: ClaimingPod) -> Placement {
+        for claim in claims.iter().filter_map(|key| self.claims.get(key)) {
+            let volume = self.volumes.get(claim.volume_name.as_str());
+            // ReadWriteOncePod binds the scheduler through the claim. Otherwise the volume's own modes decide.
+            let is_for_one_pod = claim.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+            let modes = volume.filter(|_| !is_for_one_pod).map_or(&claim.access_modes, |it| &it.access_modes);
+            placement.has_single_writer |= !modes.iter().any(|mode| mode.ends_with("Many"));
+            placement.has_host_path |= volume.is_some_and(|it| it.source.iter().any(|it| it.host_path.is_some()));
+            placement.volume_affinities.extend(volume.and_then(|it| terms(it.affinity.clone())));
+        }
+        let names = claims.iter().chain(&ephemeral_claims).filter_map(|key| Some(&*self.claims.get(key)?.volume_name));
+        placement.volumes.extend(names.filter(|name| !name.is_empty()).map(|name| Some(name.into())));
+        placement
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Affinity {
-    node_affinity: NodeAffinity,
-}
-
-#[derive(Default, Deserialize)]
-struct NodeAffinity {
-    #[serde(alias = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeSelector>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeSelector {
-    node_selector_terms: Vec<Term>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Term {
-    match_expressions: Vec<Requirement>,
-    match_fields: Vec<Requirement>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Requirement {
-    key: String,
-    operator: String,
-    values: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct TolerationSpec {
-    key: String,
-    operator: String,
-    value: String,
-    effect: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimSpec {
-    access_modes: Vec<String>,
-    volume_name: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct VolumeSpec {
-    access_modes: Vec<String>,
-    node_affinity: NodeAffinity,
-    host_path: Option<IgnoredAny>,
+async fn find_each<T: Resource>(api: &Api, paths: Vec<String>) -> Result<Vec<T>, ApiError> {
+    let found = stream::iter(paths).map(|path| api.find::<T>(Call::get(path))).buffered(READS_AT_ONCE);
+    Ok(found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
 pub async fn on_node(api: &Api, node: &str) -> Result<Vec<Placement>, ApiError> {
-    let pods = find::<PodList>(api, paths::pods_on(node)).await?.map(|list| list.items);
-    stream::iter(pods.unwrap_or_default()).map(|pod| of_pod(api, pod)).buffered(PODS_AT_ONCE).try_collect().await
+    let pods: Vec<ClaimingPod> = list(api, &paths::pods_on(node)).await?;
+    let storage = Storage::of(api, &pods).await?;
+    Ok(pods.into_iter().map(|pod| storage.place(pod)).collect())
 }
 
-async fn find<T: DeserializeOwned>(api: &Api, path: String) -> Result<Option<T>, ApiError> {
-    let found = optional(api.json(Call::get(path)).await)?;
-    found.map(serde_json::from_value).transpose().map_err(|error| ApiError::Unreadable(error.to_string()))
-}
-
-async fn of_pod(api: &Api, Object { metadata, spec }: Object<PodSpec>) -> Result<Placement, ApiError> {
-    let wanted_labels = spec.node_selector.into_iter().map(|(key, value)| (key, "In".to_owned(), vec![value]));
-    let node_selector = NodeTerm { labels: Selector::of_requirements(wanted_labels), ..NodeTerm::default() };
-    let mut placement = Placement {
-        pod: metadata.uid.as_str().into(),
-        volumes: Vec::new(),
-        has_single_writer: false,
-        has_host_path: false,
-        affinities: [vec![node_selector]].into_iter().chain(terms(spec.affinity.node_affinity)).collect(),
-        tolerations: spec.tolerations.into_iter().map(toleration).collect(),
-    };
-    let claims = paths::namespaced(&metadata.namespace, "persistentvolumeclaims");
-    let claim = async |name: &str| find::<Object<ClaimSpec>>(api, format!("{claims}/{}", paths::escape(name))).await;
-    for Volume { name, persistent_volume_claim, sources } in spec.volumes {
-        if let Some(reference) = persistent_volume_claim {
-            let Some(claim) = claim(&reference.claim_name).await? else { continue };
-            add_claim(api, claim.spec, &mut placement).await?;
-        } else if sources.contains_key("ephemeral") {
-            // A successor gets a volume of its own, so this one neither ties it nor keeps it waiting.
-            let volume = claim(&format!("{}-{name}", metadata.name)).await?.and_then(|claim| claim.spec.volume_name);
-            placement.volumes.extend(volume.map(|name| Some(name.into())));
-        } else if INLINE_DISKS.iter().any(|disk| sources.contains_key(*disk)) {
-            placement.volumes.push(None);
-            placement.has_single_writer = true;
-        }
-    }
-    Ok(placement)
-}
-
-async fn add_claim(api: &Api, claim: ClaimSpec, placement: &mut Placement) -> Result<(), ApiError> {
-    let mut modes = claim.access_modes;
-    if let Some(name) = claim.volume_name {
-        let path = format!("{}/{}", paths::PERSISTENT_VOLUMES, paths::escape(&name));
-        if let Some(Object { spec, .. }) = find::<Object<VolumeSpec>>(api, path).await? {
-            // ReadWriteOncePod binds the scheduler through the claim. Otherwise the volume's own modes decide.
-            modes.retain(|mode| mode == "ReadWriteOncePod");
-            modes = if modes.is_empty() { spec.access_modes } else { modes };
-            placement.has_host_path |= spec.host_path.is_some();
-            placement.affinities.extend(terms(spec.node_affinity));
-        }
-        placement.volumes.push(Some(name.into()));
-    }
-    placement.has_single_writer |= !modes.iter().any(|mode| mode.ends_with("Many"));
-    Ok(())
-}
-
-fn terms(affinity: NodeAffinity) -> Option<Vec<NodeTerm>> {
+fn terms(affinity: Option<NodeAffinity>) -> Option<Vec<NodeTerm>> {
     let selector = |requirements: Vec<Requirement>| {
         Selector::of_requirements(requirements.into_iter().map(|it| (it.key, it.operator, it.values)))
     };
-    let terms = affinity.required?.node_selector_terms.into_iter();
     // An empty term matches no node.
-    let terms = terms.filter(|term| !term.match_expressions.is_empty() || !term.match_fields.is_empty());
-    Some(
-        terms
-            .map(|it| NodeTerm { labels: selector(it.match_expressions), fields: selector(it.match_fields) })
-            .collect(),
-    )
-}
-
-fn toleration(spec: TolerationSpec) -> (Toleration, Option<Effect>) {
-    let operator = Operator::new(&spec.operator, &spec.value);
-    (Toleration { key: spec.key.into(), operator, seconds: None }, spec.effect.as_deref().map(Into::into))
+    let terms = affinity?.required?.terms.into_iter().filter(|it| !it.expressions.is_empty() || !it.fields.is_empty());
+    Some(terms.map(|it| NodeTerm { labels: selector(it.expressions), fields: selector(it.fields) }).collect())
 }

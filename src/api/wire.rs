@@ -1,6 +1,7 @@
 //! Turns protobuf messages into the model. Objects shrink here, at the door.
 
 pub mod messages;
+pub mod placement;
 pub mod workloads;
 
 use std::borrow::Cow;
@@ -124,11 +125,15 @@ fn condition_status(conditions: &[Condition], kind: &str) -> Option<ConditionSta
 /// Those that can match a taint of this effect.
 pub fn tolerations(all: &[messages::Toleration], effect: Effect) -> impl Iterator<Item = Toleration> {
     let relevant = all.iter().filter(move |it| it.effect.is_empty() || it.effect == <&str>::from(effect));
-    relevant.map(|toleration| Toleration {
-        key: name(&toleration.key),
-        operator: Operator::new(&text(&toleration.operator), &text(&toleration.value)),
-        seconds: toleration.seconds,
-    })
+    relevant.map(toleration)
+}
+
+pub fn toleration(it: &messages::Toleration) -> Toleration {
+    Toleration {
+        key: name(&it.key),
+        operator: Operator::new(&text(&it.operator), &text(&it.value)),
+        seconds: it.seconds,
+    }
 }
 
 impl Resource for Node {

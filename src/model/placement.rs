@@ -12,8 +12,10 @@ pub struct Placement {
     pub has_single_writer: bool,
     /// One of them is a directory on the node.
     pub has_host_path: bool,
-    /// What the pod and its volumes ask of a node. One term of each must match.
+    /// What the pod asks of a node. One term of each must match.
     pub affinities: Vec<Vec<NodeTerm>>,
+    /// The same for its volumes.
+    pub volume_affinities: Vec<Vec<NodeTerm>>,
     /// Each with its effect. `None` stands for every effect.
     pub tolerations: Vec<(Toleration, Option<Effect>)>,
 }
@@ -24,14 +26,32 @@ pub struct NodeTerm {
     pub fields: Selector,
 }
 
+impl NodeTerm {
+    fn matches(&self, node: &Node) -> bool {
+        let fields = || Labels::from_iter([("metadata.name", &*node.name)]);
+        self.labels.matches(&node.labels) && (self.fields.is_everything() || self.fields.matches(&fields()))
+    }
+}
+
+fn allows(affinities: &[Vec<NodeTerm>], node: &Node) -> bool {
+    affinities.iter().all(|terms| terms.iter().any(|term| term.matches(node)))
+}
+
 impl Placement {
     /// Whether the scheduler's rules for volumes, affinity and taints let a successor onto this other node.
     pub fn fits(&self, node: &Node) -> bool {
-        let fields: Labels = [("metadata.name", &*node.name)].into_iter().collect();
-        let matches = |term: &NodeTerm| term.labels.matches(&node.labels) && term.fields.matches(&fields);
-        !self.has_host_path
-            && self.affinities.iter().all(|terms| terms.iter().any(matches))
+        self.is_reached_from(node)
+            && allows(&self.affinities, node)
             && node.repelling_taints().all(|taint| self.tolerates(taint))
+    }
+
+    /// Whether it has a volume that none of these other nodes can use.
+    pub fn is_tied<'a>(&self, mut others: impl Iterator<Item = &'a Node>) -> bool {
+        (self.has_host_path || !self.volume_affinities.is_empty()) && !others.any(|node| self.is_reached_from(node))
+    }
+
+    fn is_reached_from(&self, other: &Node) -> bool {
+        !self.has_host_path && allows(&self.volume_affinities, other)
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {

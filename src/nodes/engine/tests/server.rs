@@ -277,6 +277,7 @@ impl Server {
                     has_single_writer: false,
                     has_host_path: false,
                     affinities: Vec::new(),
+                    volume_affinities: Vec::new(),
                     tolerations: Vec::new(),
                 };
                 let pods = self.pods.values().filter(|pod| pod.node == node.name);

@@ -61,6 +61,7 @@ impl World {
             has_single_writer: true,
             has_host_path: false,
             affinities: Vec::new(),
+            volume_affinities: Vec::new(),
             tolerations: Vec::new(),
         };
         self.server.placements.entry(uid).or_insert(placement)
@@ -69,7 +70,7 @@ impl World {
     /// Its disk becomes a local one.
     pub fn tie_down(&mut self, pod: &str) {
         let fields = format!("metadata.name={}", self.server.pods[pod].node).parse().unwrap();
-        self.give_disk(pod).affinities = vec![vec![NodeTerm { fields, ..NodeTerm::default() }]];
+        self.give_disk(pod).volume_affinities = vec![vec![NodeTerm { fields, ..NodeTerm::default() }]];
     }
 
     pub fn attach(&mut self, volume: &str, node: &str) {

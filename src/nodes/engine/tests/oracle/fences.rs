@@ -134,7 +134,8 @@ fn check_benefit(node: &Node, at_any_rate: bool, world: &World, action: &Action)
     assert!(node.is_worker() || has_quorum, "the control plane needs it: {action}");
     let is_freed = |pod: &Pod| {
         let placement = server.placements.get(&pod.uid);
-        let is_tied = placement.is_some_and(|it| it.has_host_path || !it.affinities.is_empty());
+        let is_tied = placement
+            .is_some_and(|it| it.has_host_path || !it.volume_affinities.is_empty() || !it.affinities.is_empty());
         let needs_proof = pod.stateful || placement.is_some_and(|it| it.has_single_writer);
         let has_default = server
             .profiles
