@@ -172,8 +172,23 @@ groups:
     annotations:
       summary: "The fencing file, a secret or an agent has an error, so some nodes may not be fenced."
       runbook_url: docs/runbook.md#nodepulsefencingfilerejected
+  - alert: NodepulseWorkloadStranded
+    expr: |-
+      max without (instance, pod) (nodepulse_stranded_workload{remedy!="check-volumes"})
+      or max without (instance, pod) (nodepulse_stranded_workload and nodepulse_stranded_workload offset 20s)
+    labels: {severity: critical}
+    annotations:
+      summary: >-
+        StatefulSet {{ $labels.workload }} has lost its pod on {{ $labels.node }}, and will not heal by itself.
+        {{ if eq $labels.remedy "confirm" }}If the machine is off, run: nodepulse fence confirm {{ $labels.node }} --reason TEXT
+        {{- else if eq $labels.remedy "bring-back" }}Its volume is on that machine, so bring it back, or restore from a backup.
+        {{- else if eq $labels.remedy "restart-kubelet" }}The machine answers, so restart its kubelet.
+        {{- else }}Its volumes cannot be read, so check that they can move before you fence the node.{{ end }}
+      runbook_url: docs/runbook.md#nodepulseworkloadstranded
   - alert: NodepulseStuckPods
-    expr: max without (instance, pod) (nodepulse_stuck_pods) > 0
+    expr: |-
+      max without (instance, pod) (nodepulse_stuck_pods) > 0
+      unless max without (instance, pod, node, workload, remedy) (nodepulse_stranded_workload)
     for: 2m
     labels: {severity: critical}
     annotations:

@@ -40,13 +40,9 @@ impl Resource for ClaimingPod {
         let node_selector = NodeTerm { labels: Selector::of_requirements(wanted), ..NodeTerm::default() };
         let effect = |it: &Bytes| (!it.is_empty()).then(|| wire::text(it).as_ref().into());
         let placement = Placement {
-            pod: wire::text(&meta.uid).as_ref().into(),
-            volumes: Vec::new(),
-            has_single_writer: false,
-            has_host_path: false,
             affinities: [vec![node_selector]].into_iter().chain(terms(spec.affinity.and_then(|it| it.node))).collect(),
-            volume_affinities: Vec::new(),
             tolerations: spec.tolerations.iter().map(|it| (wire::toleration(it), effect(&it.effect))).collect(),
+            ..Placement::of(wire::text(&meta.uid).as_ref().into())
         };
         let mut pod = Self { placement, claims: Vec::new(), ephemeral_claims: Vec::new() };
         let key = |name: String| (wire::name(&meta.namespace), name.into());

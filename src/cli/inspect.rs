@@ -2,7 +2,7 @@
 
 pub mod explain;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ use crate::api::kubeconfig::Target;
 use crate::base::duration;
 use crate::base::text::causes;
 use crate::base::time::Now;
-use crate::model::Name;
 use crate::model::selector::Selector;
+use crate::model::{Name, Pod};
 use crate::nodes::status::ClusterStatus;
 use crate::nodes::status::gather::{self, Reported, SurveyedCluster, SurveyedPod};
 use crate::nodes::status::terminal::{self, Layout};
@@ -117,12 +117,21 @@ impl Survey {
         }
     }
 
-    /// The estimates then know these pods.
-    fn add_pods(&mut self, by_node: &BTreeMap<Name, Vec<SurveyedPod>>) {
+    /// The estimates then know these pods, and the volumes of those that are stranded.
+    async fn add_pods(&mut self, api: &Api, by_node: &BTreeMap<Name, Vec<SurveyedPod>>) {
         if let Ok(cluster) = &mut self.cluster {
             let pods = |surveyed: &Vec<SurveyedPod>| surveyed.iter().map(|it| it.pod.clone()).collect();
             cluster.pods.extend(by_node.iter().map(|(node, surveyed)| (node.clone(), pods(surveyed))));
         }
+        self.add_volumes(api, by_node.values().flatten().map(|it| &it.pod)).await;
+    }
+
+    async fn add_volumes(&mut self, api: &Api, pods: impl Iterator<Item = &Pod>) {
+        let Ok(cluster) = &mut self.cluster else { return };
+        let hosts: BTreeSet<&Name> = pods.filter(|pod| pod.stateful && pod.has_storage).map(|pod| &pod.node).collect();
+        let dead =
+            cluster.nodes.iter().map(|it| &it.node).filter(|node| node.is_unknown() && hosts.contains(&node.name));
+        cluster.placements = gather::placements(api, dead.map(|node| node.name.clone()).collect()).await;
     }
 }
 
@@ -210,7 +219,7 @@ pub async fn status(flags: StatusFlags, target: Target) -> Result<ExitCode> {
         let troubled = status.nodes_with_impact();
         if let (Ok(api), Ok(_), [_, ..]) = (source.api(), &survey.cluster, &*troubled) {
             let found = gather::surroundings(api, &troubled).await;
-            survey.add_pods(&found.pods);
+            survey.add_pods(api, &found.pods).await;
             status = select(survey.status());
             status.add_impact(&found, survey.now);
         }

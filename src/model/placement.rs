@@ -38,6 +38,19 @@ fn allows(affinities: &[Vec<NodeTerm>], node: &Node) -> bool {
 }
 
 impl Placement {
+    /// A pod with no volume, which asks nothing of a node.
+    pub fn of(pod: Uid) -> Self {
+        Self {
+            pod,
+            volumes: Vec::new(),
+            has_single_writer: false,
+            has_host_path: false,
+            affinities: Vec::new(),
+            volume_affinities: Vec::new(),
+            tolerations: Vec::new(),
+        }
+    }
+
     /// Whether the scheduler's rules for volumes, affinity and taints let a successor onto this other node.
     pub fn fits(&self, node: &Node) -> bool {
         self.is_reached_from(node)

@@ -21,7 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::base::time::{Mono, Now};
-use crate::model::{Change, Lease, Name, Node, Pod, Uid, Version};
+use crate::model::{Change, Lease, Name, Node, Placement, Pod, Uid, Version};
 
 use super::config::fencing::Reader;
 use super::config::ledger::StoredLedger;
@@ -41,7 +41,7 @@ pub use self::facts::deadlines::is_stuck;
 pub use self::facts::early;
 pub use self::protocol::*;
 pub use self::rules::taints::no_schedule_causes;
-pub use self::state::{HeardNode, NEARLY_ALL, late_after};
+pub use self::state::{HeardNode, NEARLY_ALL, late_after, missed_after};
 pub use self::views::describe::taint_times;
 pub use self::views::run_ahead::*;
 
@@ -90,6 +90,11 @@ impl Engine {
         engine.handle(Input::Pod(Change::ListFinished(0, Default::default())), now);
         engine.settle(now);
         engine
+    }
+
+    /// An estimate makes no requests, so it is told.
+    pub fn know_volumes(&mut self, node: &Name, placements: Vec<Placement>, now: Now) {
+        self.state.fencing.placements_mut(node).store(placements, now.mono);
     }
 
     fn with(state: State) -> Self {

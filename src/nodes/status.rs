@@ -10,6 +10,7 @@ mod join;
 mod known;
 pub mod page;
 pub mod phrases;
+pub mod readiness;
 pub mod terminal;
 mod warnings;
 pub mod what_if;
@@ -24,9 +25,9 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use crate::base::time::{Now, Wall};
-use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod};
+use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod, Uid};
 
-use super::engine::{Hold, is_stuck};
+use super::engine::{Hold, Remedy, is_stuck};
 use super::report::{
     NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedPause, ReportedWitness, ZoneReport,
 };
@@ -131,6 +132,9 @@ pub struct NodeStatus {
     pub remedy: Option<String>,
     #[serde(skip)]
     pub pods_are_read: bool,
+    /// Those whose volumes no other node can use, if its volumes are read.
+    #[serde(skip)]
+    pub tied_pods: Option<Vec<Uid>>,
     /// Its holds and times are only what nodepulse would do.
     #[serde(skip)]
     pub is_dry_run: bool,
@@ -159,6 +163,16 @@ impl NodeStatus {
             || self.flapping
     }
 
+    fn remedy_for(&self, pod: &Pod) -> Option<Remedy> {
+        let report = &self.report;
+        let is_dead = report.quiet && report.ready == Some(ConditionStatus::Unknown) && !self.is_out_of_service();
+        let listed = report.stranded.iter().find(|it| *it.namespace == *pod.namespace && *it.pod == *pod.name);
+        let answers = report.machine.as_ref().is_some_and(|machine| machine.answers);
+        let unlisted = Remedy::of(pod, answers, self.tied_pods.as_ref().map(|tied| tied.contains(&pod.uid)), false);
+        (is_dead && pod.stateful && !pod.finished && !pod.force_deleted)
+            .then(|| listed.map(|it| it.remedy).filter(|it| *it != Remedy::CheckVolumes).unwrap_or(unlisted))
+    }
+
     pub fn is_out_of_service(&self) -> bool {
         self.all_taints.iter().any(|taint| taint.starts_with(OUT_OF_SERVICE) && taint.ends_with(":NoExecute"))
     }
@@ -176,6 +190,8 @@ pub struct PodStatus {
     /// It is deleted, and its StatefulSet cannot replace it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stuck: bool,
+    /// For a StatefulSet's pod on a node that is Unknown.
+    pub remedy: Option<Remedy>,
     pub taint: Option<String>,
     /// When the pod's toleration runs out.
     pub due_at: Option<Wall>,
@@ -213,6 +229,7 @@ impl PodStatus {
                     node.is_out_of_service(),
                 )
             }),
+            remedy: node.and_then(|node| node.remedy_for(pod)),
             taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
             due_at: forecast.as_ref().map(|forecast| forecast.due_at),
             evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),
@@ -265,6 +282,7 @@ impl ClusterStatus {
             let pods = (
                 report.timed_pods,
                 report.stuck_pods,
+                &report.stranded,
                 report.due_pods,
                 report.next_eviction_at.map(|at| at.timestamp()),
                 &report.refusals,

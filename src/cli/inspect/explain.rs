@@ -79,7 +79,7 @@ async fn node(source: &Source, name: &str, colour: bool) -> Result<Look> {
         }
         pods => (pods?, None),
     };
-    survey.add_pods(&by_node);
+    survey.add_pods(source.api()?, &by_node).await;
     let own = survey.status().nodes.into_iter().find(|node| node.report.name == name);
     let Some(own) = own else { return Err(survey.cluster.err().unwrap_or(NotFound(format!("node {name}")).into())) };
     let pods: Vec<Pod> = by_node.into_values().flatten().map(|it| it.pod).collect();
@@ -93,9 +93,10 @@ async fn pod(source: &Source, namespace: &str, name: &str, colour: bool) -> Resu
     let api = source.api()?;
     let pod =
         async { api.find::<OwnedPod>(Call::get(paths::pod(namespace, name))).await.context("cannot get the pod") };
-    let (survey, owned) = tokio::try_join!(source.survey(), pod)?;
+    let (mut survey, owned) = tokio::try_join!(source.survey(), pod)?;
     let owned = owned.ok_or_else(|| NotFound(format!("pod {namespace}/{name}")))?;
     let pod = owned.pod.clone();
+    survey.add_volumes(api, [&pod].into_iter()).await;
     let early = early(api, &survey, owned).await;
     let mut status = of_pods(survey, &[pod])?;
     match early {
@@ -149,7 +150,8 @@ async fn selected_pods(source: &Source, namespace: &str, selector: &str) -> Resu
             _ => gather::pods_with::<Pod>(source.api()?, &paths::namespaced(namespace, "pods"), selector).await,
         }
     };
-    let (survey, pods) = tokio::try_join!(source.survey(), pods)?;
+    let (mut survey, pods) = tokio::try_join!(source.survey(), pods)?;
+    survey.add_volumes(source.api()?, pods.iter()).await;
     of_pods(survey, &pods)
 }
 
@@ -217,7 +219,7 @@ async fn zone(source: &Source, name: &str, colour: bool) -> Result<Look> {
         Err(error) if gather::is_forbidden(&error) => {
             status.omissions.push(format!("pods, as {}", gather::why_unread(&error, "pods")))
         }
-        pods => survey.add_pods(&pods?),
+        pods => survey.add_pods(api, &pods?).await,
     }
     let unread = |error| {
         status

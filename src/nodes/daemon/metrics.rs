@@ -1,4 +1,4 @@
-//! The stock controllers' metrics under their own names, and ours after `nodepulse_`. Only one, which is bounded, names nodes.
+//! The stock controllers' metrics under their own names, and ours after `nodepulse_`. The two that name nodes are bounded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,9 @@ use crate::api::informer::WatchProgress;
 use crate::base::time::{Mono, Now};
 use crate::model::{Name, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{FencePhase, FenceReason, FenceView, Hold, NodeDetail, Overview, Stage, Tally};
+use crate::nodes::engine::{
+    FencePhase, FenceReason, FenceView, Hold, NodeDetail, NodeView, Overview, Remedy, Stage, Tally,
+};
 use crate::nodes::history::grace::GAP_BOUNDS;
 use crate::runtime::metrics::{Labels, Scrape, labels};
 
@@ -147,6 +149,19 @@ fn add_nodes(scrape: &mut Scrape, settings: &Settings, details: &[&NodeDetail], 
     );
     let stuck: usize = details.iter().map(|detail| detail.stuck_pods).sum();
     scrape.gauge("nodepulse_stuck_pods", "Deleted pods that their StatefulSets cannot replace", stuck);
+}
+
+/// A mass silence has an alert of its own, and its pods probably run.
+pub fn add_stranded<'a>(scrape: &mut Scrape, nodes: impl Iterator<Item = &'a (Name, NodeView)>) {
+    let details = nodes.filter_map(|(node, view)| Some((node, view.detail.as_ref().filter(|it| !it.in_mass_silence)?)));
+    let pods = details.flat_map(|(node, detail)| detail.stranded.iter().map(move |pod| (node, pod)));
+    let pods = pods.filter(|(_, pod)| pod.remedy != Remedy::AwaitFence);
+    let named: BTreeSet<_> =
+        pods.map(|(node, it)| (node, format!("{}/{}", it.namespace, it.stateful_set), it.remedy)).collect();
+    let named = named.into_iter().take(MOST_NAMED_NODES).map(|(node, workload, remedy)| {
+        (labels([("node", node), ("workload", &workload), ("remedy", remedy.into())]), 1)
+    });
+    scrape.gauges("nodepulse_stranded_workload", "1 for a StatefulSet that needs a person, with its dead node", named);
 }
 
 /// Mass silence counts even behind another hold, so that a pause does not silence its alert.

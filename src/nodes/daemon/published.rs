@@ -18,15 +18,15 @@ use crate::nodes::config::settings::Settings;
 use crate::nodes::engine::{NodeView, Overview};
 use crate::nodes::history::grace::GapHistogram;
 use crate::nodes::report::{
-    EVICTION_CONTROLLER, LIFECYCLE_CONTROLLER, Report, ReportedCause, ReportedDisagreement, ReportedFailure,
-    ReportedWitness,
+    EVICTION_CONTROLLER, KnownNodes, LIFECYCLE_CONTROLLER, Report, ReportedCause, ReportedDisagreement,
+    ReportedFailure, ReportedWitness,
 };
 use crate::nodes::status::gather::StockFlags;
 use crate::runtime::clock::Clock;
 use crate::runtime::metrics::labels;
 
 use super::historian::Historian;
-use super::metrics::Metrics;
+use super::metrics::{self, Metrics};
 use super::sources::{FileStatus, PolicyStatus, Watches};
 
 /// The main loop turns at least every second, so this long without a publication means that it is stuck.
@@ -216,6 +216,8 @@ impl Published {
             pause.scopes.iter_mut().for_each(|scope| scope.note = Note::default());
         }
         if let Some(fencing) = &mut report.fencing {
+            let may_hibernate = self.nodes.iter().filter(|it| it.may_hibernate);
+            fencing.may_hibernate = KnownNodes::of(may_hibernate.map(|it| it.key().clone()).collect());
             fencing.file_error = self.fencing_file.error().map(|error| one_line(&error, 1000));
             fencing
                 .set_known(self.nodes.iter().filter_map(|it| Some((it.key().clone(), it.devices_known_by?))).collect());
@@ -247,6 +249,8 @@ impl Published {
         scrape.gauge("nodepulse_policy_unreadable", "1 while no policy is usable", policy.unreadable);
         let is_valid = self.fencing_file.error().is_none();
         scrape.gauge("nodepulse_fencing_file_valid", "0 while the fencing file is rejected", is_valid);
+        // Only a leader reads volumes.
+        metrics::add_stranded(&mut scrape, views.iter().filter(|_| overview.leading));
         let flapping = self.historian.flapping(now.wall).len();
         scrape.gauge("nodepulse_flapping_nodes", "Nodes with three outages in 15 minutes", flapping);
         let records =

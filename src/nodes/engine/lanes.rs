@@ -66,7 +66,11 @@ pub fn supplies(lane: Lane) -> impl Iterator<Item = Supply> {
             Supply::InTurn(RETRIES, Write),
             Supply::InTurn(RETRIES, Read),
         ],
-        Lane::ObstructedPods => &[Supply::InTurn(OBSTRUCTED, Write), Supply::InTurn(OBSTRUCTED, Read)],
+        Lane::ObstructedPods => &[
+            Supply::InTurn(OBSTRUCTED, Write),
+            Supply::InTurn(OBSTRUCTED, Read),
+            Supply::Queue(Job::ReadVolumes, Read),
+        ],
     };
     fixed.iter().copied().chain(readings)
 }

@@ -7,6 +7,7 @@ pub mod mark;
 pub mod no_execute;
 pub mod replace;
 mod step;
+pub mod stranded;
 pub mod suspect;
 pub mod taints;
 pub mod verdict;
@@ -47,6 +48,7 @@ pub fn rule(job: Job) -> Rule {
         Job::Fence => Rule { next: fence::next, gates: none },
         Job::PowerOff => Rule { next: |context| fence::next_switch(context, Power::Off), gates: none },
         Job::PowerOn => Rule { next: |context| fence::next_switch(context, Power::On), gates: none },
+        Job::ReadVolumes => Rule { next: stranded::next, gates: none },
         Job::Suspect => Rule { next: suspect::next_taint, gates: none },
         Job::MarkSuspectPod => Rule { next: suspect::next_mark, gates: none },
         Job::ReplaceEarly => Rule { next: replace::next, gates: none },
@@ -61,7 +63,7 @@ fn stage(job: Job) -> Option<Stage> {
         Job::MarkEndpoint | Job::Mark | Job::RetryMark | Job::ObstructedMark | Job::MarkSuspectPod => Some(Stage::Mark),
         Job::Evict | Job::RetryEvict | Job::ObstructedEvict | Job::ReplaceEarly => Some(Stage::Eviction),
         Job::Fence => Some(Stage::Fence),
-        Job::CheckDevice | Job::PowerOff | Job::PowerOn => None,
+        Job::CheckDevice | Job::PowerOff | Job::ReadVolumes | Job::PowerOn => None,
     }
 }
 

@@ -3,7 +3,7 @@
 mod bad_server;
 mod deadlines;
 mod dry_run;
-mod fencing;
+pub mod fencing;
 mod fresh_plan;
 mod golden;
 mod guarantees;

@@ -28,6 +28,7 @@ const MOST_NODES: usize = 500;
 const MOST_ZONES: usize = 500;
 const MOST_LATCHED: usize = 100;
 const MOST_KNOWN: usize = 250;
+const MOST_STRANDED_A_NODE: usize = 20;
 const MOST_REFUSALS_A_NODE: usize = 20;
 
 /// A ConfigMap holds 1 MiB.
@@ -181,6 +182,7 @@ fn node_report(
         holds_past_release,
         released,
         stuck_pods,
+        stranded,
         taints,
         pods,
         refusals,
@@ -242,6 +244,7 @@ fn node_report(
         taints: taints.collect(),
         timed_pods: pods.len(),
         stuck_pods: *stuck_pods,
+        stranded: stranded.iter().take(MOST_STRANDED_A_NODE).cloned().collect(),
         due_pods: pods.iter().filter(|pod| pod.due <= now.mono).count(),
         next_eviction_at: pods.iter().map(|pod| pod.allowed).min().and_then(|at| wall(now, at)),
         refusals: refusals(false),
@@ -354,7 +357,7 @@ impl ReportedFencing {
 }
 
 impl KnownNodes {
-    fn of(mut names: Vec<Name>) -> Self {
+    pub fn of(mut names: Vec<Name>) -> Self {
         names.sort_by(|one, other| as_people_count(one, other));
         Self { count: names.len(), names: names.iter().take(MOST_KNOWN).map(ToString::to_string).collect() }
     }

@@ -10,7 +10,7 @@ use crate::base::is_default;
 use crate::base::time::{Wall, elapsed};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Note};
-use crate::nodes::engine::Hold;
+use crate::nodes::engine::{Hold, StrandedPod};
 
 pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
@@ -256,6 +256,25 @@ pub struct ReportedFencing {
     pub known_by_uuid: KnownNodes,
     pub addressed_by_identity: KnownNodes,
     pub vouched_for: KnownNodes,
+    /// The nodes whose devices cannot tell a machine that is found off from one that is hibernated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_hibernate: KnownNodes,
+}
+
+impl KnownNodes {
+    pub fn is_cut(&self) -> bool {
+        self.count > self.names.len()
+    }
+
+    pub fn may_have(&self, node: &str) -> bool {
+        self.is_cut() || self.names.iter().any(|name| name == node)
+    }
+}
+
+impl ReportedFencing {
+    pub fn known(&self) -> [&KnownNodes; 3] {
+        [&self.known_by_uuid, &self.addressed_by_identity, &self.vouched_for]
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -275,7 +294,7 @@ impl ReportedWitness {
     /// `Err` is why it is not covered, or may not be, as the names are cut short.
     pub fn covers(&self, node: &str) -> Result<(), &str> {
         let is_named = |(_, nodes): &(&String, &KnownNodes)| nodes.names.iter().any(|name| name == node);
-        let is_cut = |(_, nodes): &(&String, &KnownNodes)| nodes.count > nodes.names.len();
+        let is_cut = |(_, nodes): &(&String, &KnownNodes)| nodes.is_cut();
         let found = self.uncovered.iter().find(is_named).or_else(|| self.uncovered.iter().find(is_cut));
         found.map_or(Ok(()), |(why, _)| Err(why))
     }
@@ -386,6 +405,9 @@ pub struct NodeReport {
     /// Pods of StatefulSets that are deleted, and cannot be replaced while the node is silent.
     #[serde(skip_serializing_if = "is_default")]
     pub stuck_pods: usize,
+    /// Up to 20.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stranded: Vec<StrandedPod>,
     pub next_eviction_at: Option<Wall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,

@@ -17,7 +17,7 @@ use crate::api::wire::{self, Resource, message};
 use crate::api::{informer, paths};
 use crate::base::text::one_line;
 use crate::base::time::{Mono, Now, Wall, brief, elapsed, parse_rfc3339};
-use crate::model::{ConfigMap, Lease, Name, Node, Pod, Version};
+use crate::model::{ConfigMap, Lease, Name, Node, Placement, Pod, Version};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::report::{self, Report};
 
@@ -91,6 +91,8 @@ pub struct SurveyedCluster {
     pub has_fencing_leader: bool,
     /// Of the nodes whose pods have been read.
     pub pods: BTreeMap<Name, Vec<Pod>>,
+    /// Of those that are Unknown, and have a StatefulSet's pod with a volume.
+    pub placements: BTreeMap<Name, Vec<Placement>>,
     pub leases_are_forbidden: bool,
 }
 
@@ -172,6 +174,7 @@ pub async fn cluster(api: &Api) -> Result<SurveyedCluster> {
         stock,
         has_fencing_leader: fencing_lock == Some(true),
         pods: BTreeMap::new(),
+        placements: BTreeMap::new(),
         leases_are_forbidden,
     })
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::base::screen::Tone;
 use crate::base::text::{as_people_count, count, some_of};
 use crate::base::time::Now;
-use crate::nodes::engine::Hold;
+use crate::nodes::engine::{Hold, Remedy};
 use crate::nodes::report::ZoneReport;
 
 use super::gather::{Endpoint, Surroundings, SurveyedPod};
@@ -42,7 +42,12 @@ pub struct HurtWorkload {
     pub namespace: String,
     pub name: String,
     pub stuck_pods: usize,
-    /// The nodes of those.
+    /// Those, and the ones that will be stuck once they are evicted.
+    pub stranded_pods: usize,
+    /// For those on the first of these nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
+    /// The nodes of the stranded pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stuck_on: Vec<String>,
     pub held_pods: usize,
@@ -104,7 +109,7 @@ impl Impact {
         let name = |it: &HurtWorkload| format!("{} {}/{}", it.kind, it.namespace, it.name);
         let stuck = self.workloads.iter().filter_map(|it| {
             let node = it.stuck_on.first()?;
-            let (pods, way_out) = (count(it.stuck_pods, "pod"), phrases::way_out(node));
+            let (pods, way_out) = (count(it.stranded_pods, "pod"), phrases::remedy(it.remedy?, node));
             Some(format!("{} cannot replace {pods} on {}; {way_out}", name(it), some_of(&it.stuck_on, 2)))
         });
         let held = self.workloads.iter().filter(|it| it.held_pods > 0).map(|it| {
@@ -178,7 +183,8 @@ impl ClusterStatus {
             let status = PodStatus::new(pod, Some(node), now);
             // A dry run's holds keep nothing back.
             let hold = status.hold.filter(|_| !node.is_dry_run && !pod.finished);
-            if !status.stuck && hold.is_none() {
+            let remedy = status.remedy.filter(|way| status.stuck || *way != Remedy::AwaitFence);
+            if remedy.is_none() && hold.is_none() {
                 continue;
             }
             let new = || HurtWorkload {
@@ -189,7 +195,11 @@ impl ClusterStatus {
             };
             let workload = workloads.entry((&pod.namespace, kind, name)).or_insert_with(new);
             workload.stuck_pods += usize::from(status.stuck);
-            workload.stuck_on.extend(status.stuck.then_some(status.node));
+            workload.stranded_pods += usize::from(remedy.is_some());
+            if workload.stuck_on.iter().all(|other| as_people_count(&status.node, other).is_lt()) {
+                workload.remedy = remedy.or(workload.remedy);
+            }
+            workload.stuck_on.extend(remedy.map(|_| status.node));
             workload.held_pods += usize::from(hold.is_some());
             workload.is_held_pod |= hold.is_some() && kind == "pod" && *name == *pod.name;
             workload.holds.extend(hold);
@@ -199,7 +209,7 @@ impl ClusterStatus {
             workload.stuck_on.sort_by(|one, other| as_people_count(one, other));
             workload.stuck_on.dedup();
         }
-        workloads.sort_by_key(|it| std::cmp::Reverse((it.stuck_pods, it.held_pods)));
+        workloads.sort_by_key(|it| std::cmp::Reverse((it.stuck_pods, it.stranded_pods, it.held_pods)));
         self.impact = Impact { services, workloads };
         self.omissions.extend(found.omissions.iter().cloned());
     }

@@ -14,7 +14,7 @@ use crate::model::{ConditionStatus, EXCLUDE_DISRUPTION, LifecycleTaint, Node, OU
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Pool;
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::FencePhase;
+use crate::nodes::engine::{FencePhase, Remedy};
 use crate::nodes::report::{NodeReport, Report, ReportedFence, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
@@ -220,6 +220,7 @@ fn join_nodes(
         let estimated = current.is_none();
         let pods_are_read = cluster.pods.contains_key(&surveyed.node.name);
         let (heard_at, quiet, stuck_pods) = (estimate.heard_at, estimate.quiet, estimate.stuck_pods);
+        let stranded = estimate.stranded.clone();
         let mut node = match (current, report) {
             (Some(entry), _) => NodeReport { heard_at: entry.heard_at.or(heard_at), ..entry.clone() },
             (None, Some(report)) => amend(estimate, entry, report, &config.settings),
@@ -227,6 +228,14 @@ fn join_nodes(
         };
         if pods_are_read {
             node.stuck_pods = stuck_pods;
+        }
+        // The controller knows its devices and what answers, but may not have read the volumes yet.
+        for pod in stranded {
+            match node.stranded.iter_mut().find(|it| (&it.namespace, &it.pod) == (&pod.namespace, &pod.pod)) {
+                Some(known) if known.remedy == Remedy::CheckVolumes => *known = pod,
+                Some(_) => {}
+                None => node.stranded.push(pod),
+            }
         }
         if estimated && (surveyed.node.out_of_service().is_none() || !pods_are_read) {
             node.fence = unreported_fence(&surveyed.node, entry);
@@ -258,6 +267,10 @@ fn join_nodes(
             all_taints: surveyed.node.taints.iter().map(ToString::to_string).collect(),
             labels: surveyed.node.labels.clone(),
             pods_are_read,
+            tied_pods: cluster.placements.get(&surveyed.node.name).map(|placements| {
+                let others = || cluster.nodes.iter().map(|it| &it.node).filter(|it| it.name != surveyed.node.name);
+                placements.iter().filter(|it| it.is_tied(others())).map(|it| it.pod.clone()).collect()
+            }),
             conditions: surveyed.true_conditions.clone(),
             ..NodeStatus::default()
         })

@@ -74,7 +74,8 @@ impl KnownConfig {
     }
 
     pub fn estimate(&self, cluster: &SurveyedCluster, now: Now) -> Report {
-        let engine = self.engine(cluster, cluster.pods.values().flatten(), |_| false, |_| false, now);
+        let mut engine = self.engine(cluster, cluster.pods.values().flatten(), |_| false, |_| false, now);
+        cluster.placements.iter().for_each(|(node, found)| engine.know_volumes(node, found.clone(), now));
         let mut report = Report::build(&self.settings, &engine.overview(), &engine.views(now), now);
         report.nodes.iter_mut().filter(|_| cluster.leases_are_forbidden).for_each(|node| node.heard_at = None);
         report

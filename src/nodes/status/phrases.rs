@@ -1,12 +1,13 @@
 //! States and forecasts in a few words. Estimates carry `~`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::base::text::count;
+use crate::base::text::{count, some_of};
 use crate::base::time::{Mono, Wall, brief, elapsed, rfc3339};
 use crate::model::{ConditionStatus, DEFAULT_TOLERATION, LifecycleTaint, Pod};
-use crate::nodes::engine::{RunningTaint, Stage, Tolerance};
-use crate::nodes::report::{ReportedPause, ReportedScope, ReportedStall};
+use crate::nodes::engine::{Remedy, RunningTaint, Stage, Tolerance};
+use crate::nodes::report::{NodeReport, ReportedPause, ReportedScope, ReportedStall};
 use crate::nodes::words;
 
 use super::forecast::{EvictionForecast, TolerationStart};
@@ -102,8 +103,32 @@ pub fn in_a_dry_run(real: Option<(String, &str)>, ours: &str) -> String {
     }
 }
 
-pub fn way_out(node: &str) -> String {
-    format!("if the machine is off, run `nodepulse fence confirm {node} --reason TEXT`")
+pub fn remedy(remedy: Remedy, node: &str) -> String {
+    match remedy {
+        Remedy::RestartKubelet => format!("the machine answers, so restart the kubelet of {node}"),
+        Remedy::BringBack => format!("its volume is on {node}, so bring that machine back, or restore from a backup"),
+        Remedy::AwaitFence => format!("fencing frees it once {node} is off"),
+        Remedy::Confirm => format!("if the machine is off, run `nodepulse fence confirm {node} --reason TEXT`"),
+        Remedy::CheckVolumes => {
+            format!("its volumes are not read, and may be on {node}: check that they can move before you fence it")
+        }
+    }
+}
+
+/// What Kubernetes will not replace, with the remedy.
+fn stranded(report: &NodeReport) -> Vec<String> {
+    let mut sets = BTreeMap::<Remedy, BTreeSet<String>>::new();
+    for pod in report.stranded.iter().filter(|pod| pod.remedy != Remedy::AwaitFence) {
+        sets.entry(pod.remedy).or_default().insert(format!("{}/{}", pod.namespace, pod.stateful_set));
+    }
+    let words = |(way, sets): (Remedy, BTreeSet<String>)| {
+        format!(
+            "statefulset {} will not heal by itself: {}",
+            some_of(&Vec::from_iter(sets), 2),
+            remedy(way, &report.name)
+        )
+    };
+    sets.into_iter().map(words).collect()
 }
 
 fn held(node: &NodeStatus) -> Option<String> {
@@ -151,21 +176,14 @@ fn steps(node: &NodeStatus, now: Wall) -> String {
     // A fence that waits for the node's hold has named it.
     let is_named = |hold| fence.as_ref().is_some_and(|fence| fence.contains(&format!("held: {hold}")));
     let hold = held(node).filter(|_| !report.hold.is_some_and(is_named));
-    let stuck = (report.stuck_pods > 0).then(|| {
-        format!(
-            "{} stuck Terminating; {}",
-            subject(report.stuck_pods, "StatefulSet pod", ["is", "are"]),
-            way_out(&report.name)
-        )
-    });
+    let stuck = (report.stuck_pods > 0)
+        .then(|| format!("{} stuck Terminating", subject(report.stuck_pods, "StatefulSet pod", ["is", "are"])));
     let flapping = node.flapping.then(|| "flapping: three outages in 15 minutes".to_owned());
     let stalls = report.stalls.iter().map(|stall| stalled(stall, now));
     let steps: Vec<String> = stalls
-        .chain(
-            [machine(node, now), stuck, fence, verdict, hold, taint, eviction, recovery, flapping]
-                .into_iter()
-                .flatten(),
-        )
+        .chain(stuck)
+        .chain(stranded(report))
+        .chain([machine(node, now), fence, verdict, hold, taint, eviction, recovery, flapping].into_iter().flatten())
         .collect();
     match steps.is_empty() {
         true if failed && (report.timed_pods > 0 || (report.taints.is_empty() && report.quiet)) => {
@@ -265,7 +283,7 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
             let workload = if pod.stuck { ", so its StatefulSet cannot replace it" } else { "" };
             format!(
                 "deleted, but stuck until the kubelet returns or the node is deleted{workload}; {}",
-                way_out(&pod.node)
+                remedy(pod.remedy.unwrap_or(Remedy::Confirm), &pod.node)
             )
         }
         _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),
@@ -279,11 +297,18 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
             );
             let postponed = forecast.evict_at > forecast.due_at;
             let due = if postponed { format!("due {}: ", clock(forecast.due_at, now)) } else { String::new() };
-            [Some(format!("{at} ({due}{})", basis(forecast, now))), hold, stall.map(|stall| stalled(stall, now))]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; ")
+            let needs_help = pod.remedy.filter(|way| *way != Remedy::AwaitFence);
+            let stranded = needs_help.map(|way| format!("that will not replace it: {}", remedy(way, &pod.node)));
+            [
+                Some(format!("{at} ({due}{})", basis(forecast, now))),
+                stranded,
+                hold,
+                stall.map(|stall| stalled(stall, now)),
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; ")
         }
         (None, _) => hold.unwrap_or_else(|| match node.report.taints.is_empty() && !node.report.is_troubled() {
             true => "none: its node has no NoExecute taint".to_owned(),

@@ -27,7 +27,19 @@ impl Tolerance {
 
     /// Of the taint that a dead machine's node gets.
     pub fn of_unreachable(pod: &Pod) -> Self {
+        Self::of_capped(pod, None)
+    }
+
+    /// The same, under a pool's `maxToleration`.
+    pub fn of_capped(pod: &Pod, cap: Option<Duration>) -> Self {
         let taint = RunningTaint { key: UNREACHABLE.into(), value: "".into(), added: None, start: Mono::START };
+        Self::of(&pod.tolerations, &taint, cap)
+    }
+
+    /// Of the taint that a fence adds.
+    pub fn of_out_of_service(pod: &Pod) -> Self {
+        let taint =
+            RunningTaint { key: OUT_OF_SERVICE.into(), value: SHUTDOWN.into(), added: None, start: Mono::START };
         Self::of(&pod.tolerations, &taint, None)
     }
 

@@ -2,6 +2,7 @@
 
 use crate::base::time::Mono;
 use crate::nodes::config::fencing::Group;
+use crate::nodes::config::fencing::agents::Kind;
 use crate::nodes::config::ledger::PowerOff;
 use crate::nodes::engine::protocol::{DeviceRef, DeviceView, IgnoredOrder, KnownBy, Power, Trust};
 use crate::nodes::engine::state::{DeviceState, Member, SETTLES_WITHIN};
@@ -56,6 +57,10 @@ impl<'a> Devices<'a> {
     pub fn known_by(&self) -> Option<KnownBy> {
         let ways = self.all.iter().map(|it| if let Trust::Known(by) = self.trust(it) { Some(by) } else { None });
         ways.collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    pub fn may_hibernate(&self) -> bool {
+        !self.all.is_empty() && self.all.iter().all(|device| device.outlet().kind == Kind::Hibernating)
     }
 
     /// The outlets, if all of them are known. One alone says nothing of the machine.

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::time::{Mono, Wall};
-use crate::model::{ConditionStatus, FenceRecord, Name};
+use crate::model::{ConditionStatus, FenceRecord, Name, Pod};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
@@ -29,6 +31,8 @@ pub struct NodeView {
     pub unknown_at: Mono,
     /// How the least known of its devices is known to be its own, if all are.
     pub devices_known_by: Option<KnownBy>,
+    /// All its devices read Off for a hibernated machine too.
+    pub may_hibernate: bool,
     /// Absent while the witness is off.
     pub contact: Option<Contact>,
     /// Absent for a node that is Ready, not quiet, and free of NoExecute taints, stalls and news of its fence.
@@ -45,6 +49,7 @@ pub struct NodeDetail {
     pub paused_until: Mono,
     /// Pods that are deleted, and that their workloads cannot replace.
     pub stuck_pods: usize,
+    pub stranded: Vec<StrandedPod>,
     /// From when only the zone's rate keeps back the node's NoExecute taint. A quiet node is taken to stay silent.
     pub taint_from: Option<Mono>,
     /// The node's place in the zone's queue; lower goes first.
@@ -57,6 +62,47 @@ pub struct NodeDetail {
     pub stalls: Vec<Stall>,
     pub fence: Option<FenceView>,
     pub suspect: Option<SuspectView>,
+}
+
+/// A StatefulSet's pod on a node that is Unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StrandedPod {
+    pub namespace: String,
+    pub pod: String,
+    pub stateful_set: String,
+    pub remedy: Remedy,
+}
+
+/// The names are part of the metrics and the report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Remedy {
+    /// The machine answers.
+    RestartKubelet,
+    /// The pod's volume is on the machine.
+    BringBack,
+    /// A power device will free the pod.
+    AwaitFence,
+    Confirm,
+    /// Its volumes are not read.
+    #[default]
+    #[serde(other)]
+    CheckVolumes,
+}
+
+impl Remedy {
+    /// `is_tied` is `None` while the volumes of the pod's node are not read.
+    pub fn of(pod: &Pod, machine_answers: bool, is_tied: Option<bool>, fence_is_on_course: bool) -> Self {
+        match is_tied {
+            _ if machine_answers => Self::RestartKubelet,
+            Some(true) => Self::BringBack,
+            _ if fence_is_on_course => Self::AwaitFence,
+            None if pod.has_storage => Self::CheckVolumes,
+            Some(false) | None => Self::Confirm,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +197,23 @@ pub struct FenceView {
     pub devices: Vec<DeviceView>,
     /// How the node came by our taint, if it has it.
     pub origin: Option<FenceOrigin>,
+}
+
+impl FenceView {
+    /// Whether it comes to proof with nobody's help.
+    pub fn is_on_course(&self) -> bool {
+        use FenceReason::*;
+        let needs_a_person = matches!(
+            self.reason,
+            MayBeHibernated
+                | Exempt(_)
+                | NoPodNeedsIt
+                | PodCannotMove { .. }
+                | ControlPlaneHasNoWorkload
+                | NothingToSwitch
+        );
+        matches!(self.phase, FencePhase::Watching | FencePhase::PoweringOff) && !needs_a_person
+    }
 }
 
 /// From the fence's record.

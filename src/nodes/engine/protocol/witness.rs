@@ -133,7 +133,8 @@ pub enum NoReplacement {
 }
 
 /// Why one pod is not (R2 to R5).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Ineligible {
     OptedOut,
     OwnerUnreadable(String),
@@ -151,7 +152,8 @@ pub enum Ineligible {
 }
 
 /// Why a suspect's pod stays ready until the grace period ends (W6).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum StaysReady {
     NoService,
     LocalService,

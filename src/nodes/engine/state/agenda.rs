@@ -35,6 +35,8 @@ pub enum Job {
     Suspect,
     MarkSuspectPod,
     ReplaceEarly,
+    /// For the remedy of pods that are stranded.
+    ReadVolumes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, VariantArray)]

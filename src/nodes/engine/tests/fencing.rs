@@ -21,7 +21,7 @@ use super::machines::{BOOT, OWN_HOST, Quirk, uuid_of};
 use super::steering::pools;
 use super::world::*;
 
-use self::site::*;
+pub use self::site::*;
 
 /// A group that powers a silent machine off whatever its pods.
 const AT_VERDICT: &str = "after: 0s";

@@ -271,15 +271,7 @@ impl Server {
                 Outcome::Done(vec![Fact::Found(Found::Attachments(self.attachments.clone()))])
             }
             Action::Read(ApiRead::ReadVolumes(node)) => {
-                let plain = |pod: &Pod| Placement {
-                    pod: pod.uid.clone(),
-                    volumes: Vec::new(),
-                    has_single_writer: false,
-                    has_host_path: false,
-                    affinities: Vec::new(),
-                    volume_affinities: Vec::new(),
-                    tolerations: Vec::new(),
-                };
+                let plain = |pod: &Pod| Placement::of(pod.uid.clone());
                 let pods = self.pods.values().filter(|pod| pod.node == node.name);
                 let placements = pods.map(|pod| self.placements.get(&pod.uid).cloned().unwrap_or_else(|| plain(pod)));
                 Outcome::Done(vec![Fact::Found(Found::Placements(node.name.clone(), placements.collect()))])

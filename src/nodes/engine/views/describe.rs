@@ -11,7 +11,7 @@ use crate::nodes::engine::protocol::{
 };
 use crate::nodes::engine::rules::holds::{self, Disruption};
 use crate::nodes::engine::rules::suspect::Suspect;
-use crate::nodes::engine::rules::{evict, fence, no_execute, replace, verdict};
+use crate::nodes::engine::rules::{evict, fence, no_execute, replace, stranded, verdict};
 use crate::nodes::engine::state::{EarlyEviction, PodRecord, State};
 
 pub fn overview(state: &State) -> Overview {
@@ -64,6 +64,7 @@ pub fn node(context: &NodeContext) -> NodeView {
         pool: record.pool(),
         unknown_at: if node.is_unknown() { Mono::NEVER } else { verdict::deadline(context) },
         devices_known_by: Devices::of(context).and_then(|devices| devices.known_by()),
+        may_hibernate: Devices::of(context).is_some_and(|devices| devices.may_hibernate()),
         contact: context.settings().witness.then(|| record.path.contact()),
         detail: (!is_calm || fence.is_some() || suspect.is_some()).then(|| Box::new(detail(context, fence, suspect))),
     }
@@ -101,6 +102,7 @@ fn detail(context: &NodeContext, fence: Option<FenceView>, suspect: Option<Suspe
         released: record.node().is_released(),
         paused_until: context.state.controls.paused_until(&record.node().labels, context.now),
         stuck_pods: deadlines::stuck_pods(context),
+        stranded: stranded::view(context, fence.as_ref()),
         taint_from: taint_from(context),
         ticket: context.zone().and_then(|zone| zone.queue().ticket(record.name())),
         taints: deadlines::taints(context).map(gated).collect(),

@@ -10,9 +10,9 @@ use crate::api::client::Api;
 use crate::api::error::ApiError;
 use crate::api::wire::messages::{self, MetaMaps};
 use crate::api::wire::{self, Resource, message};
-use crate::api::{informer, paths};
+use crate::api::{informer, paths, placement};
 use crate::base::text::count;
-use crate::model::{EndpointSlice, Name, Pod, SERVICE_LABEL};
+use crate::model::{EndpointSlice, Name, Placement, Pod, SERVICE_LABEL};
 
 /// `status` reads the pods of this many troubled nodes. Of the others it reads only those of StatefulSets.
 const MOST_NODES_READ: usize = 100;
@@ -104,6 +104,12 @@ pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<SurveyedPod>> {
 pub async fn pods_on_each(api: &Api, nodes: Vec<String>) -> Result<BTreeMap<Name, Vec<SurveyedPod>>> {
     let list = |node: String| async move { Ok((node.as_str().into(), pods_on(api, &node).await?)) };
     stream::iter(nodes).map(list).buffer_unordered(LISTS_AT_ONCE).try_collect().await
+}
+
+/// A node whose volumes cannot be read is left out, and its pods' remedy says so.
+pub async fn placements(api: &Api, nodes: Vec<Name>) -> BTreeMap<Name, Vec<Placement>> {
+    let read = |node: Name| async move { placement::on_node(api, &node).await.ok().map(|found| (node, found)) };
+    stream::iter(nodes).map(read).buffer_unordered(LISTS_AT_ONCE).filter_map(std::future::ready).collect().await
 }
 
 /// `path` is a collection of pods.

@@ -14,7 +14,7 @@ const SHORTEST_MISS: Duration = Duration::from_secs(1);
 const GAPS_DOUBTED: u8 = 3;
 
 /// The silence after which a node has missed a renewal.
-fn missed_after(usual_gap: Duration) -> Duration {
+pub fn missed_after(usual_gap: Duration) -> Duration {
     usual_gap.mul_f64(1.5).max(SHORTEST_MISS)
 }
 

@@ -55,15 +55,8 @@ impl World {
     pub fn give_disk(&mut self, pod: &str) -> &mut Placement {
         self.server.edit_pod(pod, |pod| pod.has_storage = true);
         let uid = self.server.pods[pod].uid.clone();
-        let placement = Placement {
-            pod: uid.clone(),
-            volumes: vec![Some(pod.into())],
-            has_single_writer: true,
-            has_host_path: false,
-            affinities: Vec::new(),
-            volume_affinities: Vec::new(),
-            tolerations: Vec::new(),
-        };
+        let placement =
+            Placement { volumes: vec![Some(pod.into())], has_single_writer: true, ..Placement::of(uid.clone()) };
         self.server.placements.entry(uid).or_insert(placement)
     }
 
