@@ -7,6 +7,7 @@ mod history;
 mod inspect;
 mod object;
 mod policy;
+mod readiness;
 mod run;
 mod sim;
 mod steer;
@@ -55,6 +56,7 @@ struct BadUsage(String);
     max_term_width = 110,
     after_help = "\
 Examples:
+  nodepulse readiness
   nodepulse status
   nodepulse run --dry-run
 
@@ -69,6 +71,9 @@ struct Cli {
 
 #[derive(Subcommand, Debug)]
 enum Command {
+    /// Say what would happen to each workload if its machine died now, and what to change
+    #[command(after_help = "Examples:\n  nodepulse readiness\n  nodepulse readiness -n shop --check")]
+    Readiness(readiness::Flags),
     /// Show zones, troubled nodes and what happens to them next
     #[command(after_help = "Examples:\n  nodepulse status\n  nodepulse status -l pool=edge -o wide --watch")]
     Status(inspect::StatusFlags),
@@ -152,6 +157,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<ExitCode> {
     let target = cli.cluster.into();
     match cli.command {
+        Command::Readiness(flags) => readiness::run(flags, target).await,
         Command::Status(flags) => inspect::status(flags, target).await,
         Command::Explain(flags) => inspect::explain::run(flags, target).await,
         Command::History(flags) => history::run(flags, target).await,

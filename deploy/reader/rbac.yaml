@@ -14,7 +14,7 @@ rules:
   verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
-  verbs: [get]
+  verbs: [get, list]
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
   verbs: [list]

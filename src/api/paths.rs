@@ -15,10 +15,13 @@ pub const LEDGER: &str = "nodepulse-fencing";
 pub const LOCK: &str = "nodepulse";
 pub const FENCING_LOCK: &str = "nodepulse-fencing";
 
+pub const CORE: &str = "/api/v1";
+pub const APPS: &str = "/apis/apps/v1";
+pub const DISCOVERY: &str = "/apis/discovery.k8s.io/v1";
+
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-pub const SERVICES: &str = "/api/v1/services";
 pub const PERSISTENT_VOLUMES: &str = "/api/v1/persistentvolumes";
 pub const VOLUME_ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
@@ -47,14 +50,20 @@ pub fn lease(namespace: &str, name: &str) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", escape(namespace), escape(name))
 }
 
+/// Of one namespace, or of all.
+pub fn collection(group: &str, namespace: Option<&str>, resource: &str) -> String {
+    let within = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace))).unwrap_or_default();
+    format!("{group}{within}/{resource}")
+}
+
 /// A collection of the core group.
 pub fn namespaced(namespace: &str, resource: &str) -> String {
-    format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+    collection(CORE, Some(namespace), resource)
 }
 
 /// A collection of the group `apps`.
 pub fn apps(namespace: &str, resource: &str) -> String {
-    format!("/apis/apps/v1/namespaces/{}/{resource}", escape(namespace))
+    collection(APPS, Some(namespace), resource)
 }
 
 /// The server's cache has an index of pods by node, without which it would go through every pod of the cluster.
@@ -63,7 +72,7 @@ pub fn pods_on(node: &str) -> String {
 }
 
 pub fn endpoint_slices(namespace: &str) -> String {
-    format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", escape(namespace))
+    collection(DISCOVERY, Some(namespace), "endpointslices")
 }
 
 pub fn pod(namespace: &str, name: &str) -> String {

@@ -29,7 +29,12 @@ impl Resource for Listed {
 }
 
 pub async fn all(api: &Api) -> Result<Vec<Service>, ApiError> {
-    let [services, slices] = [paths::SERVICES, paths::ENDPOINT_SLICES].map(paths::from_cache);
+    of(api, None).await
+}
+
+pub async fn of(api: &Api, namespace: Option<&str>) -> Result<Vec<Service>, ApiError> {
+    let path = |group, resource| paths::from_cache(&paths::collection(group, namespace, resource));
+    let (services, slices) = (path(paths::CORE, "services"), path(paths::DISCOVERY, "endpointslices"));
     let (services, slices) = try_join(list::<Listed>(api, &services), list::<EndpointSlice>(api, &slices)).await?;
     let mut by_name: BTreeMap<_, _> = services.into_iter().map(|Listed(name, service)| (name, service)).collect();
     for slice in slices {

@@ -10,6 +10,7 @@ mod etcd;
 mod failover;
 mod fencing;
 mod lifecycle;
+mod readiness;
 mod site;
 mod upgrade;
 mod witness;
@@ -19,12 +20,13 @@ use self::site::Site;
 /// Each gets a cluster of its own, with so many control planes and workers.
 type Story = (&'static str, u8, u8, fn(&Site));
 
-const STORIES: [Story; 7] = [
+const STORIES: [Story; 8] = [
     ("lifecycle", 3, 3, lifecycle::story),
     ("upgrade", 2, 3, upgrade::story),
     ("fencing", 1, 3, fencing::story),
     ("etcd", 3, 0, etcd::story),
     ("witness", 1, 3, witness::story),
+    ("readiness", 1, 3, readiness::story),
     ("soak", 1, 3, witness::soak),
     ("failover", 1, 3, failover::story),
 ];

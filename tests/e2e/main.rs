@@ -29,6 +29,7 @@ mod on_call;
 mod operating;
 mod policy_files;
 mod process;
+mod readiness;
 mod real_agents;
 mod scripts;
 mod sim;

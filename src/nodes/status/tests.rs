@@ -1,6 +1,7 @@
 //! Predictions against what the engine then does, on virtual time.
 
 mod on_call;
+mod readiness;
 
 use chrono::SubsecRound;
 

@@ -29,7 +29,7 @@ pub struct Arena {
     /// Two zones that stay.
     pub kept: Process,
     /// One zone, whose machines die together.
-    pub lost: Process,
+    _lost: Process,
     pub unknown: Arc<Mutex<Observed>>,
     pub marked: Arc<Mutex<Observed>>,
     /// Where the simulated kubelets listen.
@@ -126,7 +126,7 @@ impl Arena {
         sleep(f64::from(options.nodes * options.pods) / 4000.0);
         Self {
             kept,
-            lost,
+            _lost: lost,
             kubelet_port,
             unknown: observe(&plane, "/api/v1/nodes", "Unknown"),
             marked: observe(&plane, "/api/v1/pods", "False"),

@@ -7,6 +7,7 @@ mod support;
 mod arena;
 mod contest;
 mod output;
+mod readiness;
 
 use std::path::PathBuf;
 
@@ -48,6 +49,9 @@ struct Options {
     /// Only measure a healthy cluster
     #[arg(long)]
     steady_only: bool,
+    /// Afterwards, give the pods owners and time `nodepulse readiness`
+    #[arg(long)]
+    readiness: bool,
     #[arg(long, env = "NODEPULSE")]
     binary: PathBuf,
     /// The directory for the table and the plot
@@ -77,5 +81,8 @@ fn main() {
     }
     if !options.steady_only {
         println!("{}\nThe plot is {}", output::table(&options, &results), file("svg").display());
+    }
+    if options.readiness {
+        readiness::run(&arena, &options);
     }
 }
