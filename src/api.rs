@@ -9,6 +9,7 @@ pub mod events;
 pub mod frames;
 pub mod informer;
 pub mod kubeconfig;
+mod kuberc;
 mod login;
 pub mod paths;
 pub mod placement;

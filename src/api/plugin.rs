@@ -1,6 +1,7 @@
 //! Runs an exec credential plugin once. kube's own runner blocks, has no deadline, and cannot be stopped.
 
 use std::io::{ErrorKind, IsTerminal};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use tokio::time::timeout;
 
 use crate::base::time::{Wall, brief};
 use crate::runtime::child::Running;
+
+use super::kuberc;
 
 /// Long enough for a person to log in.
 const ATTENDED_TIMEOUT: Duration = Duration::from_secs(300);
@@ -48,7 +51,8 @@ async fn run_within(exec: &ExecConfig, limit: Duration) -> Result<Status> {
     let program = exec.command.as_deref().context("its credential plugin has no command")?;
     // Arguments and output may hold secrets, so errors name only the program.
     let name = format!("its credential plugin {program}");
-    let child = command(program, exec).spawn().map_err(|error| match &exec.install_hint {
+    let allowed = kuberc::allowed(program).map_err(|why| anyhow!("{name} {why:#}"))?;
+    let child = command(&allowed, exec).spawn().map_err(|error| match &exec.install_hint {
         Some(hint) if error.kind() == ErrorKind::NotFound => anyhow!("{name} was not found: {hint}"),
         _ => anyhow!("{name} cannot be started: {error}"),
     })?;
@@ -60,7 +64,7 @@ async fn run_within(exec: &ExecConfig, limit: Duration) -> Result<Status> {
     Ok(credential.with_context(|| format!("{name} did not print an ExecCredential with a valid status"))?.status)
 }
 
-fn command(program: &str, exec: &ExecConfig) -> Command {
+fn command(program: &Path, exec: &ExecConfig) -> Command {
     let interactive = match exec.interactive_mode {
         Some(ExecInteractiveMode::Never) => false,
         Some(ExecInteractiveMode::Always) => true,

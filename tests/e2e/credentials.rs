@@ -347,6 +347,22 @@ fn a_plugin_runs_again_only_when_its_token_has_expired() {
 }
 
 #[test]
+fn a_plugin_that_the_users_kuberc_does_not_list_is_not_run() {
+    let c = Cluster::of(1);
+    let runs = c.file("runs");
+    let script = format!("echo >>{}; {}", runs.display(), answer(json!({"token": admin_token(&c, "listed")})));
+    let kubeconfig = c.write_kubeconfig(json!({}), json!({"exec": plugin(&script)}));
+    let with = |listed: &str| {
+        let text = format!("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [{{name: {listed}}}]");
+        std::fs::write(c.file("kuberc"), text).unwrap();
+        output(status(&kubeconfig).env("KUBERC", c.file("kuberc")))
+    };
+    has(&with("aws").err, "credentialPluginAllowlist does not name it");
+    assert!(!runs.exists());
+    assert_eq!(with("sh").code, 0);
+}
+
+#[test]
 fn no_credential_is_sent_without_tls() {
     let c = Cluster::of(3);
     let proxy = Proxy::start(&c);
