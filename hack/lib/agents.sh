@@ -1,8 +1,24 @@
 # shellcheck shell=bash
 # The files of the second image: the fence agents of this machine's distribution, with all that they depend on.
 
-# Beside the agents, the programs that fence_ipmilan and the PDUs' agents run.
-readonly agent_packages=(fence-agents ipmitool snmp openssh-client ca-certificates)
+# Beside the agents, the programs that they run, and the libraries that their package only suggests.
+readonly agent_packages=(fence-agents ipmitool snmp openssh-client ca-certificates
+  python3-azure python3-keystoneclient python3-novaclient python3-openshift)
+# What the agents import only once they are at work.
+readonly late_imports='import boto3, googleapiclient.discovery, oauth2client.service_account, socks, yaml
+import keystoneclient.auth.identity, novaclient.client, openshift.dynamic
+from azure.identity import ClientSecretCredential
+from azure.mgmt.compute import ComputeManagementClient
+login = ClientSecretCredential("tenant", "client", "secret")
+ComputeManagementClient(login, "subscription").virtual_machines'
+
+# Azure's libraries are half a gigabyte, of which its agent uses a tenth.
+prune_azure() {
+  local azure=$1/usr/lib/python3/dist-packages/azure
+  find "$azure" -mindepth 1 -maxdepth 1 -type d ! -name core ! -name identity ! -name mgmt ! -name profiles -exec rm -r {} +
+  find "$azure/mgmt" -mindepth 1 -maxdepth 1 -type d ! -name core ! -name compute -exec rm -r {} +
+  find "$azure/mgmt/compute" -type d -name aio -prune -exec rm -r {} +
+}
 
 # unpack_agents ROOT SCRATCH: it needs no root, and runs no script of any package.
 unpack_agents() {
@@ -24,10 +40,16 @@ unpack_agents() {
     printf '%s\nStatus: install ok installed\n\n' "$(dpkg-deb --field "$file")" >>"$root/var/lib/dpkg/status"
   done
   rm -rf "$root"/usr/share/{man,locale}
+  # The distribution lacks what these need.
+  rm -f "$root"/usr/sbin/fence_{aliyun,ironic}
+  prune_azure "$root"
   cat "$root"/usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
   echo 'nonroot:x:65532:65532::/tmp:/bin/false' >"$root/etc/passwd"
   # The root file system is read-only, so without this each agent would compile its libraries anew.
   "$root/usr/bin/python3" -m compileall -q -f --invalidation-mode unchecked-hash -s "$root" -p / \
     "$root"/usr/lib/python3.* "$root"/usr/share/fence \
-    "$root"/usr/lib/python3/dist-packages/{requests,urllib3,idna,charset_normalizer,chardet,pexpect,ptyprocess} >&2
+    "$root"/usr/lib/python3/dist-packages/{requests,urllib3,idna,charset_normalizer,chardet,pexpect,ptyprocess} \
+    "$root"/usr/lib/python3/dist-packages/{boto3,botocore,dateutil,jmespath,s3transfer} >&2
+  "$root/usr/bin/python3" -I -B -S -c "import site; site.addsitedir('$root/usr/lib/python3/dist-packages')
+$late_imports" || fail "an agent's library is missing from the image"
 }

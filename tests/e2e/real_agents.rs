@@ -14,19 +14,23 @@ use crate::power::*;
 
 const SECRET: &str = r#"it's-a-"horse"#;
 
-/// The devices with this agent in the manual's examples, aimed at loopback. Their node `db-1` becomes `sim-0`.
-fn from_manual(c: &Cluster, agent: &str, port: u16, secret: &str) -> Vec<Value> {
-    let manual = fs::read_to_string(repository().join("docs/fencing.md")).unwrap();
+mod platforms;
+
+/// The recipe that has this agent.
+fn recipe(agent: &str) -> Value {
+    let manual = fs::read_to_string(repository().join("docs/devices.md")).unwrap();
     let examples = manual.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let examples: Vec<Value> = examples.map(|text| serde_saphyr::from_str(text).unwrap()).collect();
-    let groups = examples.iter().flat_map(|it| items(it.get("groups").unwrap_or(&it["fencing"]["groups"])));
-    let mut devices: Vec<Value> = groups.flat_map(|group| items(&group["devices"])).cloned().collect();
-    assert!(
-        devices
-            .iter()
-            .all(|it| ["fence_redfish", "fence_ipmilan", "fence_eaton_snmp"].map(Value::from).contains(&it["agent"]))
-    );
-    devices.retain(|device| device["agent"] == agent);
+    let mut recipes = examples.map(|text| serde_saphyr::from_str::<Value>(text).unwrap());
+    recipes.find(|it| it["fencing"]["groups"][0]["devices"][0]["agent"] == agent).unwrap()
+}
+
+fn nodepulse() -> PathBuf {
+    std::env::var_os("NODEPULSE_IN_IMAGE").map_or(env!("CARGO_BIN_EXE_nodepulse").into(), PathBuf::from)
+}
+
+/// The recipe's devices, aimed at loopback. Their node `db-1` becomes `sim-0`.
+fn from_manual(c: &Cluster, agent: &str, port: u16, secret: &str) -> Vec<Value> {
+    let mut devices = items(&recipe(agent)["fencing"]["groups"][0]["devices"]).to_vec();
     fs::write(c.file("secret"), secret).unwrap();
     for device in &mut devices {
         device["paramFiles"].as_object_mut().unwrap().values_mut().for_each(|path| *path = json!(c.file("secret")));
@@ -37,11 +41,15 @@ fn from_manual(c: &Cluster, agent: &str, port: u16, secret: &str) -> Vec<Value> 
     devices
 }
 
-/// A controller under `strace`, which writes down the command line of everything that is run.
-fn traced(c: &Cluster, devices: &[Value]) -> Controller {
-    let program = std::env::var_os("NODEPULSE_IN_IMAGE").map_or(env!("CARGO_BIN_EXE_nodepulse").into(), PathBuf::from);
+/// It writes down the command line of everything that is run.
+fn strace(c: &Cluster) -> Command {
     let mut command = isolated("strace".as_ref());
-    command.args(["-Dfqq", "--seccomp-bpf", "-s4096", "-etrace=execve", "-o"]).arg(c.file("commands")).arg(program);
+    command.args(["-Dfqq", "--seccomp-bpf", "-s4096", "-etrace=execve", "-o"]).arg(c.file("commands")).arg(nodepulse());
+    command
+}
+
+fn traced(c: &Cluster, devices: &[Value]) -> Controller {
+    let mut command = strace(c);
     command.env("REQUESTS_CA_BUNDLE", c.file("certs/apiserver.crt"));
     let fencing = fencing_file(c, json!({"after": "0s", "devices": devices}));
     c.launch_as(&mut command, &c.kubeconfig(), &[&fencing]).ready()

@@ -12,7 +12,7 @@ sys.path = [entry for entry in sys.path if entry]
 import os
 import re
 import shlex
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 from urllib.parse import quote
 
 Options = Dict[str, Any]
@@ -111,12 +111,13 @@ def main() -> None:
     with open(sys.argv[0], "rb") as source:
         exec(compile(source.read(), sys.argv[0], "exec"), agent)
     name = os.path.basename(sys.argv[0]).split(".")[0]
-    is_off = {
+    readings: Dict[str, Callable[[Any, Options], bool]] = {
         "fence_aws": aws_is_off,
         "fence_pve": pve_is_off,
         "fence_virsh": virsh_is_off,
         "fence_vmware_rest": vmware_rest_is_off,
-    }[name]
+    }
+    is_off = readings[name]
     # An agent that is built otherwise would go on with its own reading.
     if "get_power_status" not in agent["main"].__code__.co_names:
         sys.exit("this version of " + name + " cannot be adapted")
