@@ -1,4 +1,4 @@
-//! `hack/binaries` and `hack/demo`.
+//! `hack/binaries`, `hack/demo` and `hack/install`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::cluster::*;
@@ -92,6 +93,28 @@ fn the_demo_tells_its_story_and_ctrl_c_leaves_nothing() {
         "still Ready=Unknown",
         "is Ready=True, its taints are gone",
         "db-0 is Ready on",
+        "A Service has endpoints on",
     ];
     story.iter().for_each(|part| has(&demo.log(), part));
+}
+
+#[test]
+fn one_command_installs_assist_and_never_touches_a_release_that_is_there() {
+    let c = Cluster::with(
+        kubelets(2)
+            .run_all_pods(true)
+            .label("kubernetes.io/arch", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }),
+    );
+    let (_others, _controller, dist) = (c.workload_controllers(), c.controller(&[]), c.file("dist"));
+    assert_eq!(crate::chart::helm(&["package", "deploy/chart", "--destination", dist.to_str().unwrap()]).code, 0);
+    let install = |kubeconfig: &Path| {
+        let mut command = Command::new(repository().join("hack/install"));
+        output(command.arg("registry.example/nodepulse").env("KUBECONFIG", kubeconfig).env("DIST", &dist))
+    };
+    has(&install(&c.write_kubeconfig(json!({}), json!({"token": "wrong"}))).err, "cannot reach the cluster");
+    let done = install(&c.kubeconfig());
+    assert_eq!(done.code, 0, "{done:?}");
+    let pods = c.kubectl(&["get", "pods", "-n", "kube-system", "-o", "jsonpath={..spec.containers[*].image} {..args}"]);
+    ["registry.example/nodepulse:", "witness-controller"].iter().for_each(|part| has(&pods, part));
+    has(&install(&c.kubeconfig()).err, "is installed already");
 }
