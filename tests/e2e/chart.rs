@@ -11,7 +11,11 @@ use crate::cluster::*;
 use crate::on_call::{STOCK_OFF, add_stocks_pod};
 
 pub fn helm(arguments: &[&str]) -> Output {
-    output(isolated(&tool("helm")).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
+    helm_of("helm", arguments)
+}
+
+fn helm_of(release: &str, arguments: &[&str]) -> Output {
+    output(isolated(&tool(release)).current_dir(repository()).env("KUBECONFIG", "/nonexistent").args(arguments))
 }
 
 pub fn template(values: &[&str]) -> Output {
@@ -108,9 +112,9 @@ fn a_wrong_value_is_refused_by_its_name() {
     }
 }
 
-fn release(c: &Cluster, verb: &str, more: &[&str]) -> Output {
+fn release(helm: &str, c: &Cluster, verb: &str, more: &[&str]) -> Output {
     let kubeconfig = format!("--kubeconfig={}", c.kubeconfig().display());
-    helm(&[&[verb, "nodepulse", "deploy/chart", "--namespace=kube-system", &kubeconfig], more].concat())
+    helm_of(helm, &[&[verb, "nodepulse", "deploy/chart", "--namespace=kube-system", &kubeconfig], more].concat())
 }
 
 #[track_caller]
@@ -120,9 +124,19 @@ fn refused(result: Output, words: &str) {
 
 #[test]
 fn an_upgrade_that_would_lose_a_value_is_refused_until_it_is_kept_or_dropped() {
+    upgrades_lose_no_value("helm");
+}
+
+#[test]
+fn helm_4_lints_installs_and_upgrades_as_helm_3_does() {
+    assert_eq!(helm_of("helm4", &["lint", "--strict", "--kube-version=1.34.0", "deploy/chart"]).code, 0);
+    upgrades_lose_no_value("helm4");
+}
+
+fn upgrades_lose_no_value(helm: &str) {
     let c = Cluster::of(1);
     for values in ["--set=mode=controller", "--set=etcd.enabled=true"] {
-        refused(release(&c, "install", &[values]), "no node has the label node-role.kubernetes.io/control-plane");
+        refused(release(helm, &c, "install", &[values]), "no node has the label node-role.kubernetes.io/control-plane");
     }
     c.kubectl(&["label", "node", "sim-0", "node-role.kubernetes.io/control-plane="]);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -153,28 +167,28 @@ fn an_upgrade_that_would_lose_a_value_is_refused_until_it_is_kept_or_dropped() {
     let with_all_but = |verb, left_out: &str| {
         let kept = values.iter().filter(|(name, ..)| *name != left_out);
         let flags: Vec<String> = kept.map(|(name, value, _)| format!("--set-json={name}={value}")).collect();
-        release(&c, verb, &flags.iter().map(String::as_str).collect::<Vec<_>>())
+        release(helm, &c, verb, &flags.iter().map(String::as_str).collect::<Vec<_>>())
     };
     let installed = with_all_but("install", "");
     assert_eq!(installed.code, 0, "{installed:?}");
     for (name, _, default) in values {
         refused(with_all_but("upgrade", name), &format!("say --set-json '{name}={default}"));
     }
-    refused(release(&c, "upgrade", &["--set=image.tag=next"]), "--reuse-values");
-    assert_eq!(release(&c, "upgrade", &["--reuse-values", "--set=image.tag=next"]).code, 0);
+    refused(release(helm, &c, "upgrade", &["--set=image.tag=next"]), "--reuse-values");
+    assert_eq!(release(helm, &c, "upgrade", &["--reuse-values", "--set=image.tag=next"]).code, 0);
 
     let defaults = values.iter().filter(|(name, ..)| *name != "controllers");
     let defaults: Vec<String> = defaults.map(|(name, _, default)| format!("{name}={default}")).collect();
     let defaults = format!("--set-json={}", defaults.join(","));
     let drop = [&defaults, "--no-hooks", "--set=controllers={fencing-controller}"];
     add_stocks_pod(&c, &[STOCK_OFF]);
-    refused(release(&c, "upgrade", &drop), "nobody would watch the nodes");
+    refused(release(helm, &c, "upgrade", &drop), "nobody would watch the nodes");
     add_stocks_pod(&c, &["--controllers=*"]);
-    let plan = release(&c, "upgrade", &[drop[0], drop[2], "--dry-run=server"]).out;
+    let plan = release(helm, &c, "upgrade", &[drop[0], drop[2], "--dry-run=server"]).out;
     ["nodepulse-etcd-post-upgrade", "--inventory=nodes"].iter().for_each(|part| has(&plan, part));
-    assert_eq!(release(&c, "upgrade", &drop).code, 0);
+    assert_eq!(release(helm, &c, "upgrade", &drop).code, 0);
     assert!(c.find(&format!("{CONFIG_MAPS}/nodepulse")).is_none());
-    assert_eq!(release(&c, "upgrade", &["--set=image.tag=next"]).code, 0, "a dry run has nothing to lose");
+    assert_eq!(release(helm, &c, "upgrade", &["--set=image.tag=next"]).code, 0, "a dry run has nothing to lose");
 }
 
 /// The nodes of the controller's pods that are neither Pending nor being deleted.

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 
 use nodepulse::sim::Fault;
@@ -106,6 +107,39 @@ fn slow_and_oversized_requests_delay_neither_a_verdict_nor_a_probe() {
     });
 }
 
+/// With the shipped rules.
+fn prometheus(c: &Cluster, program: &Path, controller: &Controller) -> (u16, Process) {
+    let scrape =
+        json!({"job_name": "nodepulse", "static_configs": [{"targets": [format!("127.0.0.1:{}", controller.port)]}]});
+    let (global, rules) =
+        (json!({"scrape_interval": "1s", "evaluation_interval": "1s"}), repository().join("deploy/alerts/rules.yaml"));
+    let config = json!({"global": global, "scrape_configs": [scrape], "rule_files": [rules]});
+    std::fs::write(c.file("prometheus.json"), config.to_string()).unwrap();
+    let (port, mut command) = (free_port(), Command::new(program));
+    command.arg("--config.file").arg(c.file("prometheus.json")).arg("--storage.tsdb.path").arg(c.file("tsdb"));
+    (port, Process::start(command.arg(format!("--web.listen-address=127.0.0.1:{port}")), c.file("prometheus.log")))
+}
+
+#[test]
+fn a_dead_database_pages_through_prometheus_3_with_its_node_and_remedy_long_before_its_eviction() {
+    let c = Cluster::with(kubelets(3).run_all_pods(true));
+    let (_others, controller) = (c.workload_controllers(), c.controller(&[]));
+    let (port, _prometheus) = prometheus(&c, &tool("prometheus3"), &controller);
+    c.add_database("pg", "sim-0", false);
+    c.add_database("log", "sim-1", true);
+    c.fault_all(0..2, Fault::Stall);
+    let alerts = || http(port, "GET /api/v1/alerts").1;
+    for words in [
+        "default/pg has lost its pod on sim-0, and will not heal by itself. If the machine is off, run: nodepulse fence confirm sim-0",
+        "default/log has lost its pod on sim-1, and will not heal by itself. Its volume is on that machine",
+    ] {
+        until(words, || alerts().contains(words));
+    }
+    let status = c.await_status("statefulset default/pg will not heal by itself: if the machine is off");
+    has(&status, "Stuck: statefulset default/log cannot replace 1 pod on sim-1; its volume is on sim-1");
+    assert!(!status.contains("confirm sim-1") && !c.evicted("pg-0"), "{status}");
+}
+
 #[test]
 fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of_the_dashboard() {
     let c = Cluster::of(3);
@@ -115,16 +149,7 @@ fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of
         "apiVersion: nodepulse.io/v1\nkind: Policy\npools: [{name: edge, selector: edge}]",
     );
     let controller = c.controller(&[]);
-    let scrape = json!({"job_name": "nodepulse", "scrape_interval": "1s", "static_configs": [{"targets": [format!("127.0.0.1:{}", controller.port)]}]});
-    std::fs::write(
-        c.file("prometheus.json"),
-        json!({"scrape_configs": [scrape], "rule_files": [repository().join("deploy/alerts/rules.yaml")]}).to_string(),
-    )
-    .unwrap();
-    let (port, mut command) = (free_port(), Command::new("prometheus"));
-    command.arg("--config.file").arg(c.file("prometheus.json")).arg("--storage.tsdb.path").arg(c.file("tsdb"));
-    let _prometheus =
-        Process::start(command.arg(format!("--web.listen-address=127.0.0.1:{port}")), c.file("prometheus.log"));
+    let (port, _prometheus) = prometheus(&c, "prometheus".as_ref(), &controller);
     let value = |metric: &str| {
         let reply: Value =
             serde_json::from_str(&http(port, &format!("GET /api/v1/query?query=sum({metric})")).1).unwrap_or_default();
@@ -150,8 +175,8 @@ fn prometheus_scrapes_every_metric_that_the_alerts_use_and_answers_each_query_of
     queries.iter().map(|it| it["expr"].as_str().unwrap()).for_each(|query| until(query, || answers(query)));
     let rules = read("deploy/alerts/rules.yaml");
     let used = rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("nodepulse_"));
-    // That one has a series only while a fence needs a person, which the tests of fencing show.
-    used.filter(|metric| *metric != "nodepulse_fence_attention")
+    // These have a series only while a person is needed, which other tests show.
+    used.filter(|metric| !["nodepulse_fence_attention", "nodepulse_stranded_workload"].contains(metric))
         .for_each(|metric| assert!(answers(metric), "{metric}"));
     assert!(
         answers("nodepulse_pool_nodes{pool=\"edge\"} == 0") && answers("nodepulse_zone_nodes{zone=\"sim-a\"} == 3")
