@@ -15,7 +15,7 @@ fn the_stored_sample_of_v1_opens_whole() {
     assert_eq!(serde_json::to_value(&report).unwrap(), serde_json::from_str::<serde_json::Value>(SAMPLE).unwrap());
     assert_eq!(
         (report.host(), Settings::from(&report.settings)),
-        ("cp-1", Settings { fencing: false, ..Settings::default() })
+        ("cp-1", Settings { fencing: false, witness: false, ..Settings::default() })
     );
 }
 

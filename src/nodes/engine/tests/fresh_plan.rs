@@ -59,7 +59,7 @@ pub fn check(engine: &Engine, now: Now) {
 fn every_job_is_served_by_some_lane() {
     let all: Vec<Supply> = Lane::BY_URGENCY.into_iter().flat_map(supplies).collect();
     for job in Job::VARIANTS {
-        let needed = if *job == Job::CheckDevice { Access::Read } else { Access::Write };
+        let needed = if matches!(job, Job::CheckDevice | Job::ReadVolumes) { Access::Read } else { Access::Write };
         let serves = |supply: &Supply| match *supply {
             Supply::Queue(served, access) => served == *job && access == needed,
             Supply::InTurn(served, access) => served.contains(job) && access == Access::Write,

@@ -75,7 +75,7 @@ fn its_times_are_the_engines_to_within_a_heartbeat() {
             };
             assert!(said.into_iter().zip(seen[&workload.name]).all(agree), "{pool}: {workload:?}, but {seen:?}");
         }
-        assert_eq!(seen.len(), 4);
+        assert_eq!(seen.len(), 5, "with the fleet's own");
     }
 }
 
@@ -89,8 +89,8 @@ fn a_large_cluster_is_grouped_worst_first() {
     let report = readiness(&mut w, None, true);
     let text = table::text(&report, false, false);
     let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("set ")).collect();
-    assert!(rows.len() == 2 && rows[0].ends_with("its volume is on a0") && rows[1].contains("and 49 more"), "{text}");
-    assert_eq!(table::text(&report, true, false).matches("\nset ").count(), 51);
+    assert!(rows.len() == 2 && rows[0].ends_with("its volume is on a0") && rows[1].contains("and 50 more"), "{text}");
+    assert_eq!(table::text(&report, true, false).matches("\nset ").count(), 52);
 }
 
 #[test]

@@ -21,8 +21,8 @@ fn cloud(options: &str, id: Option<&str>) -> World {
 fn host() -> World {
     let mut w = unstarted("after: 0s, powerOff: true", &[HOST]);
     w.machines.add("spare");
-    for machine in ["a0", "a1", "a2", "a3", "spare"] {
-        w.machines.set_quirk("host", &uuid_of(machine).unwrap().to_string(), Quirk::Miswired(machine.into()));
+    for machine in w.server.nodes.keys().cloned().chain(["spare".into()]) {
+        w.machines.set_quirk("host", &uuid_of(&machine).unwrap().to_string(), Quirk::Miswired(machine));
     }
     started(w)
 }
