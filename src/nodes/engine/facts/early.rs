@@ -14,10 +14,12 @@ pub const REPLACE_AFTER: Duration = Duration::from_secs(20);
 /// Whether the pod of this node and UID would take the traffic of one that goes.
 pub type Serves<'a> = &'a dyn Fn(&Name, &Uid) -> bool;
 
-/// It is Ready, on a node that is heard or known to be alive.
+/// It is Ready, on a node that is heard, or that answers and is held so that it stays Ready.
 pub fn serves(state: &State, node: &Name, pod: &Uid) -> bool {
-    let is_alive =
-        state.cluster.get(node).is_some_and(|it| it.path.answers() || !(it.path.is_silent() || it.seat.is_quiet()));
+    let is_alive = state.cluster.get(node).is_some_and(|it| match it.seat.is_quiet() {
+        true => it.path.answers() && state.mass_silence.holds(node),
+        false => !it.path.is_silent(),
+    });
     is_alive && state.pods.get(node, pod).is_some_and(|it| it.pod().ready && !it.pod().terminating)
 }
 

@@ -1,7 +1,5 @@
 //! Early replacement: after a lone loss, a suspect's interchangeable pods are evicted through the Eviction API (R1).
 
-use std::time::Duration;
-
 use crate::base::time::{Mono, token_interval};
 use crate::model::{LifecycleTaint, Pod};
 use crate::nodes::engine::facts::{NodeContext, early};
@@ -12,8 +10,6 @@ use super::holds::{self, Disruption};
 use super::step::{FreshRead, Step};
 use super::suspect::{self, Suspect};
 
-/// A node that keeps dropping out would otherwise lose each new set of pods.
-const ONCE_IN: Duration = Duration::from_secs(3600);
 /// Evictions that hang behind a webhook must not fill the lane.
 const MOST_IN_FLIGHT: usize = 4;
 
@@ -24,7 +20,7 @@ pub fn allowed_at(context: &NodeContext, Suspect { suspicion, loss, since }: Sus
         return Err(NoReplacement::NotAlone);
     }
     let has_begun = record.path.replaced_at() >= loss.noticed;
-    if !has_begun && loss.noticed < record.path.replaced_at() + ONCE_IN {
+    if record.was_emptied_lately() {
         return Err(NoReplacement::WithinTheHour);
     }
     let gate = holds::gate(context, Disruption::ReplaceEarly);

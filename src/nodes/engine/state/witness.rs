@@ -17,6 +17,10 @@ use self::census::Census;
 
 /// A fault that hits many paths reaches us within this, and so does its end.
 const SETTLES_WITHIN: Duration = Duration::from_secs(2);
+/// A blackout that lasts this long is taken for more than that.
+const BLACKOUT_ENDS_WITHIN: Duration = Duration::from_secs(20);
+/// A node that keeps dropping out would otherwise lose each new set of pods.
+const REPLACED_ONCE_IN: Duration = Duration::from_secs(3600);
 /// While no path changes, only the passing of time calls for a new census.
 const CENSUS_EVERY: Duration = Duration::from_millis(500);
 
@@ -57,7 +61,20 @@ impl Default for Witness {
 impl NodeRecord {
     /// From when it is both lost and late, and a wider fault would have shown.
     pub fn two_signs_at(&self, controls: &Controls, uptime: &ApiUptime) -> Mono {
-        self.path.loss().map_or(Mono::NEVER, |it| self.late_at(controls, uptime).max(it.noticed + SETTLES_WITHIN))
+        let Some(loss) = self.path.loss() else { return Mono::NEVER };
+        // Its missing heartbeat then has another cause, and says nothing of this loss.
+        let lasts = if self.was_late_before_loss(controls, uptime) { BLACKOUT_ENDS_WITHIN } else { Duration::ZERO };
+        self.late_at(controls, uptime).max(loss.noticed + SETTLES_WITHIN).max(loss.last_answer + lasts)
+    }
+
+    pub fn was_late_before_loss(&self, controls: &Controls, uptime: &ApiUptime) -> bool {
+        self.path.loss().is_some_and(|loss| self.late_at(controls, uptime) <= loss.last_answer)
+    }
+
+    /// Whether its pods were replaced early in another loss, too shortly before this one.
+    pub fn was_emptied_lately(&self) -> bool {
+        let last = self.path.replaced_at();
+        self.path.loss().is_some_and(|loss| last < loss.noticed && loss.noticed < last + REPLACED_ONCE_IN)
     }
 }
 
@@ -130,7 +147,9 @@ impl Witness {
 
     /// Any replica notes this of any eviction from a lost machine, so that a new leader keeps the pace.
     pub fn note_replacement(&mut self, record: &mut NodeRecord, now: Mono) {
-        if record.path.loss().is_some_and(|loss| record.path.replaced_at() < loss.noticed) {
+        if record.path.loss().is_some_and(|loss| record.path.replaced_at() < loss.noticed)
+            && !record.was_emptied_lately()
+        {
             record.path.set_replaced_at(now);
             self.replaced_at.insert(record.seat.zone().clone(), now);
             self.neighbours_changed = true;

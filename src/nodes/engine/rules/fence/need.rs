@@ -88,8 +88,13 @@ impl<'a> Need<'a> {
 /// After a lone, abrupt loss, a pod does not wait out a toleration that nobody chose (W8).
 fn brought_forward<'a>(context: &NodeContext<'a>, pods: impl Iterator<Item = &'a Pod>) -> Check<Vec<&'a Pod>> {
     let mut pods: Vec<&Pod> = pods.filter(|pod| early::may_have_default_toleration(pod)).collect();
+    let was_sudden = !context.record.was_late_before_loss(&context.state.controls, &context.state.uptime);
     let is_lone = |it: &Suspect| {
-        it.suspicion == Suspicion::Suspect && it.loss.is_abrupt && !it.loss.has_company && !it.loss.in_crowd
+        it.suspicion == Suspicion::Suspect
+            && it.loss.is_abrupt
+            && was_sudden
+            && !it.loss.has_company
+            && !it.loss.in_crowd
     };
     let (Some(suspect), Some(first)) = (Suspect::of(context).ok().filter(is_lone), pods.first()) else {
         return Ok(Vec::new());

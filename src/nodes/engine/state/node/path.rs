@@ -200,7 +200,8 @@ impl Path {
             |path: &Self| (std::mem::discriminant(&path.phase), path.contact(), path.broken().map(Break::is_a_sign));
         let before = state(self);
         // What answers after a loss may be another machine that has got the address.
-        let was_lost = matches!(self.contact(), Contact::Lost { .. });
+        let was_lost = matches!(self.contact(), Contact::Lost { .. })
+            || (link == Link::Refused && self.broken().is_some_and(|it| it.is_abrupt));
         self.is_trusted &= link == Link::NoReply || (link != Link::LocalError && !was_lost);
         self.phase = match (link, std::mem::replace(&mut self.phase, Phase::Unknown)) {
             (Link::Connected, _) => Phase::Connected,
@@ -219,5 +220,19 @@ impl Path {
             (it.misses, it.last_miss) = (it.misses.saturating_add(1), at);
         }
         state(self) != before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_the_machines_answer_after_a_close_and_not_after_a_time_out() {
+        for (ending, answers) in [(Link::Closed, true), (Link::TimedOut, false)] {
+            let mut path = Path::estimated();
+            [ending, Link::Refused].into_iter().for_each(|link| _ = path.follow(link, Mono::START));
+            assert_eq!(path.answers(), answers);
+        }
     }
 }

@@ -64,3 +64,13 @@ fn a_suspects_power_is_read_at_once() {
     w.run(20.0);
     assert_eq!(w.when(died, "fence"), [12.2]);
 }
+
+#[test]
+fn a_blackout_on_a_machine_whose_kubelet_froze_before_cuts_no_power() {
+    let mut w = witnessed();
+    w.stall(&["a0"]);
+    w.run(100.0);
+    w.wire("a0").drops = true;
+    w.run(60.0);
+    assert!(w.is_on("a0") && !w.is_fenced("a0"));
+}

@@ -141,7 +141,8 @@ fn check_benefit(node: &Node, at_any_rate: bool, world: &World, action: &Action)
             .profiles
             .get(&*pod.name)
             .is_some_and(|it| it.owner.as_ref().is_ok_and(|it| it.leaves_toleration_unset));
-        let is_due = pod.terminating || (has_default && was_silent_for(30.0, &node.name, world));
+        let is_due = pod.terminating
+            || (has_default && was_silent_for(world.settings.monitor_grace.as_secs_f64() * 0.6, &node.name, world));
         pod.node == node.name && is_due && needs_proof && !is_tied
     };
     assert!(at_any_rate || server.pods.values().any(is_freed), "it frees no pod: {action}");

@@ -158,3 +158,18 @@ fn a_node_that_is_not_covered_counts_against_a_lone_loss_and_another_zones_does_
         assert_eq!(w.evicted("web-a0"), replaced);
     }
 }
+
+#[test]
+fn somebody_elses_eviction_does_not_end_the_hour() {
+    let mut w = fleet(&[3]);
+    w.unplug(&["a0"]);
+    w.run(30.0);
+    w.plug_in(&["a0"]);
+    w.run(600.0);
+    ["api", "drained"].iter().for_each(|app| w.add_deployment(app, &["a0", "a1"]));
+    w.unplug(&["a0"]);
+    w.run(15.0);
+    w.server.edit_pod("drained-a0", |pod| (pod.terminating, pod.disruption_target) = (true, true));
+    w.run(25.0);
+    assert_eq!(w.early_writes()[2], 1);
+}

@@ -357,3 +357,28 @@ fn a_dry_run_connects_and_tells_each_step_once() {
     w.run(45.0);
     assert_eq!((w.early_writes(), w.landed.len()), ([1; 3], 0));
 }
+
+#[test]
+fn a_short_blackout_is_no_second_sign_for_machines_whose_kubelets_were_silent_before() {
+    let mut w = fleet(&[10]);
+    let silent = names('a', 0..8);
+    w.add_deployment("api", &["a0", "a9"]);
+    w.stall(&silent);
+    w.run(100.0);
+    w.wire("a0").drops = true;
+    w.run(15.0);
+    w.wire("a0").drops = false;
+    w.run(60.0);
+    assert_eq!(w.early_writes(), [0; 3]);
+}
+
+#[test]
+fn a_pod_whose_kubelet_is_long_silent_is_not_counted_on_to_serve() {
+    let mut w = fleet(&[6]);
+    w.add_deployment("pair", &["a4", "a5"]);
+    w.stall(&["a5"]);
+    w.run(26.0);
+    w.unplug(&["a4"]);
+    w.run(20.0);
+    assert!(w.is_suspect("a4") && w.server.pods["pair-a4"].ready);
+}
