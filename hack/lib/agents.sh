@@ -3,7 +3,7 @@
 
 # Beside the agents, the programs that they run, and the libraries that their package only suggests.
 readonly agent_packages=(fence-agents ipmitool snmp openssh-client ca-certificates
-  python3-azure python3-keystoneclient python3-novaclient python3-openshift)
+  python3-azure python3-keystoneclient python3-novaclient python3-openshift python3-socks)
 # What the agents import only once they are at work.
 readonly late_imports='import boto3, googleapiclient.discovery, oauth2client.service_account, socks, yaml
 import keystoneclient.auth.identity, novaclient.client, openshift.dynamic
@@ -23,7 +23,6 @@ prune_azure() {
 # unpack_agents ROOT SCRATCH: it needs no root, and runs no script of any package.
 unpack_agents() {
   local root=$1 apt=$2 file directory
-  command -v apt-get >/dev/null || fail "the image with the fence agents is made on Debian or Ubuntu"
   mkdir -p "$apt"/{lists,archives}/partial "$root"/{tmp,etc/ssl/certs,var/lib/dpkg}
   : >"$apt/status"
   local options=(-qq -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt"
