@@ -248,18 +248,18 @@ tests:
   interval: 15s
   input_series:
   - {series: 'nodepulse_stuck_pods{instance="a"}', values: 1x30}
-  - {series: 'nodepulse_stranded_workload{instance="a",node="w1",workload="shop/pg",remedy="check-volumes"}', values: 1 stale}
-  - {series: 'nodepulse_stranded_workload{instance="a",node="w1",workload="shop/pg",remedy="bring-back"}', values: _ 1x30}
+  - {series: 'nodepulse_stranded_workload{instance="a",node="w1",workload="statefulset shop/pg",remedy="check-volumes"}', values: 1 stale}
+  - {series: 'nodepulse_stranded_workload{instance="a",node="w1",workload="statefulset shop/pg",remedy="bring-back"}', values: _ 1x30}
   alert_rule_test:
   - {alertname: NodepulseWorkloadStranded, eval_time: 0m}
   - {alertname: NodepulseStuckPods, eval_time: 5m}
   - alertname: NodepulseWorkloadStranded
     eval_time: 1m
     exp_alerts:
-    - exp_labels: {severity: critical, node: w1, workload: shop/pg, remedy: bring-back}
+    - exp_labels: {severity: critical, node: w1, workload: statefulset shop/pg, remedy: bring-back}
       exp_annotations:
         summary: >-
-          StatefulSet shop/pg has lost its pod on w1, and will not heal by itself.
+          statefulset shop/pg has lost its node w1, and will not heal by itself.
           Its volume is on that machine, so bring it back, or restore from a backup.
         runbook_url: docs/runbook.md#nodepulseworkloadstranded
 - name: stuck pods, a dead zone that is more than one node, flapping and an empty pool

@@ -179,10 +179,11 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: >-
-        StatefulSet {{ $labels.workload }} has lost its pod on {{ $labels.node }}, and will not heal by itself.
+        {{ $labels.workload }} has lost its node {{ $labels.node }}, and will not heal by itself.
         {{ if eq $labels.remedy "confirm" }}If the machine is off, run: nodepulse fence confirm {{ $labels.node }} --reason TEXT
         {{- else if eq $labels.remedy "bring-back" }}Its volume is on that machine, so bring it back, or restore from a backup.
         {{- else if eq $labels.remedy "restart-kubelet" }}The machine answers, so restart its kubelet.
+        {{- else if eq $labels.remedy "delete-pod" }}It tolerates a fence, so once the machine is off, force-delete the pod.
         {{- else }}Its volumes cannot be read, so check that they can move before you fence the node.{{ end }}
       runbook_url: docs/runbook.md#nodepulseworkloadstranded
   - alert: NodepulseStuckPods

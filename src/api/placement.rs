@@ -124,7 +124,9 @@ impl Storage {
             let modes = volume.filter(|_| !is_for_one_pod).map_or(&claim.access_modes, |it| &it.access_modes);
             placement.has_single_writer |= !modes.iter().any(|mode| mode.ends_with("Many"));
             placement.has_host_path |= volume.is_some_and(|it| it.source.iter().any(|it| it.host_path.is_some()));
-            placement.volume_affinities.extend(volume.and_then(|it| terms(it.affinity.clone())));
+            let affinity = volume.and_then(|it| it.affinity.clone());
+            let is_zonal = affinity.as_ref().is_some_and(is_zonal);
+            if is_zonal { &mut placement.affinities } else { &mut placement.volume_affinities }.extend(terms(affinity));
         }
         let names = claims.iter().chain(&ephemeral_claims).filter_map(|key| Some(&*self.claims.get(key)?.volume_name));
         placement.volumes.extend(names.filter(|name| !name.is_empty()).map(|name| Some(name.into())));
@@ -141,6 +143,13 @@ pub async fn on_node(api: &Api, node: &str) -> Result<Vec<Placement>, ApiError> 
     let pods: Vec<ClaimingPod> = list(api, &paths::pods_on(node)).await?;
     let storage = Storage::of(api, &pods).await?;
     Ok(pods.into_iter().map(|pod| storage.place(pod)).collect())
+}
+
+/// A cloud's disk outlives its machine, even if its zone has no other node today.
+fn is_zonal(affinity: &NodeAffinity) -> bool {
+    let mut terms = affinity.required.iter().flat_map(|it| &it.terms);
+    let is_place = |it: &Requirement| it.key.ends_with("zone") || it.key.ends_with("region");
+    terms.all(|term| term.fields.is_empty() && term.expressions.iter().all(is_place))
 }
 
 fn terms(affinity: Option<NodeAffinity>) -> Option<Vec<NodeTerm>> {

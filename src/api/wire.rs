@@ -188,6 +188,13 @@ impl Resource for Node {
     }
 }
 
+/// Pods mount the system's own directories to look at the node, and keep nothing there.
+fn may_hold_data(volume: &messages::HostPath) -> bool {
+    let system = ["/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/var/log", "/var/run"];
+    let is_directory = volume.kind.is_empty() || volume.kind.starts_with(b"Directory");
+    is_directory && !system.iter().any(|it| std::path::Path::new(&*text(&volume.path)).starts_with(it))
+}
+
 impl Resource for Lease {
     const PLURAL: &'static str = "leases";
 
@@ -232,6 +239,11 @@ impl Resource for Pod {
             finished: matches!(&*phase, b"Succeeded" | b"Failed"),
             stateful: meta.owners.iter().any(|owner| owner.kind == "StatefulSet"),
             has_storage: spec.volumes.iter().flat_map(|volume| &volume.source).any(messages::VolumeSource::is_storage),
+            has_data_on_host: spec
+                .volumes
+                .iter()
+                .filter_map(|it| it.source.as_ref()?.host_path.as_ref())
+                .any(may_hold_data),
             mirror,
         })
     }

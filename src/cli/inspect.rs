@@ -128,7 +128,7 @@ impl Survey {
 
     async fn add_volumes(&mut self, api: &Api, pods: impl Iterator<Item = &Pod>) {
         let Ok(cluster) = &mut self.cluster else { return };
-        let hosts: BTreeSet<&Name> = pods.filter(|pod| pod.stateful && pod.has_storage).map(|pod| &pod.node).collect();
+        let hosts: BTreeSet<&Name> = pods.filter(|pod| pod.has_storage).map(|pod| &pod.node).collect();
         let dead =
             cluster.nodes.iter().map(|it| &it.node).filter(|node| node.is_unknown() && hosts.contains(&node.name));
         cluster.placements = gather::placements(api, dead.map(|node| node.name.clone()).collect()).await;

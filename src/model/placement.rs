@@ -12,9 +12,9 @@ pub struct Placement {
     pub has_single_writer: bool,
     /// One of them is a directory on the node.
     pub has_host_path: bool,
-    /// What the pod asks of a node. One term of each must match.
+    /// What the pod, and the zones of its volumes, ask of a node. One term of each must match.
     pub affinities: Vec<Vec<NodeTerm>>,
-    /// The same for its volumes.
+    /// The same for the volumes that are on certain nodes.
     pub volume_affinities: Vec<Vec<NodeTerm>>,
     /// Each with its effect. `None` stands for every effect.
     pub tolerations: Vec<(Toleration, Option<Effect>)>,

@@ -95,6 +95,8 @@ pub struct Pod {
     pub stateful: bool,
     /// It has a claim, or a disk that is attached to its node.
     pub has_storage: bool,
+    /// It has a `hostPath` that may hold its data.
+    pub has_data_on_host: bool,
     /// It only shows a static pod, which runs whether or not this object exists.
     pub mirror: bool,
 }

@@ -163,14 +163,15 @@ impl NodeStatus {
             || self.flapping
     }
 
-    fn remedy_for(&self, pod: &Pod) -> Option<Remedy> {
+    /// What would free the pod, and whether its workload needs that.
+    fn way_out(&self, pod: &Pod) -> (Remedy, bool) {
         let report = &self.report;
         let is_dead = report.quiet && report.ready == Some(ConditionStatus::Unknown) && !self.is_out_of_service();
         let listed = report.stranded.iter().find(|it| *it.namespace == *pod.namespace && *it.pod == *pod.name);
         let answers = report.machine.as_ref().is_some_and(|machine| machine.answers);
         let unlisted = Remedy::of(pod, answers, self.tied_pods.as_ref().map(|tied| tied.contains(&pod.uid)), false);
-        (is_dead && pod.stateful && !pod.finished && !pod.force_deleted)
-            .then(|| listed.map(|it| it.remedy).filter(|it| *it != Remedy::CheckVolumes).unwrap_or(unlisted))
+        let remedy = listed.map(|it| it.remedy).filter(|it| *it != Remedy::CheckVolumes).unwrap_or(unlisted);
+        (remedy, is_dead && (pod.stateful || listed.is_some()) && !pod.finished && !pod.force_deleted)
     }
 
     pub fn is_out_of_service(&self) -> bool {
@@ -190,8 +191,11 @@ pub struct PodStatus {
     /// It is deleted, and its StatefulSet cannot replace it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stuck: bool,
-    /// For a StatefulSet's pod on a node that is Unknown.
+    /// For a pod on a node that is Unknown, if no successor can start without it.
     pub remedy: Option<Remedy>,
+    /// The same for any pod.
+    #[serde(skip)]
+    pub way_out: Remedy,
     pub taint: Option<String>,
     /// When the pod's toleration runs out.
     pub due_at: Option<Wall>,
@@ -216,6 +220,7 @@ impl PodStatus {
         let before_taint = live.filter(|node| phrases::would_evict(node, pod)).and_then(|node| node.report.hold);
         let of_present_taint = forecast.as_ref().filter(|forecast| !forecast.expected_taint);
         let hold = of_present_taint.map_or(before_taint, |forecast| forecast.hold);
+        let (way_out, is_needed) = node.map(|node| node.way_out(pod)).unwrap_or_default();
         let mut status = Self {
             namespace: pod.namespace.to_string(),
             name: pod.name.to_string(),
@@ -229,7 +234,8 @@ impl PodStatus {
                     node.is_out_of_service(),
                 )
             }),
-            remedy: node.and_then(|node| node.remedy_for(pod)),
+            remedy: is_needed.then_some(way_out),
+            way_out,
             taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
             due_at: forecast.as_ref().map(|forecast| forecast.due_at),
             evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),

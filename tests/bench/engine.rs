@@ -94,6 +94,7 @@ fn pod(node: &Node) -> Pod {
         finished: false,
         stateful: false,
         has_storage: false,
+        has_data_on_host: false,
         mirror: false,
     }
 }

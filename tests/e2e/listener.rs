@@ -130,8 +130,8 @@ fn a_dead_database_pages_through_prometheus_3_with_its_node_and_remedy_long_befo
     c.fault_all(0..2, Fault::Stall);
     let alerts = || http(port, "GET /api/v1/alerts").1;
     for words in [
-        "default/pg has lost its pod on sim-0, and will not heal by itself. If the machine is off, run: nodepulse fence confirm sim-0",
-        "default/log has lost its pod on sim-1, and will not heal by itself. Its volume is on that machine",
+        "default/pg has lost its node sim-0, and will not heal by itself. If the machine is off, run: nodepulse fence confirm sim-0",
+        "default/log has lost its node sim-1, and will not heal by itself. Its volume is on that machine",
     ] {
         until(words, || alerts().contains(words));
     }

@@ -257,9 +257,19 @@ pub struct Volume {
 #[derive(Message)]
 pub struct Unread {}
 
-/// The sources that are a claim or a disk.
+#[derive(Message)]
+pub struct HostPath {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub path: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub kind: Bytes,
+}
+
+/// The sources that are a claim, a disk or a part of the node.
 #[derive(Message)]
 pub struct VolumeSource {
+    #[prost(message, optional, tag = "1")]
+    pub host_path: Option<HostPath>,
     #[prost(message, optional, tag = "3")]
     gce: Option<Unread>,
     #[prost(message, optional, tag = "4")]
@@ -286,7 +296,7 @@ pub struct VolumeSource {
 
 impl VolumeSource {
     pub fn is_storage(&self) -> bool {
-        self.encoded_len() > 0
+        self.host_path.is_none() && self.encoded_len() > 0
     }
 }
 

@@ -12,15 +12,19 @@ sys.path = [entry for entry in sys.path if entry]
 import os
 import re
 import shlex
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, NoReturn
 from urllib.parse import quote
 
 Options = Dict[str, Any]
 agent: Dict[str, Any] = {"__name__": "agent"}
 
 
-def not_found(options: Options) -> None:
-    agent["fail_usage"]("Failed: there is not exactly one machine for the plug " + options["--plug"])
+def fail(cause: str) -> NoReturn:
+    sys.exit("Failed: " + cause)
+
+
+def not_found(options: Options) -> NoReturn:
+    fail("there is not exactly one machine for the plug " + options["--plug"])
 
 
 def aws_is_off(ec2: Any, options: Options) -> bool:
@@ -55,7 +59,7 @@ def pve_is_off(_: None, options: Options) -> bool:
     options["--pve-node"], options["--vmtype"] = found[0]["node"], found[0]["type"]
     machine = get("nodes/{node}/{type}/{vmid}/status/current".format(**found[0]))
     if not machine:
-        agent["fail_usage"]("Failed: cannot connect to the machine's host")
+        fail("cannot connect to the machine's host")
     # A machine that is hibernated, migrating or being restored is stopped, and has a lock.
     return bool(machine["status"] == "stopped" and not machine.get("lock"))
 
@@ -76,7 +80,7 @@ def virsh_is_off(shell: Any, options: Options) -> bool:
     if not state:
         not_found(options)
     # For any other reason it may be saved, or run on another host.
-    return bool(state and state[1] == "shut off" and state[2] in ("shutdown", "destroyed", "crashed"))
+    return bool(state[1] == "shut off" and state[2] in ("shutdown", "destroyed", "crashed"))
 
 
 def check_host_key() -> None:
@@ -120,7 +124,7 @@ def main() -> None:
     is_off = readings[name]
     # An agent that is built otherwise would go on with its own reading.
     if "get_power_status" not in agent["main"].__code__.co_names:
-        sys.exit("this version of " + name + " cannot be adapted")
+        fail("this version of " + name + " cannot be adapted")
     agent["get_power_status"] = lambda connection, options: "off" if is_off(connection, options) else "on"
     if name == "fence_aws":
         agent["set_power_status"] = aws_switch

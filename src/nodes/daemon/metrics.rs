@@ -156,12 +156,11 @@ pub fn add_stranded<'a>(scrape: &mut Scrape, nodes: impl Iterator<Item = &'a (Na
     let details = nodes.filter_map(|(node, view)| Some((node, view.detail.as_ref().filter(|it| !it.in_mass_silence)?)));
     let pods = details.flat_map(|(node, detail)| detail.stranded.iter().map(move |pod| (node, pod)));
     let pods = pods.filter(|(_, pod)| pod.remedy != Remedy::AwaitFence);
-    let named: BTreeSet<_> =
-        pods.map(|(node, it)| (node, format!("{}/{}", it.namespace, it.stateful_set), it.remedy)).collect();
+    let named: BTreeSet<_> = pods.map(|(node, it)| (node, &it.workload, it.remedy)).collect();
     let named = named.into_iter().take(MOST_NAMED_NODES).map(|(node, workload, remedy)| {
-        (labels([("node", node), ("workload", &workload), ("remedy", remedy.into())]), 1)
+        (labels([("node", node), ("workload", workload), ("remedy", remedy.into())]), 1)
     });
-    scrape.gauges("nodepulse_stranded_workload", "1 for a StatefulSet that needs a person, with its dead node", named);
+    scrape.gauges("nodepulse_stranded_workload", "1 for a workload that needs a person, with its dead node", named);
 }
 
 /// Mass silence counts even behind another hold, so that a pause does not silence its alert.

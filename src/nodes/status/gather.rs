@@ -91,7 +91,7 @@ pub struct SurveyedCluster {
     pub has_fencing_leader: bool,
     /// Of the nodes whose pods have been read.
     pub pods: BTreeMap<Name, Vec<Pod>>,
-    /// Of those that are Unknown, and have a StatefulSet's pod with a volume.
+    /// Of those that are Unknown, and have a pod with a volume.
     pub placements: BTreeMap<Name, Vec<Placement>>,
     pub leases_are_forbidden: bool,
 }

@@ -109,6 +109,9 @@ pub fn remedy(remedy: Remedy, node: &str) -> String {
         Remedy::BringBack => format!("its volume is on {node}, so bring that machine back, or restore from a backup"),
         Remedy::AwaitFence => format!("fencing frees it once {node} is off"),
         Remedy::Confirm => format!("if the machine is off, run `nodepulse fence confirm {node} --reason TEXT`"),
+        Remedy::DeletePod => {
+            "it tolerates a fence, so once the machine is off, run `kubectl delete pod --force` on it".to_owned()
+        }
         Remedy::CheckVolumes => {
             format!("its volumes are not read, and may be on {node}: check that they can move before you fence it")
         }
@@ -117,16 +120,12 @@ pub fn remedy(remedy: Remedy, node: &str) -> String {
 
 /// What Kubernetes will not replace, with the remedy.
 fn stranded(report: &NodeReport) -> Vec<String> {
-    let mut sets = BTreeMap::<Remedy, BTreeSet<String>>::new();
+    let mut sets = BTreeMap::<Remedy, BTreeSet<&str>>::new();
     for pod in report.stranded.iter().filter(|pod| pod.remedy != Remedy::AwaitFence) {
-        sets.entry(pod.remedy).or_default().insert(format!("{}/{}", pod.namespace, pod.stateful_set));
+        sets.entry(pod.remedy).or_default().insert(&pod.workload);
     }
-    let words = |(way, sets): (Remedy, BTreeSet<String>)| {
-        format!(
-            "statefulset {} will not heal by itself: {}",
-            some_of(&Vec::from_iter(sets), 2),
-            remedy(way, &report.name)
-        )
+    let words = |(way, sets): (Remedy, BTreeSet<&str>)| {
+        format!("{} will not heal by itself: {}", some_of(&Vec::from_iter(sets), 2), remedy(way, &report.name))
     };
     sets.into_iter().map(words).collect()
 }
@@ -283,7 +282,7 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
             let workload = if pod.stuck { ", so its StatefulSet cannot replace it" } else { "" };
             format!(
                 "deleted, but stuck until the kubelet returns or the node is deleted{workload}; {}",
-                remedy(pod.remedy.unwrap_or(Remedy::Confirm), &pod.node)
+                remedy(pod.way_out, &pod.node)
             )
         }
         _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),

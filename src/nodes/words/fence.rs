@@ -65,7 +65,6 @@ pub fn how_to_vouch(node: &str) -> String {
 
 fn reason(reason: &FenceReason, node: &str) -> Option<String> {
     use FenceReason::*;
-    let confirm = format!("run `nodepulse fence confirm {node} --reason TEXT`");
     let untaint = format!("run `kubectl taint node {node} {OUT_OF_SERVICE}-`");
     Some(match reason {
         DeviceTrouble => return None,
@@ -80,7 +79,7 @@ fn reason(reason: &FenceReason, node: &str) -> Option<String> {
         AwaitsBystanders { of, example } => {
             format!("{example} has sent no heartbeat since the power-off of {of}, which may have hit it")
         }
-        MayBeHibernated => format!("that agent says the same of a hibernated machine; if it is stopped, {confirm}"),
+        MayBeHibernated => "that is no proof, as that agent says the same of a hibernated machine".into(),
         NoKnownDevice => "the ordinary rules apply".into(),
         Exempt(Exemption::GroupSaysSo) => "it is never powered off, as its group has powerOff: false".into(),
         Exempt(Exemption::OwnHost) => "the controller runs on it, so only another replica can power it off".into(),
@@ -108,7 +107,7 @@ fn reason(reason: &FenceReason, node: &str) -> Option<String> {
         Latched => format!("it is left on, as it was powered off twice in a day; run `nodepulse fence reset {node}`"),
         BudgetSpent { group, max_per_hour } => format!("group {group} has used its maxPerHour of {max_per_hour}"),
         AwaitsTurn { of } => format!("it waits for the power-off of {of}"),
-        NothingToSwitch => format!("no device can switch the whole machine now; if it is off, {confirm}"),
+        NothingToSwitch => "no device can switch the whole machine now".into(),
         AwaitsOff => "only a reading of Off fails it over early".into(),
         PoweringOff { agent } => format!("it is being powered off through {agent}"),
         NoController { has_booted: true } => format!("it has booted, and no fencing-controller reports, so {untaint}"),

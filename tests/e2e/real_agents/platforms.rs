@@ -133,6 +133,10 @@ fn aws_on_loopback(c: &Cluster, port: u16) -> Vec<(String, String)> {
     let rule = json!({"type": "endpoint", "conditions": [], "endpoint": {"url": url}});
     let text = json!({"version": "1.0", "parameters": {}, "rules": [rule]}).to_string();
     fs::write(rules.join("endpoint-rule-set-1.json"), text).unwrap();
+    let own = json!({"hostname": format!("127.0.0.1:{port}"), "protocols": ["https"], "signatureVersions": ["v4"]});
+    let partition = json!({"partition": "aws", "dnsSuffix": "invalid", "regionRegex": ".*", "regions": {}, "defaults": own,
+        "services": {"ec2": {"endpoints": {}}}});
+    fs::write(c.file("aws/endpoints.json"), json!({"version": 3, "partitions": [partition]}).to_string()).unwrap();
     let env = [
         ("AWS_ENDPOINT_URL", url),
         ("AWS_DATA_PATH", c.file("aws").display().to_string()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::{Mono, Wall};
-use crate::model::{ConditionStatus, FenceRecord, Name, Pod};
+use crate::model::{ConditionStatus, FenceRecord, Name};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::Policy;
 
@@ -64,13 +64,14 @@ pub struct NodeDetail {
     pub suspect: Option<SuspectView>,
 }
 
-/// A StatefulSet's pod on a node that is Unknown.
+/// A pod on a node that is Unknown, whose successor must wait for proof.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StrandedPod {
     pub namespace: String,
     pub pod: String,
-    pub stateful_set: String,
+    /// Its StatefulSet, or else the pod, as `kind namespace/name`.
+    pub workload: String,
     pub remedy: Remedy,
 }
 
@@ -86,23 +87,12 @@ pub enum Remedy {
     /// A power device will free the pod.
     AwaitFence,
     Confirm,
+    /// It tolerates a fence.
+    DeletePod,
     /// Its volumes are not read.
     #[default]
     #[serde(other)]
     CheckVolumes,
-}
-
-impl Remedy {
-    /// `is_tied` is `None` while the volumes of the pod's node are not read.
-    pub fn of(pod: &Pod, machine_answers: bool, is_tied: Option<bool>, fence_is_on_course: bool) -> Self {
-        match is_tied {
-            _ if machine_answers => Self::RestartKubelet,
-            Some(true) => Self::BringBack,
-            _ if fence_is_on_course => Self::AwaitFence,
-            None if pod.has_storage => Self::CheckVolumes,
-            Some(false) | None => Self::Confirm,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,9 +1,10 @@
-//! The StatefulSets' pods on a dead node, which Kubernetes never replaces, and what would bring each back.
+//! The pods on a dead node that Kubernetes never replaces, and what would bring each back. They are a StatefulSet's, or
+//! have a volume of one writer.
 
 use crate::base::time::Mono;
 use crate::model::Pod;
-use crate::nodes::engine::facts::{NodeContext, deadlines};
-use crate::nodes::engine::protocol::{ApiRead, FenceView, Remedy, StrandedPod};
+use crate::nodes::engine::facts::NodeContext;
+use crate::nodes::engine::protocol::{ApiRead, FenceView, Remedy, StrandedPod, Tolerance};
 use crate::nodes::engine::state::{NodeRecord, PodRecord};
 
 use super::step::Step;
@@ -11,8 +12,23 @@ use super::step::Step;
 fn pods<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Pod> {
     let node = context.node();
     let is_dead = node.is_unknown() && context.record.seat.is_quiet() && node.out_of_service().is_none();
-    let pods = is_dead.then(|| deadlines::must_leave(context)).into_iter().flatten();
-    pods.map(PodRecord::pod).filter(|pod| pod.stateful && !pod.force_deleted)
+    let pods = is_dead.then(|| context.pods()).into_iter().flatten().map(PodRecord::pod);
+    pods.filter(|pod| (pod.stateful || pod.has_storage) && !pod.finished && !pod.force_deleted && !pod.mirror)
+}
+
+impl Remedy {
+    /// `is_tied` is `None` while the volumes of the pod's node are not read.
+    pub fn of(pod: &Pod, machine_answers: bool, is_tied: Option<bool>, fence_is_on_course: bool) -> Self {
+        match is_tied {
+            _ if machine_answers => Self::RestartKubelet,
+            _ if pod.stateful && pod.has_data_on_host => Self::BringBack,
+            Some(true) => Self::BringBack,
+            _ if Tolerance::of_out_of_service(pod) == Tolerance::Endless => Self::DeletePod,
+            _ if fence_is_on_course => Self::AwaitFence,
+            None if pod.has_storage => Self::CheckVolumes,
+            Some(false) | None => Self::Confirm,
+        }
+    }
 }
 
 /// The remedy depends on where their volumes are, so those are read once.
@@ -30,12 +46,19 @@ pub fn view(context: &NodeContext, fence: Option<&FenceView>) -> Vec<StrandedPod
     let placements = state.fencing.placements(record.name()).map_or(&[][..], |read| read.found());
     let others = || state.cluster.nodes().map(NodeRecord::node).filter(|node| node.name != *record.name());
     let is_on_course = !context.settings().dry_run && fence.is_some_and(FenceView::is_on_course);
-    let is_tied = |pod: &Pod| placements.iter().find(|it| it.pod == pod.uid).map(|it| it.is_tied(others()));
+    let placement = |pod: &Pod| placements.iter().find(|it| it.pod == pod.uid);
+    let is_tied = |pod: &Pod| placement(pod).map(|it| it.is_tied(others()));
     let stranded = |pod: &Pod| StrandedPod {
         namespace: pod.namespace.to_string(),
         pod: pod.name.to_string(),
-        stateful_set: pod.place_in_set().map_or(&*pod.name, |(set, _)| set).to_owned(),
+        workload: match pod.place_in_set() {
+            Some((set, _)) => format!("statefulset {}/{set}", pod.namespace),
+            None => format!("pod {}", pod.full_name()),
+        },
         remedy: Remedy::of(pod, record.path.answers(), is_tied(pod), is_on_course),
     };
-    pods(context).map(stranded).collect()
+    pods(context)
+        .filter(|pod| pod.stateful || placement(pod).is_some_and(|it| it.has_single_writer))
+        .map(stranded)
+        .collect()
 }

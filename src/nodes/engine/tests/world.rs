@@ -163,6 +163,7 @@ impl World {
             finished: false,
             stateful: false,
             has_storage: false,
+            has_data_on_host: false,
             mirror: false,
         };
         self.server.put_pod(pod);

@@ -19,6 +19,7 @@ pub struct Fate {
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Cause {
+    OnlyControlPlane,
     NoController,
     LocalVolume,
     NoOtherNode,
@@ -58,6 +59,11 @@ impl Fate {
     pub fn of(member: &Member, machines: &Machines, services: &Services, witness: Witness) -> Option<Self> {
         let (Member { pod, profile, placement, .. }, settings) = (member, &machines.settings);
         let machine = machines.by_name.get(&*pod.node)?;
+        if !machine.node.is_worker() && machines.others(&pod.node).all(|other| other.node.is_worker()) {
+            let leaves_services = services.of(&pod.uid).next().map(|_| When::Never);
+            let times = Times { replaced: When::Never, leaves_services };
+            return Some(Self { times, cause: Some(Cause::OnlyControlPlane) });
+        }
         let serves =
             |node: &Name, _: &Uid| *node != pod.node && machines.by_name.get(&**node).is_some_and(|it| it.is_well);
         let unwitnessed = machine.unwitnessed.clone().filter(|_| witness == Witness::AsItIs);
@@ -110,6 +116,8 @@ fn dead_end(Member { pod, placement, workload, .. }: &Member, machines: &Machine
     let has_room = |other: &Machine| other.is_well && !other.node.unschedulable && placement.fits(other.node);
     if workload.0 == "pod" {
         Some(Cause::NoController)
+    } else if pod.stateful && pod.has_data_on_host {
+        Some(Cause::LocalVolume)
     } else if machines.others(&pod.node).any(has_room) {
         None
     } else if placement.is_tied(machines.others(&pod.node).map(|other| other.node)) {

@@ -14,9 +14,12 @@ const MOST_LINES: usize = 40;
 
 pub fn advice(cause: &Cause, node: &str) -> String {
     match cause {
+        Cause::OnlyControlPlane => format!("{node} is the only control plane, so nothing would act: run three"),
         Cause::NoController => "no controller would make another: run it in a Deployment".into(),
         Cause::LocalVolume => format!("its volume is on {node}"),
-        Cause::NoOtherNode => format!("its affinity, volumes or tolerations leave it no Ready node but {node}"),
+        Cause::NoOtherNode => format!(
+            "its affinity, volumes or tolerations leave it no Ready node but {node}: add one, unless an autoscaler does"
+        ),
         Cause::PoolDoesNotEvict => format!("the pool of {node} has evict: false"),
         Cause::ToleratesEverything => "it tolerates every taint, out-of-service too: narrow its tolerations".into(),
         Cause::NoDevice => format!("it moves only on proof that {node} is off: give that a power device"),

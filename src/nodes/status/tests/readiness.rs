@@ -114,4 +114,32 @@ fn a_stranded_pod_has_its_remedy_from_the_verdict_on() {
         w.cut("a0");
     };
     assert_eq!(remedy(racks(""), local), Some(Remedy::BringBack));
+    let edited = |edit: fn(&mut Pod)| {
+        let mut w = fleet(&[3]);
+        w.add_database("pg-0", "a0", 300);
+        w.server.edit_pod("pg-0", edit);
+        w.unplug(&["a0"]);
+        w.run(60.0);
+        w.report()
+            .nodes
+            .iter()
+            .flat_map(|node| &node.stranded)
+            .map(|it| (it.workload.clone(), it.remedy))
+            .next()
+            .unwrap()
+    };
+    assert_eq!(edited(|pod| pod.stateful = false), ("pod shop/pg-0".into(), Remedy::Confirm));
+    assert_eq!(edited(|pod| pod.has_data_on_host = true), ("statefulset shop/pg".into(), Remedy::BringBack));
+    assert_eq!(edited(|pod| pod.tolerations = [tolerates("", None)].into()).1, Remedy::DeletePod);
+}
+
+#[test]
+fn nothing_acts_on_the_death_of_the_only_control_plane() {
+    let mut w = fleet(&[3]);
+    w.add_deployment("web", &["a0", "a1"]);
+    for (node, is_lost) in [("a0", true), ("a2", false)] {
+        w.label(node, "node-role.kubernetes.io/control-plane", "");
+        w.run(1.0);
+        assert_eq!(readiness(&mut w, None, true).needs_attention(), is_lost);
+    }
 }

@@ -100,8 +100,10 @@ fn the_uuid_follows_no_edit_across_boots_and_restarts_until_a_person_resets_it()
     w.assert_untouched();
 
     let mut w = host();
-    w.server.edit_node("a0", |node| (node.system_uuid, node.boot_id) = (uuid_of("spare"), "new".into()));
-    w.run(30.0);
+    w.reboot("a0", 5.0);
+    w.server.edit_node("a0", |node| node.system_uuid = uuid_of("spare"));
+    w.run(90.0);
+    w.assert_fence("a0", "untrusted", "booted with another UUID");
     w.edit_ledger(|ledger| assert!(ledger.unpin("a0")));
     w.run(30.0);
     assert_eq!(w.server.ledger().machines["a0"].pinned.map(|it| it.uuid), uuid_of("spare"));
