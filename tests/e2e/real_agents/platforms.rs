@@ -170,7 +170,13 @@ fn by_default_an_instance_is_only_read_and_its_node_is_emptied_once_it_has_stopp
     let mut aws = Platform::start("fence_aws", "running");
     aws.group["after"] = json!("0s");
     let (c, _controller) = (&aws.c, aws.controller(&mut isolated(&nodepulse())));
-    c.add_pod("db", "sim-0", 3600);
+    c.add_pod_with(
+        "db",
+        "sim-0",
+        ["nodepulse.io/sim", "node.kubernetes.io/unreachable"]
+            .map(|key| json!({"key": key, "operator": "Exists"}))
+            .into(),
+    );
     c.fault("sim-0", Fault::Stall);
     c.await_taints("sim-0", &UNREACHABLE_BOTH);
     c.await_status("it is never powered off");
