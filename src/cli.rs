@@ -6,6 +6,7 @@ mod flags;
 mod history;
 mod inspect;
 mod object;
+mod output;
 mod policy;
 mod readiness;
 mod run;

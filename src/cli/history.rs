@@ -4,8 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use clap::{Args, ValueEnum};
-use serde::Serialize;
+use clap::Args;
 
 use crate::api::client::{Api, Call};
 use crate::api::kubeconfig::Target;
@@ -20,13 +19,8 @@ use crate::nodes::status::gather;
 
 use super::inspect::listener_url;
 use super::object::{self, Kind, Object};
-use super::{BadUsage, flags, print};
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Output {
-    Json,
-    Yaml,
-}
+use super::output::{Output, show};
+use super::{BadUsage, flags};
 
 #[derive(Args, Debug)]
 pub struct Flags {
@@ -108,13 +102,4 @@ async fn stored(api: &Api) -> Result<Record> {
         },
     };
     Ok(Record { history, report, now })
-}
-
-fn show(data: &impl Serialize, text: &str, output: Option<Output>) -> Result<ExitCode> {
-    print(&match output {
-        None => text.to_owned(),
-        Some(Output::Json) => serde_json::to_string_pretty(data)? + "\n",
-        Some(Output::Yaml) => serde_saphyr::to_string(data)?,
-    })?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 
 use crate::api::client::Api;
 use crate::api::kubeconfig::Target;
@@ -13,13 +13,8 @@ use crate::nodes::status::gather;
 use crate::nodes::status::readiness::{self, Readiness, terminal};
 use crate::runtime::logging::wants_colour;
 
-use super::{NEEDS_ATTENTION, flags, print};
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Output {
-    Json,
-    Yaml,
-}
+use super::output::{Output, show};
+use super::{NEEDS_ATTENTION, flags};
 
 #[derive(Args, Debug)]
 pub struct Flags {
@@ -51,10 +46,6 @@ pub async fn run(flags: Flags, target: Target) -> Result<ExitCode> {
         inventory.ledger = readiness::gather::ledger(&api).await?;
     }
     let report = Readiness::new(&reported, &cluster?, &inventory, flags.node_monitor_grace_period, now);
-    print(&match flags.output {
-        Some(Output::Json) => serde_json::to_string_pretty(&report)? + "\n",
-        Some(Output::Yaml) => serde_saphyr::to_string(&report)?,
-        None => terminal::text(&report, flags.all, wants_colour(&std::io::stdout())),
-    })?;
-    Ok(if flags.check && report.needs_attention() { ExitCode::from(NEEDS_ATTENTION) } else { ExitCode::SUCCESS })
+    let done = show(&report, &terminal::text(&report, flags.all, wants_colour(&std::io::stdout())), flags.output)?;
+    Ok(if flags.check && report.needs_attention() { ExitCode::from(NEEDS_ATTENTION) } else { done })
 }
