@@ -67,6 +67,7 @@ dashboard:
 
 # No limits: a controller that is throttled or killed in a large outage is missing when it is needed.
 # The requests are 50m and 96Mi unless you set them, or 320Mi with fencing.groups, whose agents run in the pod.
+# The clouds' agents are larger, and make that 640Mi.
 resources: {}
 
 # null takes the mode's own: control-plane nodes and every taint for the controller, any Linux node otherwise.

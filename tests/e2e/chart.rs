@@ -288,3 +288,14 @@ fn etcd_care_brings_its_alerts_and_is_open_to_the_pod_monitor() {
         container["ports"][0]["name"]
     );
 }
+
+#[test]
+fn the_memory_request_has_room_for_the_agents() {
+    for (agent, memory) in [("fence_redfish", "320Mi"), ("fence_aws", "640Mi")] {
+        let group =
+            format!("fencing.groups[0].name=a,fencing.groups[0].selector=a,fencing.groups[0].devices[0].agent={agent}");
+        let objects = rendered(&["mode=assist", &group]);
+        let container = &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(container["resources"]["requests"]["memory"], memory);
+    }
+}

@@ -95,7 +95,8 @@ spec:
         {{- range .Values.extraEnv }}
         - {{ toJson . }}
         {{- end }}
-        {{- $requests := dict "cpu" "50m" "memory" (ternary "320Mi" "96Mi" $hasDevices) }}
+        {{- $hasCloud := regexMatch `"fence_(aws|azure_arm|gce|kubevirt|openstack)"` (toJson .Values.fencing.groups) }}
+        {{- $requests := dict "cpu" "50m" "memory" (ternary "640Mi" (ternary "320Mi" "96Mi" $hasDevices) $hasCloud) }}
         resources: {{ mergeOverwrite (dict "requests" $requests) (.Values.resources | default dict) | toJson }}
         {{- include "nodepulse.listener" (list $port $host) | nindent 8 }}
         {{- include "nodepulse.containerSecurity" . | nindent 8 }}
