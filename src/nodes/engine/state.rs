@@ -229,7 +229,7 @@ impl State {
         // A fence ends its node's turn.
         let mut affects_others =
             self.fencing.follow(record.node(), may_regroup, now) || record.node().own_fence().is_some() != was_fenced;
-        self.witness.neighbour_changed();
+        self.witness.neighbour_changed(record);
         if record.health.silent_since() != silent_since {
             self.witness.hear(record, &self.controls, outbox);
             affects_others |= self.fencing.node_was_heard(record.name(), now);
@@ -322,16 +322,12 @@ impl State {
         if was_evicted {
             self.witness.note_replacement(record, now.mono);
         }
-        if !record.path.is_silent() {
-            self.witness.neighbour_changed();
-        }
+        self.witness.neighbour_changed(record);
         if record.threatens_pods() { Replan::Node(node) } else { Replan::Nothing }
     }
 
     pub fn remove_pod(&mut self, node: &Name, uid: &Uid) -> Replan {
-        if !self.witness.is_broken(node) {
-            self.witness.neighbour_changed();
-        }
+        self.cluster.get(node).into_iter().for_each(|record| self.witness.neighbour_changed(record));
         self.pods.remove(node, uid)
     }
 
@@ -360,7 +356,7 @@ impl State {
         let quiet_at = record.health.quiet_at(record.node(), self.controls.settings().quiet_after(), &self.uptime);
         if record.seat.is_quiet() != (now >= quiet_at) {
             self.neighbours_changed = true;
-            self.witness.neighbour_changed();
+            self.witness.neighbour_changed(record);
         }
         self.zones.set_quiet(&mut record.seat, now >= quiet_at);
         let lapse = record.health.lapse(now >= quiet_at, record.grace(&self.controls));

@@ -95,8 +95,9 @@ impl Witness {
         Replan::Nodes(self.broken.iter().cloned().collect())
     }
 
-    pub fn neighbour_changed(&mut self) {
-        self.neighbours_changed = true;
+    /// Nobody counts on a machine that is silent, so a lost zone's own writes do not plan all its nodes again.
+    pub fn neighbour_changed(&mut self, neighbour: &NodeRecord) {
+        self.neighbours_changed |= !neighbour.path.is_silent();
     }
 
     /// Follows the addresses that a node reports, or with `None` its deletion. One that turns out shared is hung up on.
