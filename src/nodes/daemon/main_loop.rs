@@ -27,7 +27,7 @@ use super::witness::Connections;
 const BATCH: usize = 256;
 
 /// After a small batch, with nothing in flight and no deadline near, the idle thread sleeps this long.
-const NAP: Duration = Duration::from_millis(30);
+const NAP: Duration = Duration::from_millis(100);
 const SMALL_BATCH: usize = 64;
 
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
