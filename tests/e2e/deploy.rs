@@ -75,7 +75,7 @@ fn the_service_accounts_token_alone_runs_the_whole_story_with_a_failover() {
 fn a_missing_permission_is_named_with_its_verb_and_resource() {
     let c = Cluster::of(3);
     let kubeconfig = apply(&c, "deploy", "nodepulse");
-    c.kubectl(&["delete", "clusterrolebinding", "nodepulse-lifecycle"]);
+    c.kubectl(&["delete", "clusterrolebinding", "nodepulse-lifecycle", "nodepulse-witness"]);
     c.kubectl(&["delete", "rolebinding", "nodepulse-reader", "-n", "kube-node-lease"]);
     let controller = c.launch(&kubeconfig, &[]);
     controller.await_log("cannot list resource \"leases\"");
@@ -123,6 +123,7 @@ fn the_overlays_apply_and_the_dry_run_stands_apart_with_the_read_only_role() {
             rights.lines().skip(1).all(|line| line.starts_with("selfsubject")
                 || line.ends_with("[get]")
                 || line.ends_with("[list]")
+                || line.ends_with("[get list]")
                 || line.ends_with("[get list watch]")),
             "{rights}"
         );

@@ -13,7 +13,7 @@ metadata:
 {{- $reader := include "nodepulse.name" . | replace "nodepulse" "nodepulse-reader" }}
 {{- include "nodepulse.grant" (merge (dict "name" $reader "rules" `
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 - {apiGroups: [""], resources: [services], verbs: [list]}
