@@ -1,5 +1,6 @@
 //! What would happen to each workload if one of its machines died now. Its JSON is a promise, and fields are only ever added.
 
+mod cause;
 mod fate;
 pub mod gather;
 mod machines;
@@ -21,7 +22,8 @@ use crate::nodes::config::ledger::Ledger;
 use super::gather::{Reported, SurveyedCluster};
 use super::{ClusterStatus, View};
 
-use self::fate::{Cause, Fate};
+use self::cause::{Cause, advice};
+use self::fate::Fate;
 use self::machines::{Machines, Witness};
 
 /// One pod, with all that decides its fate.
@@ -138,7 +140,7 @@ impl Readiness {
                 times: as_it_is.times,
                 with_nodepulse: gain.map(|(_, fate)| fate.times),
                 cause: cause.as_ref().map(Cause::name),
-                to_do_better: cause.map(|cause| terminal::advice(&cause, &advised.pod.node)),
+                to_do_better: cause.map(|cause| advice(&cause, &advised.pod.node)),
             })
         };
         let mut workloads: Vec<Workload> = by_workload.into_values().filter_map(workload).collect();

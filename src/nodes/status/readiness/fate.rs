@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::model::{Name, Services, Uid};
 use crate::nodes::config::settings::USUAL_RENEWAL;
-use crate::nodes::engine::{DIAL_TIMEOUT, Ineligible, StaysReady, Tolerance, early, late_after, missed_after};
+use crate::nodes::engine::{DIAL_TIMEOUT, StaysReady, Tolerance, early, late_after, missed_after};
 
+use super::cause::Cause;
 use super::machines::{Machine, Machines, Witness};
 use super::{Member, Times, When};
 
@@ -14,36 +15,6 @@ pub struct Fate {
     pub times: Times,
     /// What keeps it from being sooner.
     pub cause: Option<Cause>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Cause {
-    OnlyControlPlane,
-    NoController,
-    LocalVolume,
-    NoOtherNode,
-    PoolDoesNotEvict,
-    ToleratesEverything,
-    NoDevice,
-    MayHibernate,
-    DeviceTrouble(String),
-    FencingStopped(String),
-    NoWitness,
-    Uncovered(String),
-    PatientPool,
-    Ineligible(Ineligible),
-    StaysReady(StaysReady),
-}
-
-impl Cause {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Ineligible(why) => why.into(),
-            Self::StaysReady(why) => why.into(),
-            other => other.into(),
-        }
-    }
 }
 
 fn exactly(time: Duration) -> When {

@@ -11,7 +11,7 @@ use crate::nodes::status::gather::{Reported, SurveyedCluster};
 use crate::nodes::status::known::KnownConfig;
 use crate::nodes::status::{ClusterStatus, NodeStatus};
 
-use super::fate::Cause;
+use super::cause::Cause;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Witness {
