@@ -28,6 +28,7 @@ fn a_database_on_a_dead_node_is_stuck_until_the_node_is_out_of_service() {
     c.patch(&pod_path("db-0"), MERGE, json!({"metadata": {"finalizers": ["example.com/keep"]}}));
     c.fault("sim-0", Fault::Stall);
     c.await_status("Stuck: statefulset default/db cannot replace 1 pod on sim-0; if the machine is off");
+    c.await_status("1 StatefulSet pod is stuck Terminating");
     let status = c.await_status("Down:  service default/db has 0 of 1 endpoint ready");
     assert!(status.find("Down:") < status.find("ZONE") && !status.contains("no pod to evict"), "{status}");
     assert_eq!(c.cli_json(&["status"])["nodes"][0]["stuckPods"], 1);
