@@ -89,6 +89,8 @@ fn beside_stock_explain_predicts_and_a_dry_run_only_reads_and_disagrees_when_sto
         "{text}"
     );
     check_prediction(&c, &c.cli_json(&["explain", "pod/web"]), "web");
+    // Pods and Leases have separate watches, and a renewal that overtook the eviction would be a reason to hold it.
+    dry_run.await_log("would evict pod/default/web");
     c.fault("sim-0", Fault::Resume);
     c.await_taints("sim-0", &[]);
     dry_run.await_log("would mark-unknown node/sim-0: silent for 5s");
