@@ -19,14 +19,15 @@ fn pods<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Pod> {
 impl Remedy {
     /// `is_tied` is `None` while the volumes of the pod's node are not read.
     pub fn of(pod: &Pod, machine_answers: bool, is_tied: Option<bool>, fence_is_on_course: bool) -> Self {
+        let yields_to_fence = Tolerance::of_out_of_service(pod) != Tolerance::Endless;
         match is_tied {
             _ if machine_answers => Self::RestartKubelet,
             _ if pod.stateful && pod.has_data_on_host => Self::BringBack,
             Some(true) => Self::BringBack,
-            _ if Tolerance::of_out_of_service(pod) == Tolerance::Endless => Self::DeletePod,
-            _ if fence_is_on_course => Self::AwaitFence,
+            _ if yields_to_fence && fence_is_on_course => Self::AwaitFence,
             None if pod.has_storage => Self::CheckVolumes,
-            Some(false) | None => Self::Confirm,
+            _ if yields_to_fence => Self::Confirm,
+            Some(false) | None => Self::DeletePod,
         }
     }
 }

@@ -134,6 +134,18 @@ fn a_stranded_pod_has_its_remedy_from_the_verdict_on() {
 }
 
 #[test]
+fn nobody_is_told_to_force_a_pod_off_whose_volumes_are_not_read() {
+    let mut w = fleet(&[3]);
+    w.add_database("pg-0", "a0", 300);
+    w.server.edit_pod("pg-0", |pod| pod.tolerations = [tolerates("", None)].into());
+    let pod = &w.server.pods["pg-0"];
+    for fence_is_on_course in [false, true] {
+        let remedies = [None, Some(true), Some(false)].map(|tied| Remedy::of(pod, false, tied, fence_is_on_course));
+        assert_eq!(remedies, [Remedy::CheckVolumes, Remedy::BringBack, Remedy::DeletePod]);
+    }
+}
+
+#[test]
 fn nothing_acts_on_the_death_of_the_only_control_plane() {
     let mut w = fleet(&[3]);
     w.add_deployment("web", &["a0", "a1"]);
