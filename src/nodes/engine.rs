@@ -37,7 +37,7 @@ use self::state::{Access, Agenda, Ending, Job, LiveRead, NodeRecord, Outbox, Rea
 use self::views::dry_run::DryRun;
 use self::views::{describe, observe};
 
-pub use self::facts::deadlines::is_stuck;
+pub use self::facts::deadlines::blocks_successor;
 pub use self::facts::early;
 pub use self::protocol::*;
 pub use self::rules::taints::no_schedule_causes;

@@ -27,7 +27,7 @@ use serde_with::skip_serializing_none;
 use crate::base::time::{Now, Wall};
 use crate::model::{ConditionStatus, Labels, OUT_OF_SERVICE, Pod, Uid};
 
-use super::engine::{Hold, Remedy, is_stuck};
+use super::engine::{Hold, Remedy, blocks_successor};
 use super::report::{
     NodeReport, ReportedCause, ReportedDisagreement, ReportedFencing, ReportedPause, ReportedWitness, ZoneReport,
 };
@@ -163,15 +163,19 @@ impl NodeStatus {
             || self.flapping
     }
 
+    /// As the engine's fact of this name, but from a report.
+    fn strands_pods(&self) -> bool {
+        self.report.quiet && self.report.ready == Some(ConditionStatus::Unknown) && !self.is_out_of_service()
+    }
+
     /// What would free the pod, and whether its workload needs that.
     fn way_out(&self, pod: &Pod) -> (Remedy, bool) {
         let report = &self.report;
-        let is_dead = report.quiet && report.ready == Some(ConditionStatus::Unknown) && !self.is_out_of_service();
         let listed = report.stranded.iter().find(|it| *it.namespace == *pod.namespace && *it.pod == *pod.name);
         let answers = report.machine.as_ref().is_some_and(|machine| machine.answers);
         let unlisted = Remedy::of(pod, answers, self.tied_pods.as_ref().map(|tied| tied.contains(&pod.uid)), false);
         let remedy = listed.map(|it| it.remedy).filter(|it| *it != Remedy::CheckVolumes).unwrap_or(unlisted);
-        (remedy, is_dead && (pod.stateful || listed.is_some()) && !pod.finished && !pod.force_deleted)
+        (remedy, self.strands_pods() && (pod.stateful || listed.is_some()) && !pod.finished && !pod.force_deleted)
     }
 
     pub fn is_out_of_service(&self) -> bool {
@@ -193,9 +197,6 @@ pub struct PodStatus {
     pub stuck: bool,
     /// For a pod on a node that is Unknown, if no successor can start without it.
     pub remedy: Option<Remedy>,
-    /// The same for any pod.
-    #[serde(skip)]
-    pub way_out: Remedy,
     pub taint: Option<String>,
     /// When the pod's toleration runs out.
     pub due_at: Option<Wall>,
@@ -227,15 +228,8 @@ impl PodStatus {
             node: pod.node.to_string(),
             ready: pod.ready,
             terminating: pod.terminating,
-            stuck: node.is_some_and(|node| {
-                is_stuck(
-                    pod,
-                    node.report.quiet && node.report.ready == Some(ConditionStatus::Unknown),
-                    node.is_out_of_service(),
-                )
-            }),
+            stuck: node.is_some_and(NodeStatus::strands_pods) && blocks_successor(pod),
             remedy: is_needed.then_some(way_out),
-            way_out,
             taint: forecast.as_ref().map(|forecast| forecast.taint.clone()),
             due_at: forecast.as_ref().map(|forecast| forecast.due_at),
             evict_at: forecast.as_ref().map(|forecast| forecast.evict_at),
@@ -247,7 +241,7 @@ impl PodStatus {
             eviction: String::new(),
             early: None,
         };
-        status.eviction = phrases::eviction(&status, node, forecast.as_ref(), now.wall);
+        status.eviction = phrases::eviction(&status, node, forecast.as_ref(), way_out, now.wall);
         if let Some(node) = node.filter(|node| node.is_dry_run && !pod.terminating) {
             let real = node.in_charge.as_ref().map(|(real, who)| (Self::new(pod, Some(real), now).eviction, *who));
             status.eviction = phrases::in_a_dry_run(real, &status.eviction);

@@ -66,6 +66,11 @@ impl<'a> NodeContext<'a> {
         self.record.path.loss().filter(|loss| self.now.mono < loss.expires())
     }
 
+    /// Whether its pods can leave only by hand: no kubelet ends them, and no fence forces them off.
+    pub fn strands_pods(&self) -> bool {
+        self.node().is_unknown() && self.record.seat.is_quiet() && self.node().out_of_service().is_none()
+    }
+
     pub fn two_signs_at(&self) -> Mono {
         self.record.two_signs_at(&self.state.controls, &self.state.uptime)
     }

@@ -265,7 +265,7 @@ pub fn eviction_unseen(pod: &Pod) -> String {
     format!("unknown, as its node cannot be read; {rule}")
 }
 
-pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&EvictionForecast>, now: Wall) -> String {
+pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&EvictionForecast>, way_out: Remedy, now: Wall) -> String {
     let Some(node) = node else {
         return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
             .to_owned();
@@ -282,7 +282,7 @@ pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&Ev
             let workload = if pod.stuck { ", so its StatefulSet cannot replace it" } else { "" };
             format!(
                 "deleted, but stuck until the kubelet returns or the node is deleted{workload}; {}",
-                remedy(pod.way_out, &pod.node)
+                remedy(way_out, &pod.node)
             )
         }
         _ if pod.terminating => "deleted; the kubelet has yet to finish".to_owned(),

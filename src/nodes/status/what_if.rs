@@ -10,7 +10,7 @@ use crate::base::text::as_people_count;
 use crate::base::time::{Mono, Now, Wall};
 use crate::model::{Effect, Name, Node, Pod, Uid, zone_name};
 use crate::nodes::config::settings::Settings;
-use crate::nodes::engine::{Future, Hold, Tolerance, is_stuck};
+use crate::nodes::engine::{Future, Hold, Tolerance, blocks_successor};
 
 use super::gather::{Endpoint, Reported, Services, SurveyedCluster};
 use super::join::choose_view;
@@ -110,7 +110,7 @@ impl ClusterStatus {
             lost.iter().filter_map(|node| cluster.pods.get(*node)).flatten().filter(|pod| !pod.finished).collect();
         let is_evicted = |pod: &Pod| pod.terminating || future.evictions.contains_key(stand_ins.of(pod));
         let stuck =
-            pods.iter().filter(|pod| is_stuck(&Pod { terminating: is_evicted(pod), ..(**pod).clone() }, true, false));
+            pods.iter().filter(|pod| blocks_successor(&Pod { terminating: is_evicted(pod), ..(**pod).clone() }));
         let mut stuck_pods: Vec<String> = stuck.map(|pod| pod.full_name()).collect();
         stuck_pods.sort_by(|one, other| as_people_count(one, other));
         WhatIf {

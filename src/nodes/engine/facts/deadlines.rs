@@ -90,15 +90,13 @@ pub fn first_cause<'a>(context: &NodeContext<'a>, pod: &PodRecord) -> Option<(&'
     Some((taint, tolerance(context, pod, taint))).filter(|(_, tolerance)| *tolerance != Tolerance::Endless)
 }
 
-/// Whether the pod's workload cannot replace it until its kubelet returns, or its node is fenced.
-pub fn is_stuck(pod: &Pod, node_is_silent: bool, node_is_out_of_service: bool) -> bool {
-    pod.stateful && pod.terminating && !pod.force_deleted && node_is_silent && !node_is_out_of_service
+/// Whether the pod's StatefulSet waits for it to go, which it never does from a node that strands pods.
+pub fn blocks_successor(pod: &Pod) -> bool {
+    pod.stateful && pod.terminating && !pod.force_deleted
 }
 
 pub fn stuck_pods(context: &NodeContext) -> usize {
-    let is_silent = context.node().is_unknown() && context.record.seat.is_quiet();
-    let is_out_of_service = context.node().out_of_service().is_some();
-    context.pods().iter().filter(|pod| is_stuck(pod.pod(), is_silent, is_out_of_service)).count()
+    context.pods().iter().filter(|pod| context.strands_pods() && blocks_successor(pod.pod())).count()
 }
 
 /// The earliest deadline among the pods that are still to be evicted for the node's readiness.

@@ -10,9 +10,7 @@ use crate::nodes::engine::state::{NodeRecord, PodRecord};
 use super::step::Step;
 
 fn pods<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Pod> {
-    let node = context.node();
-    let is_dead = node.is_unknown() && context.record.seat.is_quiet() && node.out_of_service().is_none();
-    let pods = is_dead.then(|| context.pods()).into_iter().flatten().map(PodRecord::pod);
+    let pods = context.strands_pods().then(|| context.pods()).into_iter().flatten().map(PodRecord::pod);
     pods.filter(|pod| (pod.stateful || pod.has_storage) && !pod.finished && !pod.force_deleted && !pod.mirror)
 }
 
