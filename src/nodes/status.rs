@@ -5,6 +5,7 @@ pub mod early;
 mod forecast;
 pub mod gather;
 mod groups;
+mod heartbeats;
 mod impact;
 mod join;
 mod known;

@@ -10,7 +10,7 @@ use crate::base::is_default;
 use crate::base::time::{Wall, elapsed};
 use crate::model::names::API_VERSION;
 use crate::model::{ConditionStatus, Note};
-use crate::nodes::engine::{Hold, StrandedPod};
+use crate::nodes::engine::{FencePhase, Hold, StrandedPod};
 
 pub const KEY: &str = "report.json";
 pub const LIFECYCLE_CONTROLLER: &str = "node-lifecycle-controller";
@@ -332,6 +332,12 @@ pub struct ReportedFence {
     /// One of the states in `docs/fencing.md`.
     pub state: String,
     pub detail: String,
+}
+
+impl ReportedFence {
+    pub fn is(&self, phase: FencePhase) -> bool {
+        self.state == <&str>::from(phase)
+    }
 }
 
 /// Sums over all nodes, whether the report lists them or not.

@@ -18,7 +18,8 @@ use crate::nodes::engine::{FencePhase, Remedy};
 use crate::nodes::report::{NodeReport, Report, ReportedFence, ZoneReport};
 
 use super::gather::{Reported, SurveyedCluster, SurveyedNode};
-use super::known::{Heartbeats, KnownConfig, SAME_MOMENT};
+use super::heartbeats::{Heartbeats, SAME_MOMENT};
+use super::known::KnownConfig;
 use super::{ClusterStatus, NodeStatus, PoolStatus, TrueCondition, View, phrases, warnings};
 
 /// The report to go by, if any, and the words for the first line.
@@ -66,8 +67,7 @@ impl ClusterStatus {
         now: Now,
     ) -> Self {
         let (report, mut view_detail) = choose_view(reported, stock_grace, now.wall);
-        let mut config =
-            report.map_or_else(|| KnownConfig::stock(stock_grace, cluster, &Settings::default()), KnownConfig::of);
+        let mut config = KnownConfig::in_force(report, stock_grace, cluster);
         config.settings.fencing |= matches!(reported, Reported::Unwritten(_));
         if !config.settings.inherited.is_empty() {
             view_detail += &format!("; with kube-controller-manager's {}", config.settings.inherited.join(" "));

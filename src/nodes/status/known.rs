@@ -1,11 +1,8 @@
-//! The controller's configuration and the kubelets' heartbeats as far as they are known, and the engine that is rebuilt
-//! from them.
+//! The controller's configuration as far as it is known, and the engine that is rebuilt from it.
 
 use std::time::Duration;
 
-use chrono::{SubsecRound, TimeDelta};
-
-use crate::base::time::{Now, Wall};
+use crate::base::time::Now;
 use crate::model::{Node, Pod};
 use crate::nodes::config::pause::Pause;
 use crate::nodes::config::policy::{self, Policy, Pool};
@@ -13,7 +10,8 @@ use crate::nodes::config::settings::{LifecycleFlags, Settings};
 use crate::nodes::engine::{Engine, HeardNode};
 use crate::nodes::report::{NodeReport, Report};
 
-use super::gather::{StockFlags, SurveyedCluster, SurveyedLease, SurveyedNode};
+use super::gather::{StockFlags, SurveyedCluster};
+use super::heartbeats::Heartbeats;
 
 #[derive(Clone)]
 pub struct KnownConfig {
@@ -37,6 +35,11 @@ impl KnownConfig {
         };
         let settings = given.settings(shown, &rest);
         Self { settings, policy: Policy::default(), policy_is_unreadable: false, pause: None }
+    }
+
+    /// Without a report, stock is taken to be in charge.
+    pub fn in_force(report: Option<&Report>, grace: Option<Duration>, cluster: Option<&SurveyedCluster>) -> Self {
+        report.map_or_else(|| Self::stock(grace, cluster, &Settings::default()), Self::of)
     }
 
     pub fn of(report: &Report) -> Self {
@@ -84,47 +87,4 @@ impl KnownConfig {
     pub fn pool(&self, node: &NodeReport) -> Option<&Pool> {
         self.policy.pools.iter().find(|pool| node.pool.as_ref() == Some(&pool.name))
     }
-}
-
-/// Stored times have whole seconds, and the controller hears a renewal a moment after the server.
-pub const SAME_MOMENT: TimeDelta = TimeDelta::seconds(2);
-
-/// A kubelet's last signs of life, on the API server's clock.
-#[derive(Default)]
-pub struct Heartbeats {
-    pub renewal: Option<Wall>,
-    pub status_post: Option<Wall>,
-    pub skew: Option<TimeDelta>,
-}
-
-impl Heartbeats {
-    pub fn of(SurveyedNode { node, .. }: &SurveyedNode, cluster: &SurveyedCluster) -> Self {
-        let lease = cluster.leases.get(&node.name);
-        let claimed = lease.and_then(|lease| lease.lease.renew_time);
-        let renewal = lease.filter(|lease| !is_copy(lease, node)).and_then(|lease| lease.written).or(claimed);
-        let skew = claimed.zip(renewal).map(|(claimed, seen)| claimed.trunc_subsecs(0) - seen.trunc_subsecs(0));
-        let skew = skew.map(|skew| if skew.abs() < SAME_MOMENT { TimeDelta::zero() } else { skew });
-        let never_posted = |posted: &Wall| node.is_unknown() && node.created == Some(*posted) && renewal.is_none();
-        let posted = node.ready.and_then(|ready| ready.heartbeat).filter(|posted| !never_posted(posted));
-        // The post may be from before the clock stepped. Of the two readings, the earlier cannot invent a heartbeat.
-        let status_post = posted.map(|posted| {
-            posted.checked_sub_signed(skew.unwrap_or_default()).map_or(posted, |corrected| corrected.min(posted))
-        });
-        Self { renewal, status_post, skew }
-    }
-
-    pub fn latest(&self, now: Wall) -> Option<Wall> {
-        self.renewal.max(self.status_post).map(|latest| latest.min(now))
-    }
-}
-
-/// A restore from a backup writes a dead node's Lease anew, which is no heartbeat. Such a Lease has never been renewed,
-/// or still has the renewal that led to a verdict long before.
-fn is_copy(lease: &SurveyedLease, node: &Node) -> bool {
-    let verdict = node.ready.filter(|_| node.is_unknown()).and_then(|ready| ready.transition);
-    let (Some(verdict), Some(claimed), Some(written)) = (verdict, lease.lease.renew_time, lease.written) else {
-        return false;
-    };
-    let led_to_verdict = verdict - claimed < TimeDelta::minutes(15) && written - verdict > TimeDelta::minutes(1);
-    claimed <= verdict && claimed < written && (lease.created == Some(written) || led_to_verdict)
 }

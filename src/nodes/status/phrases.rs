@@ -265,7 +265,13 @@ pub fn eviction_unseen(pod: &Pod) -> String {
     format!("unknown, as its node cannot be read; {rule}")
 }
 
-pub fn eviction(pod: &PodStatus, node: Option<&NodeStatus>, forecast: Option<&EvictionForecast>, way_out: Remedy, now: Wall) -> String {
+pub fn eviction(
+    pod: &PodStatus,
+    node: Option<&NodeStatus>,
+    forecast: Option<&EvictionForecast>,
+    way_out: Remedy,
+    now: Wall,
+) -> String {
     let Some(node) = node else {
         return if pod.node.is_empty() { "none: it is not bound to a node" } else { "none: its node is gone" }
             .to_owned();

@@ -200,7 +200,7 @@ fn about_fencing(report: &Report) -> Vec<String> {
     ];
     for (phase, words) in troubles {
         let fences = report.nodes.iter().filter_map(|node| Some((&node.name, node.fence.as_ref()?)));
-        let affected: Vec<_> = fences.filter(|(_, fence)| fence.state == <&str>::from(phase)).collect();
+        let affected: Vec<_> = fences.filter(|(_, fence)| fence.is(phase)).collect();
         if let Some((node, fence)) = affected.iter().min_by_key(|(node, _)| *node) {
             warnings.push(format!("{words} on {}; on {node}: {}", count(affected.len(), "node"), fence.detail));
         }

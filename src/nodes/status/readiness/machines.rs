@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::model::Node;
 use crate::nodes::config::ledger::Ledger;
 use crate::nodes::config::settings::Settings;
+use crate::nodes::engine::FencePhase;
 use crate::nodes::report::ReportedFencing;
 use crate::nodes::status::gather::{Reported, SurveyedCluster};
 use crate::nodes::status::known::KnownConfig;
@@ -46,8 +47,7 @@ impl<'a> Machines<'a> {
         grace: Option<Duration>,
     ) -> Self {
         let report = reported.current(status.generated_at).ok();
-        let config =
-            report.map_or_else(|| KnownConfig::stock(grace, Some(cluster), &Settings::default()), KnownConfig::of);
+        let config = KnownConfig::in_force(report, grace, Some(cluster));
         let nodes: BTreeMap<&str, &Node> = cluster.nodes.iter().map(|it| (&*it.node.name, &it.node)).collect();
         let known = status.fencing.iter().flat_map(|it| known_nodes(it, ledger)).collect();
         let machine = |seen: &NodeStatus| {
@@ -89,7 +89,8 @@ fn known_nodes<'a>(fencing: &'a ReportedFencing, ledger: Option<&'a Ledger>) -> 
 }
 
 fn unfenced(node: &NodeStatus, fencing: Option<&ReportedFencing>, known: &BTreeSet<&str>) -> Option<Cause> {
-    let trouble = node.report.fence.as_ref().filter(|fence| ["untrusted", "failing"].contains(&fence.state.as_str()));
+    let trouble =
+        node.report.fence.as_ref().filter(|fence| fence.is(FencePhase::Untrusted) || fence.is(FencePhase::Failing));
     match (fencing.and_then(|it| it.stopped.as_ref()), trouble) {
         (Some(why), _) => Some(Cause::FencingStopped(why.clone())),
         (None, Some(fence)) => Some(Cause::DeviceTrouble(fence.detail.clone())),
