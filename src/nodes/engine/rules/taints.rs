@@ -88,6 +88,10 @@ fn patch_for(node: &Node, intent: Intent, now: Wall) -> NodePatch {
             patch.add.push(Taint { key: key.into(), value: "".into(), effect, added: Some(added) });
         }
     }
+    // `unreachable` takes the place of a suspect's taint in the same write (W7).
+    if patch.add.iter().any(|taint| *taint.key == *UNREACHABLE) {
+        patch.remove.extend(NodePatch::lift_suspect(node).into_iter().flat_map(|lift| lift.remove));
+    }
     patch.remove.sort_by_key(|placed| placed.position);
     for (stable, beta) in MIRRORED_LABELS {
         if let Some(value) = node.labels.get(stable).filter(|value| node.labels.get(beta) != Some(value)) {

@@ -36,6 +36,7 @@ fn the_unreachable_taint_takes_the_place_of_the_suspects_at_its_usual_time() {
     assert_eq!([w.times(died, is_verdict), w.times(died, is_no_execute)], [[49.5], [49.5]]);
     assert_eq!(w.taints("a0"), ["unreachable:NoExecute", "unreachable:NoSchedule"]);
     assert_eq!(w.early_writes(), [1, 1, 1]);
+    assert_eq!(w.when(died, "lift-suspect"), [0.0; 0], "it takes no write of its own");
 }
 
 #[test]
