@@ -61,10 +61,22 @@ fn sim(plane: &ControlPlane, options: &Options, name: &str, flags: &[String]) ->
     sim
 }
 
-fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str) -> Arc<Mutex<Observed>> {
+impl Observed {
+    fn note(&mut self, name: &str, is_in_state: bool) {
+        if is_in_state {
+            self.now.entry(name.to_owned()).or_insert_with(Utc::now);
+            self.ever.entry(name.to_owned()).or_insert_with(Utc::now);
+        } else {
+            self.now.remove(name);
+        }
+    }
+}
+
+/// The watch ends once its result is dropped.
+fn observe(plane: &ControlPlane, path: &'static str, see: fn(&mut Observed, &str, &Value)) -> Arc<Mutex<Observed>> {
     let version = plane.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     let (client, observed) = (plane.client.clone(), Arc::<Mutex<Observed>>::default());
-    let shared = observed.clone();
+    let shared = Arc::downgrade(&observed);
     plane.runtime.spawn(async move {
         let mut version = version;
         'watching: while let Ok(stream) = client
@@ -82,16 +94,11 @@ fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str)
                     break 'watching;
                 };
                 seen.clone_into(&mut version);
-                let mut observed = shared.lock().unwrap();
-                if condition(&object, "Ready")["status"] == ready_status {
-                    observed.now.entry(name.to_owned()).or_insert_with(Utc::now);
-                    observed.ever.entry(name.to_owned()).or_insert_with(Utc::now);
-                } else {
-                    observed.now.remove(name);
-                }
+                let Some(observed) = shared.upgrade() else { return };
+                see(&mut observed.lock().unwrap(), name, &object);
             }
         }
-        shared.lock().unwrap().lost_track = true;
+        shared.upgrade().inspect(|observed| observed.lock().unwrap().lost_track = true);
     });
     observed
 }
@@ -128,8 +135,12 @@ impl Arena {
             kept,
             _lost: lost,
             kubelet_port,
-            unknown: observe(&plane, "/api/v1/nodes", "Unknown"),
-            marked: observe(&plane, "/api/v1/pods", "False"),
+            unknown: observe(&plane, "/api/v1/nodes", |seen, name, node| {
+                seen.note(name, condition(node, "Ready")["status"] == "Unknown")
+            }),
+            marked: observe(&plane, "/api/v1/pods", |seen, name, pod| {
+                seen.note(name, condition(pod, "Ready")["status"] == "False")
+            }),
             plane,
         }
     }
@@ -184,6 +195,15 @@ impl Arena {
         std::fs::write(&path, format!("{cluster}users: [{{name: admin, user: {{token: {}}}}}]\n", token.trim()))
             .unwrap();
         path
+    }
+
+    /// When a watch showed each node's last renewal during `work`.
+    pub fn heard_during(&self, work: impl FnOnce()) -> Since {
+        let leases = observe(&self.plane, LEASES, |seen, name, _| _ = seen.now.insert(name.to_owned(), Utc::now()));
+        work();
+        let seen = std::mem::take(&mut *leases.lock().unwrap());
+        assert!(!seen.lost_track, "the benchmark's own watch has failed or fallen behind");
+        seen.now
     }
 
     pub fn last_renewals(&self) -> Since {

@@ -47,6 +47,8 @@ pub struct Figures {
     pub requests_a_minute: f64,
     pub lone: Outage,
     pub zone: Outage,
+    /// Seconds from `renewTime` until a watch showed it. No contender's grace period starts sooner.
+    pub slowest_last_renewal: f64,
     pub false_verdicts: usize,
     pub lost_lock: bool,
     /// During start-up, and after it.
@@ -251,12 +253,17 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     let lone_outage = watch_outage(arena, &lone, account, options);
 
     let what_if = ours.then(|| time_command(arena, &["explain", "zone/lost-a"], options));
-    // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
-    sleep(20.0);
-    progress(&format!("{contender:?}: losing a zone"));
-    arena.kill(&lost_zone(options));
-    sleep(3.0);
+    let heard = arena.heard_during(|| {
+        // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
+        sleep(20.0);
+        progress(&format!("{contender:?}: losing a zone"));
+        arena.kill(&lost_zone(options));
+        sleep(10.0);
+    });
     let zone = watch_outage(arena, &lost_zone(options), account, options);
+    let renewals = arena.last_renewals();
+    let delays = lost_zone(options).into_iter().map(|node| (heard[&node] - renewals[&node]).as_seconds_f64());
+    let slowest_last_renewal = delays.fold(0.0, f64::max);
     let false_verdicts = arena
         .unknown
         .lock()
@@ -291,6 +298,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         requests_a_minute,
         lone: lone_outage,
         zone,
+        slowest_last_renewal,
         false_verdicts,
         lost_lock,
         late_renewals: [late_at_start, late_renewals - late_at_start],
