@@ -14,21 +14,30 @@ mod product {
     }
 }
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use product::base::time::{Mono, Now, Wall};
 use product::model::*;
 use product::nodes::config::settings::Settings;
-use product::nodes::engine::{Engine, Input, WillingServer};
+use product::nodes::engine::{Engine, Input, Link, LinkNews, WillingServer};
 use product::{base, model, nodes};
 
 const PODS_A_NODE: usize = 30;
+const KUBELET_PORT: u16 = 10250;
+/// In each renewal interval, a lost machine is dialled this often.
+const DIALS: usize = 5;
+/// A pod on a live node changes with one in this many heartbeats.
+const CHURN: usize = 10;
 const RENEWAL: Duration = Duration::from_secs(10);
 
 struct Bench {
     engine: Engine,
     now: Now,
     nodes: Vec<Node>,
+    /// What the witness last learnt of each node.
+    links: Vec<Option<Link>>,
+    restless: Pod,
     version: Version,
     server: WillingServer,
 }
@@ -67,8 +76,8 @@ fn node(index: usize) -> Node {
         boot_id: "".into(),
         system_uuid: None,
         provider_id: None,
-        internal_ips: Box::default(),
-        kubelet_port: 0,
+        internal_ips: [Ipv4Addr::from_bits(0x0a00_0001 + index as u32).into()].into(),
+        kubelet_port: KUBELET_PORT,
         fence: None,
         has_annotations: false,
     }
@@ -118,7 +127,38 @@ impl Bench {
             Input::Leading(true),
         ];
         loaded.into_iter().for_each(|input| engine.handle(input, now));
-        Self { engine, now, nodes, version: 1, server: WillingServer::default() }
+        Self {
+            engine,
+            now,
+            links: vec![None; nodes.len()],
+            restless: pod(&nodes[1]),
+            nodes,
+            version: 1,
+            server: WillingServer::default(),
+        }
+    }
+
+    fn tell(&mut self, index: usize, link: Link) {
+        let node = &self.nodes[index];
+        let address = SocketAddr::new(node.internal_ips[0], KUBELET_PORT);
+        let news = LinkNews { node: node.name.clone(), address, link, at: self.now.mono };
+        self.engine.handle(Input::Link(news), self.now);
+        self.links[index] = Some(link);
+    }
+
+    /// What the connections show while the node's renewal is due.
+    fn follow_links(&mut self, index: usize, is_lost: bool) {
+        match self.links[index] {
+            None if self.engine.take_dials().contains_key(&self.nodes[index].name) => self.tell(index, Link::Connected),
+            Some(Link::Connected) if is_lost => self.tell(index, Link::TimedOut),
+            None | Some(_) => {}
+        }
+        let size = self.nodes.len();
+        for dialled in (1..=DIALS).map(|turn| (index + turn * size / DIALS) % size) {
+            if matches!(self.links[dialled], Some(Link::TimedOut | Link::NoReply)) {
+                self.tell(dialled, Link::NoReply);
+            }
+        }
     }
 
     /// Each heartbeat gets a whole turn of the loop, as at worst it does. Returns the seconds that it really took.
@@ -126,7 +166,8 @@ impl Bench {
         let (began, step) = (Instant::now(), RENEWAL / self.nodes.len() as u32);
         for index in (0..rounds).flat_map(|_| 0..self.nodes.len()).collect::<Vec<_>>() {
             self.now = Now { mono: self.now.mono + step, wall: self.now.wall + step };
-            if !(lost_zone && index % 3 == 0) {
+            let is_lost = lost_zone && index % 3 == 0;
+            if !is_lost {
                 self.version += 1;
                 let lease = Lease {
                     name: (*self.nodes[index].name).into(),
@@ -135,6 +176,11 @@ impl Bench {
                 };
                 self.engine.handle(Input::Lease(Change::Updated(lease)), self.now);
             }
+            if index % CHURN == 0 {
+                self.restless.version += 1;
+                self.engine.handle(Input::Pod(Change::Updated(self.restless.clone())), self.now);
+            }
+            self.follow_links(index, is_lost);
             self.server.answer_all(&mut self.engine, self.now);
             std::hint::black_box((self.engine.take_events(), self.engine.next_wake(self.now.mono)));
             std::hint::black_box(self.engine.take_changed(self.now).count());
@@ -151,8 +197,8 @@ fn measure(size: usize) {
     bench.renew(3, false);
     let memory = resident_mib() - before;
     let heartbeat = bench.renew(6, false) / (6 * size) as f64;
-    bench.renew(4, true);
-    let marking = bench.renew(2, true);
+    let marking = bench.renew(6, true);
+    assert_eq!(bench.server.future.suspects.len(), size.div_ceil(3));
     let marks = bench.server.future.marks.len();
     bench.renew(3, true);
     let evicting = bench.renew(5, true);
