@@ -176,7 +176,11 @@ impl Engine {
             self.dry_run.as_ref().map_or(Mono::NEVER, DryRun::next_wake),
         ];
         let tokens = state.controls.is_leading().then(|| state.zones.awaited_tokens());
-        let moments = moments.into_iter().chain(state.uptime.wakes()).chain(tokens.into_iter().flatten());
+        let moments = moments
+            .into_iter()
+            .chain(state.uptime.wakes())
+            .chain(state.witness.review_due())
+            .chain(tokens.into_iter().flatten());
         moments.filter(|at| *at > now).min().unwrap_or(Mono::NEVER)
     }
 

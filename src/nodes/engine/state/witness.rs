@@ -23,6 +23,13 @@ const BLACKOUT_ENDS_WITHIN: Duration = Duration::from_secs(20);
 const REPLACED_ONCE_IN: Duration = Duration::from_secs(3600);
 /// While no path changes, only the passing of time calls for a new census.
 const CENSUS_EVERY: Duration = Duration::from_millis(500);
+/// A census, or a plan of every lost node, costs more as more paths break. For each `BATCH` of those it waits a step
+/// longer after the last, so that a lost zone does not starve its own verdicts. A step is planned anew before it is sent.
+const BATCH: usize = 16;
+const CENSUS_STEP: Duration = Duration::from_millis(1);
+const REPLAN_STEP: Duration = Duration::from_millis(16);
+/// This stays far below `SETTLES_WITHIN`.
+const LONGEST_CENSUS_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Witness {
@@ -35,6 +42,7 @@ pub struct Witness {
     counted_at: Mono,
     /// Something has changed on one node that the steps of another may depend on.
     neighbours_changed: bool,
+    replanned_at: Mono,
     /// For real and simulated nodes, and by suspicion: from when a dial that fails is believed.
     believed_from: [[Mono; 2]; 2],
     /// When early replacement last began on a node of each zone.
@@ -51,6 +59,7 @@ impl Default for Witness {
             may_count: false,
             counted_at: Mono::LONG_AGO,
             neighbours_changed: false,
+            replanned_at: Mono::LONG_AGO,
             believed_from: [[Mono::LONG_AGO; 2]; 2],
             replaced_at: BTreeMap::new(),
             services: OnDemand::default(),
@@ -157,24 +166,36 @@ impl Witness {
         }
     }
 
+    /// When `review` has work that it has put off.
+    pub fn review_due(&self) -> [Mono; 2] {
+        let batches = u32::try_from(self.broken.len() / BATCH).unwrap_or(u32::MAX);
+        let census = self.counted_at + (CENSUS_STEP * batches).min(LONGEST_CENSUS_WAIT);
+        let replan = self.replanned_at + REPLAN_STEP * batches;
+        [(self.must_count, census), (self.neighbours_changed, replan)]
+            .map(|(is_wanted, at)| if is_wanted { at } else { Mono::NEVER })
+    }
+
     /// Takes a census if one is due. It costs nothing while no path is broken.
     pub fn review(&mut self, cluster: &mut Cluster, controls: &Controls, uptime: &ApiUptime, now: Mono) -> Replan {
-        let neighbours_changed = std::mem::take(&mut self.neighbours_changed);
         if self.broken.is_empty() {
             self.believed_from = [[Mono::LONG_AGO; 2]; 2];
+            self.neighbours_changed = false;
             self.services.clear();
             return Replan::Nothing;
         }
-        let is_due = self.must_count || (self.may_count && now >= self.counted_at + CENSUS_EVERY);
-        if is_due && self.count(cluster, controls, uptime, now) {
-            return self.replan_broken();
+        let [census_at, replan_at] = self.review_due();
+        let is_due = now >= census_at || (self.may_count && now >= self.counted_at + CENSUS_EVERY);
+        let mut affected = if is_due { self.count(cluster, controls, uptime, now) } else { Vec::new() };
+        if now >= replan_at {
+            (self.neighbours_changed, self.replanned_at) = (false, now);
+            let has_steps = |name: &&Name| cluster.get(name).is_some_and(|it| now >= it.two_signs_at(controls, uptime));
+            affected.extend(self.broken.iter().filter(has_steps).cloned());
         }
-        let has_steps = |name: &&Name| cluster.get(name).is_some_and(|it| now >= it.two_signs_at(controls, uptime));
-        Replan::Nodes(self.broken.iter().take_while(|_| neighbours_changed).filter(has_steps).cloned().collect())
+        Replan::Nodes(affected)
     }
 
-    /// Returns whether any conclusion has changed.
-    fn count(&mut self, cluster: &mut Cluster, controls: &Controls, uptime: &ApiUptime, now: Mono) -> bool {
+    /// Returns the nodes for which a conclusion has changed.
+    fn count(&mut self, cluster: &mut Cluster, controls: &Controls, uptime: &ApiUptime, now: Mono) -> Vec<Name> {
         (self.must_count, self.may_count, self.counted_at) = (false, false, now);
         let census = Census::take(cluster, controls, uptime, now);
         let before = self.believed_from;
@@ -188,16 +209,18 @@ impl Witness {
                 };
             }
         }
-        let mut changed = self.believed_from != before;
+        let mut affected = Vec::new();
         for name in &self.broken {
             let Some(record) = cluster.get_mut(name) else { continue };
             let (in_crowd, has_company) = (census.is_in_crowd(record, controls.settings()), census.has_company(record));
             let Some(it) = record.path.broken_mut() else { continue };
-            changed |= (in_crowd && !it.in_crowd) || (has_company && !it.has_company);
+            if self.believed_from != before || (in_crowd && !it.in_crowd) || (has_company && !it.has_company) {
+                affected.push(name.clone());
+            }
             it.in_crowd |= in_crowd;
             it.has_company |= has_company;
         }
-        changed
+        affected
     }
 
     fn path_changed(&mut self, record: &NodeRecord) {
