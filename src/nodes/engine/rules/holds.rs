@@ -5,7 +5,7 @@ use strum::VariantArray;
 use crate::base::time::{Mono, token_interval};
 use crate::model::LifecycleTaint;
 use crate::nodes::engine::facts::{NodeContext, deadlines, proof};
-use crate::nodes::engine::protocol::{Gate, Held, Hold, HoldCause};
+use crate::nodes::engine::protocol::{Contact, Gate, Held, Hold, HoldCause};
 use crate::nodes::engine::state::Zone;
 
 /// A mass silence keeps a pod in a Service that can do without it for this many of its node's grace periods.
@@ -271,8 +271,8 @@ fn mass_silence_until(context: &NodeContext, case: Case) -> Mono {
         Some(ended) => state.uptime.deadline(ended, context.grace()),
         None => Mono::LONG_AGO,
     };
-    // The pods of a machine that answers probably serve (W9).
-    if case.disruption != Disruption::MarkServedPods || context.record.path.answers() {
+    // The pods of a machine that answers probably serve, also while its kubelet restarts (W3, W9).
+    if case.disruption != Disruption::MarkServedPods || context.record.path.contact() == Contact::Answers {
         return ends;
     }
     let patience = context.grace().saturating_mul(GRACES_IN_SERVICE);

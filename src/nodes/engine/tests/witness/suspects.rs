@@ -111,6 +111,17 @@ fn when_every_certificate_expires_the_nodes_that_answer_stay_held_for_good() {
 }
 
 #[test]
+fn kubelets_that_crash_again_and_again_in_a_mass_silence_keep_their_pods_in_service() {
+    let mut w = fleet(&[10]);
+    w.stall_first('a', 9);
+    for _ in 0..200 {
+        w.wire("a0").restarts += 1;
+        w.run(3.0);
+    }
+    assert!(w.pod_ready("web-a0"));
+}
+
+#[test]
 fn a_cut_off_from_all_workers_marks_nothing_as_it_comes_or_as_it_goes() {
     for (workers, lasts) in [(2, 20.0), (10, 20.0), (10, 200.0)] {
         let mut w = unstarted(Settings::default(), &[workers, 3]);
