@@ -14,6 +14,8 @@ struct Count {
     covered: u32,
     /// Of the covered ones, those that are lost or being dialled again.
     broken: u32,
+    /// Of those, the ones that are more than a kubelet that restarts.
+    missing: u32,
     /// Those that answer, and whose heartbeat is on time.
     well: u32,
 }
@@ -45,6 +47,7 @@ impl Census {
             count.nodes += 1;
             count.covered += u32::from(path.is_covered());
             count.broken += u32::from(path.is_covered() && !path.answers());
+            count.missing += u32::from(path.is_covered() && path.broken().is_some_and(Break::is_a_sign));
             count.well += u32::from(path.answers() && !is_late);
 
             // A node that the witness does not cover may have gone with the others too.
@@ -58,22 +61,29 @@ impl Census {
         census
     }
 
-    pub fn allows(&self, suspicion: Suspicion, simulated: bool) -> bool {
+    fn voters(&self, simulated: bool) -> Count {
         let [workers, control_planes] = [self.workers, self.control_planes].map(|it| it[usize::from(simulated)]);
         // A control plane may have its own way to us, so it speaks only in a cluster without workers.
-        let count = if workers.nodes > 0 { workers } else { control_planes };
+        if workers.nodes > 0 { workers } else { control_planes }
+    }
+
+    pub fn allows(&self, suspicion: Suspicion, simulated: bool) -> bool {
+        let count = self.voters(simulated);
         match suspicion {
             Suspicion::Suspect => count.well >= 1 && count.broken * 2 <= count.covered,
             Suspicion::InMassSilence => count.well >= 2,
         }
     }
 
-    /// More than one node of its zone is missing, or than a tenth of a large one.
+    /// More than one node of its zone is missing, or than a tenth of a large one. Or half of all workers are.
     pub fn is_in_crowd(&self, record: &NodeRecord, settings: &Settings) -> bool {
-        self.zones.get(record.seat.zone()).is_some_and(|zone| {
-            let most = if zone.nodes > settings.large_cluster_size { (zone.nodes / 10).max(1) } else { 1 };
-            others(&zone.missing, record) >= most as usize
-        })
+        let Count { missing, covered, .. } = self.voters(record.node().is_simulated());
+        let is_widespread = missing > 1 && missing * 2 >= covered;
+        is_widespread
+            || self.zones.get(record.seat.zone()).is_some_and(|zone| {
+                let most = if zone.nodes > settings.large_cluster_size { (zone.nodes / 10).max(1) } else { 1 };
+                others(&zone.missing, record) >= most as usize
+            })
     }
 
     pub fn has_company(&self, record: &NodeRecord) -> bool {
