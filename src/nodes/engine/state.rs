@@ -312,12 +312,15 @@ impl State {
 
     pub fn store_pod(&mut self, pod: Pod, listed: bool, now: Now) -> Replan {
         let node = pod.node.clone();
-        let ready = pod.ready;
+        let (ready, is_leaving) = (pod.ready, pod.terminating || pod.disruption_target);
         let was_evicted = self.pods.get(&node, &pod.uid).is_some_and(|old| is_early_eviction(old.pod(), &pod));
         let changed = self.pods.store(pod, listed, now);
         let Some(record) = self.cluster.get_mut(&node).filter(|_| changed) else { return Replan::Nothing };
         if ready {
             record.requests.saw_ready_pod(now.mono);
+        }
+        if let Some(loss) = record.path.broken_mut().filter(|_| !is_leaving) {
+            loss.pods_changed = now.mono;
         }
         if was_evicted {
             self.witness.note_replacement(record, now.mono);

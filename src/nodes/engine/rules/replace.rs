@@ -1,5 +1,7 @@
 //! Early replacement: after a lone loss, a suspect's interchangeable pods are evicted through the Eviction API (R1).
 
+use std::time::Duration;
+
 use crate::base::time::{Mono, token_interval};
 use crate::model::{LifecycleTaint, Pod};
 use crate::nodes::engine::facts::{NodeContext, early};
@@ -12,6 +14,8 @@ use super::suspect::{self, Suspect};
 
 /// Evictions that hang behind a webhook must not fill the lane.
 const MOST_IN_FLIGHT: usize = 4;
+/// The Eviction API lets a pod that is not ready go while its budget seems met, so the budget must first have counted it.
+const BUDGETS_COUNT_WITHIN: Duration = Duration::from_secs(5);
 
 /// From when the suspect's eligible pods may go.
 pub fn allowed_at(context: &NodeContext, Suspect { suspicion, loss, since }: Suspect) -> Result<Mono, NoReplacement> {
@@ -33,11 +37,8 @@ pub fn allowed_at(context: &NodeContext, Suspect { suspicion, loss, since }: Sus
     } else {
         state.witness.replaced_at(record.seat.zone()) + token_interval(context.zone().map_or(0.0, Zone::rate))
     };
-    Ok(due.max(its_turn).max(gate.opens).max(holds::reconnecting_until(
-        context,
-        Some(LifecycleTaint::Unreachable),
-        due,
-    )))
+    let reconnected = holds::reconnecting_until(context, Some(LifecycleTaint::Unreachable), due);
+    Ok(due.max(its_turn).max(gate.opens).max(reconnected).max(loss.pods_changed + BUDGETS_COUNT_WITHIN))
 }
 
 pub fn next(context: &NodeContext) -> Step {

@@ -46,23 +46,24 @@ impl<'a> Suspect<'a> {
 
     /// The Services, as a list has shown them since the loss. `Err` is the step that gets one.
     pub fn services(self, context: &NodeContext<'a>) -> Result<&'a Services, Box<Step>> {
-        found(context, &context.state.witness.services, self.loss, ApiRead::ListServices)
+        found(context, &context.state.witness.services, self.loss.noticed, ApiRead::ListServices)
     }
 
-    /// The same for what the pods and their owners say.
+    /// The same for what the pods and their owners say. A pod that has changed may have opted out.
     pub fn profiles(self, context: &NodeContext<'a>) -> Result<&'a Vec<Profile>, Box<Step>> {
-        found(context, &self.loss.profiles, self.loss, ApiRead::ReadOwners(context.node().into()))
+        let since = self.loss.noticed.max(self.loss.pods_changed);
+        found(context, &self.loss.profiles, since, ApiRead::ReadOwners(context.node().into()))
     }
 }
 
 fn found<'a, T: Default>(
     context: &NodeContext,
     list: &'a OnDemand<T>,
-    loss: &Break,
+    since: Mono,
     read: ApiRead,
 ) -> Result<&'a T, Box<Step>> {
     let now = context.now.mono;
-    if list.sent() >= loss.noticed && now < list.sent() + FOUND_HOLDS_FOR {
+    if list.sent() >= since && now < list.sent() + FOUND_HOLDS_FOR {
         Ok(list.found())
     } else if now < list.free_at() {
         Err(Step::Busy(list.free_at()).into())

@@ -101,6 +101,11 @@ fn brought_forward<'a>(context: &NodeContext<'a>, pods: impl Iterator<Item = &'a
     };
     let profiles =
         suspect.profiles(context).or_else(|read| stop(*read, FenceReason::Tolerated { pod: first.full_name() }))?;
+    // The power-off would take that pod too, whichever pod it is for.
+    let has_opted_out = |pod: &Pod| profiles.iter().any(|it| it.pod == pod.uid && it.replace_early == Some(false));
+    if deadlines::must_leave(context).any(|record| has_opted_out(record.pod())) {
+        return Ok(Vec::new());
+    }
     pods.retain(|pod| profiles.iter().any(|it| it.pod == pod.uid && early::leaves_the_time_to_us(pod, it)));
     Ok(pods)
 }

@@ -50,6 +50,8 @@ pub struct Break {
     pub in_crowd: bool,
     /// The same for any other abrupt loss, anywhere.
     pub has_company: bool,
+    /// When a pod on the node last changed, other than by an eviction.
+    pub pods_changed: Mono,
     pub profiles: OnDemand<Vec<Profile>>,
     /// A pod gets one try in each loss.
     evictions: BTreeMap<Uid, EarlyEviction>,
@@ -72,6 +74,7 @@ impl Break {
             last_miss: Mono::LONG_AGO,
             in_crowd: false,
             has_company: false,
+            pods_changed: Mono::LONG_AGO,
             profiles: OnDemand::default(),
             evictions: BTreeMap::new(),
         })

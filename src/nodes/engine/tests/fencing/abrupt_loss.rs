@@ -74,3 +74,17 @@ fn a_blackout_on_a_machine_whose_kubelet_froze_before_cuts_no_power() {
     w.run(60.0);
     assert!(w.is_on("a0") && !w.is_fenced("a0"));
 }
+
+#[test]
+fn any_pod_may_opt_its_machine_out_until_the_last_moment() {
+    for (pod, after) in [("web-a0", 0.0), ("db", 45.0)] {
+        let mut w = witnessed();
+        w.add_deployment("web", &["a0"]);
+        let cut = w.cut("a0");
+        w.run(after);
+        w.server.profiles.get_mut(pod).unwrap().replace_early = Some(false);
+        w.server.edit_pod(pod, |_| {});
+        w.run(400.0);
+        assert!(w.when(cut, "power-off")[0] > 349.0, "{pod}");
+    }
+}

@@ -173,3 +173,32 @@ fn somebody_elses_eviction_does_not_end_the_hour() {
     w.run(25.0);
     assert_eq!(w.early_writes()[2], 1);
 }
+
+#[test]
+fn a_budget_is_given_time_to_count_a_pod_that_was_just_set_not_ready() {
+    let mut w = fleet(&[3]);
+    w.server.set_pause(Some(Pause::of_all_nodes(Some(w.wall() + secs(30.0)))));
+    let died = w.unplug(&["a0"]);
+    w.run(45.0);
+    assert_eq!(w.when(died, "replace-early")[0] - w.when(died, "mark-endpoint")[0], 5.0);
+}
+
+#[test]
+fn half_of_the_workers_are_no_lone_losses_in_whichever_zones() {
+    for (zones, evictions) in [(&[2, 2], 0), (&[3, 2], 2)] {
+        let mut w = fleet(zones);
+        w.unplug(&["a0", "b0"]);
+        w.run(45.0);
+        assert_eq!(w.early_writes(), [2, 2, evictions]);
+    }
+}
+
+#[test]
+fn the_last_zone_to_come_back_after_a_cut_off_is_no_lone_loss() {
+    let mut w = fleet(&[1, 1, 1]);
+    w.unplug(&["a0", "b0", "c0"]);
+    w.run(15.0);
+    w.plug_in(&["b0", "c0"]);
+    w.run(30.0);
+    assert!(!w.evicted("web-a0"));
+}
