@@ -70,10 +70,11 @@ fn order(context: &NodeContext, devices: &Devices, device: &DeviceState, reason:
     Outlook::on_readings(context, devices, &[device], step, reason)
 }
 
-/// A node that is heard between two outlets' switches must not be left on one feed.
+/// A node that is heard between two outlets' switches, or has booted on the first, must not be left on one feed.
 pub fn restore_feed(context: &NodeContext, devices: &Devices) -> Option<Outlook> {
     let entry = context.state.fencing.ledger()?.power_offs.iter().rfind(|it| it.node == *context.record.name())?;
-    if entry.boot != context.node().boot_id || devices.group.power_on == Some(false) {
+    let node = context.node();
+    if entry.uid != node.uid.to_string() || node.unschedulable || devices.group.power_on == Some(false) {
         return None;
     }
     let cut = devices.known().into_iter().filter(|it| it.is_feed() && entry.devices.contains(&it.key()));

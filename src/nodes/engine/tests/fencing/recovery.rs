@@ -63,6 +63,25 @@ fn the_outlets_that_we_switched_come_on_again_and_one_that_was_off_for_work_does
 }
 
 #[test]
+fn an_outlet_that_fails_while_its_machine_boots_on_the_other_is_switched_on_later() {
+    for is_cordoned in [false, true] {
+        let mut w = vouched(AT_VERDICT, &[FEED_A, FEED_B]);
+        w.attach("db", "a0");
+        w.cut("a0");
+        w.run(100.0);
+        w.machines.set_quirk("b", "a0", Quirk::Errs);
+        w.machines.get("a0").is_cut = false;
+        w.server.attachments.clear();
+        w.run(300.0);
+        assert_eq!((w.machines.all["a0"].feeds, w.is_fenced("a0")), ([true, false], false));
+        w.server.edit_node("a0", |node| node.unschedulable = is_cordoned);
+        w.machines.quirks.clear();
+        w.run(400.0);
+        assert_eq!(w.machines.all["a0"].feeds, [true, !is_cordoned]);
+    }
+}
+
+#[test]
 fn a_failed_reading_does_not_cancel_a_power_on() {
     let mut w = vouched("powerOn: true", &[BMC, FEED_A]);
     w.attach("db", "a0");
