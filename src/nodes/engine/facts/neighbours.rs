@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{Node, Placement, Pod, Taint};
+use crate::nodes::config::ledger::PowerOff;
 use crate::nodes::engine::state::{NodeRecord, PodRecord, State};
 
 use super::NodeContext;
@@ -65,14 +66,18 @@ fn unreplaced_replica(context: &NodeContext) -> Option<String> {
         let is_in_set = |pod: &Pod| pod.place_in_set().is_some_and(|(own, _)| Some((&*pod.namespace, own)) == set);
         own().any(is_in_set) && own().all(|pod| pod.full_name() != name)
     };
-    let is_back = |name: &str| {
+    let is_settled = |entry: &PowerOff, name: &str| {
         let is_it = |pod: &&Pod| pod.stateful && name.split_once('/') == Some((&pod.namespace, &pod.name));
         let serves = |pod: &Pod| pod.ready && !pod.terminating && state.cluster.get(&pod.node).is_some_and(is_well);
-        state.pods.all().filter(is_it).any(serves)
+        // Its successor has lost a node too, and may be waiting for this one. The ordinals then decide.
+        let is_silent_again =
+            |pod: &Pod| pod.node != entry.node && state.cluster.get(&pod.node).is_some_and(|it| it.seat.is_quiet());
+        state.pods.all().filter(is_it).any(|pod| serves(pod) || is_silent_again(pod))
     };
     let entries = state.fencing.ledger()?.power_offs.iter().filter(|entry| entry.node != *record.name());
     let recent = entries.filter(|entry| now.mono < now.mono_at(entry.at) + REPLICA_AWAITED_FOR);
-    recent.flat_map(|entry| &entry.pods).find(|name| is_sibling(name) && !is_back(name)).cloned()
+    let mut pods = recent.flat_map(|entry| entry.pods.iter().map(move |name| (entry, name)));
+    pods.find(|(entry, name)| is_sibling(name) && !is_settled(entry, name)).map(|(_, name)| name.clone())
 }
 
 /// It is on another silent machine. A StatefulSet makes its pods in order, so that one must come first.

@@ -230,6 +230,20 @@ fn a_control_plane_with_workloads_loses_power_only_if_two_others_are_well_with_t
 }
 
 #[test]
+fn a_replica_that_has_failed_over_and_is_silent_again_waits_its_turn_and_is_not_waited_for() {
+    let mut w = racks("powerOn: false");
+    w.add_database("pg-0", "a1", 30);
+    w.add_database("pg-1", "a2", 30);
+    w.cut("a2");
+    w.run(200.0);
+    w.add_database("pg-1", "a3", 30);
+    w.run(7200.0);
+    _ = [w.cut("a1"), w.cut("a3")];
+    w.run(200.0);
+    assert_eq!(["a1", "a2", "a3"].map(|node| w.is_on(node)), [false, false, true]);
+}
+
+#[test]
 fn some_nodes_are_never_powered_off_but_are_fenced_once_they_are_off() {
     let cases: [(&str, &str, Upset, &str); 4] = [
         ("powerOff: false", "a0", |_| {}, "powerOff: false"),
