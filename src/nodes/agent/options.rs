@@ -104,6 +104,9 @@ impl Secrets {
 
 fn read_secret(path: &str) -> Result<String, String> {
     let file = Path::new(".").join(path);
+    // What leads to no directory may be the secret itself, written in the wrong place.
+    let is_path = Path::new(path).parent().is_some_and(|it| it.file_name().is_some() && it.is_dir());
+    let path = if is_path || file.exists() { path } else { "the file that paramFiles names" };
     // A pipe could be read only once, if it ever ended.
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(format!("{path} is not a regular file"));

@@ -203,6 +203,17 @@ async fn the_charts_values_are_checked_without_the_pods_agents_and_secrets() {
 }
 
 #[tokio::test]
+async fn a_password_in_the_place_of_its_path_is_not_repeated() {
+    let rig = Rig::new("");
+    let file = fs::read_to_string(rig.path("file")).unwrap();
+    for password in ["s3cret", "/s3cret", "s3cret/s3cret"] {
+        fs::write(rig.path("file"), file.replace(rig.path("secret").to_str().unwrap(), password)).unwrap();
+        let error = rig.load().await.unwrap_err();
+        assert!(error.contains(":9: cannot read") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_missing_agent_or_a_bad_secret_gets_its_line_and_cause() {
     let cases = [
         ("fence_x", None, ":7: cannot run", "No such file"),
