@@ -50,7 +50,7 @@ fn strace(c: &Cluster) -> Command {
 
 fn traced(c: &Cluster, devices: &[Value]) -> Controller {
     let mut command = strace(c);
-    command.env("REQUESTS_CA_BUNDLE", c.file("certs/apiserver.crt"));
+    command.env("REQUESTS_CA_BUNDLE", c.file("bundle"));
     let fencing = fencing_file(c, json!({"after": "0s", "devices": devices}));
     c.launch_as(&mut command, &c.kubeconfig(), &[&fencing]).ready()
 }
@@ -77,6 +77,8 @@ fn redfish_is_read_without_an_agent_and_switched_by_the_real_one() {
     // The emulator has many systems, and sends one's name on to its UUID.
     devices[0]["params"]["systems_uri"] = json!("/redfish/v1/Systems/{name}");
     let controller = traced(&c, &devices);
+    c.await_status("fence_redfish fails (untrusted certificate)");
+    fs::copy(c.file("certs/apiserver.crt"), c.file("bundle")).unwrap();
     c.await_status("Power device known by its UUID: sim-0.");
     let commands = fence_and_power_on(&c, &controller);
     assert_eq!(commands.matches("execve(\"/usr/sbin/fence_redfish").count(), 3, "its metadata, off and on");

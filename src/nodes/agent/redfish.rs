@@ -27,7 +27,7 @@ const MOST_REDIRECTS: usize = 2;
 
 #[derive(Default)]
 pub struct Redfish {
-    tls: Configs,
+    pub tls: Configs,
 }
 
 #[derive(Deserialize)]

@@ -54,6 +54,7 @@ pub async fn load(path: &Path, agents: &Agents) -> Result<Loaded, FileError> {
         Err(error) => file::parse_values(&text)?.map(|(fencing, secrets)| (fencing, Some(secrets))).ok_or(error)?,
     };
     agents.secrets.forget();
+    agents.redfish.tls.forget_certificates();
     let mut checker = Checker { agents, mounted, absent_agents: BTreeSet::new() };
     let mut sharing = check::sharing(&fencing.groups);
     for (position, group) in fencing.groups.iter_mut().enumerate() {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
@@ -19,11 +20,16 @@ fn provider() -> Arc<CryptoProvider> {
 /// Each is made when it is first needed.
 #[derive(Default)]
 pub struct Configs {
-    verifying: OnceCell<ClientConfig>,
+    verifying: Mutex<Arc<OnceCell<ClientConfig>>>,
     insecure: OnceCell<ClientConfig>,
 }
 
 impl Configs {
+    /// The bundle may have changed.
+    pub fn forget_certificates(&self) {
+        *self.verifying.lock() = Arc::default();
+    }
+
     pub async fn get(&self, insecure: bool) -> Result<ClientConfig, Error> {
         let make = async || {
             let trusted = if insecure { None } else { Some(spawn_blocking(Trusted::load).await.unwrap_or_default()) };
@@ -31,7 +37,8 @@ impl Configs {
             let verifier = Arc::new(Verifier { trusted, provider: provider() });
             Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
         };
-        if insecure { &self.insecure } else { &self.verifying }.get_or_try_init(make).await.cloned()
+        let verifying = self.verifying.lock().clone();
+        if insecure { &self.insecure } else { &verifying }.get_or_try_init(make).await.cloned()
     }
 }
 
