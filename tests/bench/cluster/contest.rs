@@ -49,6 +49,8 @@ pub struct Figures {
     pub zone: Outage,
     /// Seconds from `renewTime` until a watch showed it. No contender's grace period starts sooner.
     pub slowest_last_renewal: f64,
+    /// Seconds of CPU from just before the zone's loss until its last pod is set not ready.
+    pub zone_cpu: f64,
     pub false_verdicts: usize,
     pub lost_lock: bool,
     /// During start-up, and after it.
@@ -253,6 +255,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     let lone_outage = watch_outage(arena, &lone, account, options);
 
     let what_if = ours.then(|| time_command(arena, &["explain", "zone/lost-a"], options));
+    let cpu_before = cpu(&process);
     let heard = arena.heard_during(|| {
         // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
         sleep(20.0);
@@ -261,6 +264,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         sleep(10.0);
     });
     let zone = watch_outage(arena, &lost_zone(options), account, options);
+    let zone_cpu = cpu(&process) - cpu_before;
     let renewals = arena.last_renewals();
     let delays = lost_zone(options).into_iter().map(|node| (heard[&node] - renewals[&node]).as_seconds_f64());
     let slowest_last_renewal = delays.fold(0.0, f64::max);
@@ -299,6 +303,7 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         lone: lone_outage,
         zone,
         slowest_last_renewal,
+        zone_cpu,
         false_verdicts,
         lost_lock,
         late_renewals: [late_at_start, late_renewals - late_at_start],

@@ -88,6 +88,7 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
                     .join("; "),
             )
         }),
+        row("CPU in the lost zone", results, |it| figure(it.zone_cpu, "s")),
         row("Requests a minute when healthy", results, |it| words(it.requests_a_minute.round())),
         row("Requests in the lost zone", results, |it| {
             words(format!("{}{}", it.zone.requests, if it.zone.marks_at.len() < pods { ", unfinished" } else { "" }))
