@@ -7,13 +7,16 @@ use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::model::selector::Selector;
-use crate::model::{Name, NodeTerm, Placement, Pod};
+use crate::model::{Labels, Name, NodeTerm, Placement, Pod};
 
 use super::client::{Api, Call};
 use super::error::ApiError;
 use super::informer::list;
 use super::paths;
-use super::wire::placement::{ClaimSource, ClaimSpec, NodeAffinity, PersistentVolumeSpec, PodSpec, Requirement};
+use super::wire::messages::{MetaMaps, Pair};
+use super::wire::placement::{
+    Affinity, ClaimSource, ClaimSpec, LabelSelector, NodeAffinity, PersistentVolumeSpec, PodSpec, PodTerm, Requirement,
+};
 use super::wire::{self, Resource, message};
 
 const READS_AT_ONCE: usize = 4;
@@ -35,12 +38,16 @@ impl Resource for ClaimingPod {
     fn decode(raw: Bytes) -> Result<Self, String> {
         let (object, meta) = wire::parts(raw)?;
         let spec: PodSpec = message(object.spec)?;
-        let wanted = spec.node_selector.iter();
-        let wanted = wanted.map(|it| (wire::text(&it.key).into(), "In".to_owned(), vec![wire::text(&it.value).into()]));
-        let node_selector = NodeTerm { labels: Selector::of_requirements(wanted), ..NodeTerm::default() };
+        let node_selector = NodeTerm { labels: selector(&spec.node_selector, Vec::new()), ..NodeTerm::default() };
+        let Affinity { node, apart } = spec.affinity.unwrap_or_default();
+        let labels = message::<MetaMaps>(object.metadata)?.labels;
+        let apart = apart.into_iter().flat_map(|it| it.required);
         let effect = |it: &Bytes| (!it.is_empty()).then(|| wire::text(it).as_ref().into());
         let placement = Placement {
-            affinities: [vec![node_selector]].into_iter().chain(terms(spec.affinity.and_then(|it| it.node))).collect(),
+            affinities: [vec![node_selector]].into_iter().chain(terms(node)).collect(),
+            apart_by: apart
+                .filter_map(|term| key_against_its_like(term, &wire::text(&meta.namespace), &labels))
+                .collect(),
             tolerations: spec.tolerations.iter().map(|it| (wire::toleration(it), effect(&it.effect))).collect(),
             ..Placement::of(wire::text(&meta.uid).as_ref().into())
         };
@@ -152,11 +159,23 @@ fn is_zonal(affinity: &NodeAffinity) -> bool {
     terms.all(|term| term.fields.is_empty() && term.expressions.iter().all(is_place))
 }
 
+/// The term's topology key, if it selects the pod itself, and so the other pods of its workload.
+fn key_against_its_like(term: PodTerm, namespace: &str, labels: &[Pair]) -> Option<Name> {
+    let covers_namespace = term.namespaces.iter().any(|it| it == namespace)
+        || term.namespace_selector.map_or(term.namespaces.is_empty(), |selector| selector.is_empty());
+    let LabelSelector { labels: equal, expressions } = term.selector?;
+    let labels: Labels = labels.iter().map(|pair| (wire::text(&pair.key), wire::text(&pair.value))).collect();
+    (covers_namespace && selector(&equal, expressions).matches(&labels)).then(|| term.topology_key.into())
+}
+
+fn selector(equal: &[Pair], requirements: Vec<Requirement>) -> Selector {
+    let equal =
+        equal.iter().map(|it| (wire::text(&it.key).into(), "In".to_owned(), vec![wire::text(&it.value).into()]));
+    Selector::of_requirements(equal.chain(requirements.into_iter().map(|it| (it.key, it.operator, it.values))))
+}
+
 fn terms(affinity: Option<NodeAffinity>) -> Option<Vec<NodeTerm>> {
-    let selector = |requirements: Vec<Requirement>| {
-        Selector::of_requirements(requirements.into_iter().map(|it| (it.key, it.operator, it.values)))
-    };
     // An empty term matches no node.
     let terms = affinity?.required?.terms.into_iter().filter(|it| !it.expressions.is_empty() || !it.fields.is_empty());
-    Some(terms.map(|it| NodeTerm { labels: selector(it.expressions), fields: selector(it.fields) }).collect())
+    Some(terms.map(|it| NodeTerm { labels: selector(&[], it.expressions), fields: selector(&[], it.fields) }).collect())
 }

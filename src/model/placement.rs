@@ -1,5 +1,7 @@
 //! A pod's volumes, and the nodes on which its successor could run. They are read on demand, and never cached.
 
+use std::collections::BTreeSet;
+
 use super::selector::Selector;
 use super::{Effect, Labels, Name, Node, Taint, Toleration, Uid};
 
@@ -16,6 +18,8 @@ pub struct Placement {
     pub affinities: Vec<Vec<NodeTerm>>,
     /// The same for the volumes that are on certain nodes.
     pub volume_affinities: Vec<Vec<NodeTerm>>,
+    /// The topology keys of its required anti-affinity to the other pods of its workload.
+    pub apart_by: Vec<Name>,
     /// Each with its effect. `None` stands for every effect.
     pub tolerations: Vec<(Toleration, Option<Effect>)>,
 }
@@ -47,20 +51,31 @@ impl Placement {
             has_host_path: false,
             affinities: Vec::new(),
             volume_affinities: Vec::new(),
+            apart_by: Vec::new(),
             tolerations: Vec::new(),
         }
     }
 
-    /// Whether the scheduler's rules for volumes, affinity and taints let a successor onto this other node.
-    pub fn fits(&self, node: &Node) -> bool {
-        self.is_reached_from(node)
-            && allows(&self.affinities, node)
-            && node.repelling_taints().all(|taint| self.tolerates(taint))
+    /// Whether the scheduler's rules for volumes, affinity and taints let a successor onto another node. `siblings` are
+    /// the nodes of its workload's other pods.
+    pub fn fits<'a>(&'a self, siblings: impl Iterator<Item = &'a Node>) -> impl Fn(&Node) -> bool {
+        let siblings = siblings.take(if self.apart_by.is_empty() { 0 } else { usize::MAX });
+        let taken: BTreeSet<_> = siblings.flat_map(|node| self.domains(node)).collect();
+        move |node| {
+            self.is_reached_from(node)
+                && allows(&self.affinities, node)
+                && node.repelling_taints().all(|taint| self.tolerates(taint))
+                && self.domains(node).all(|domain| !taken.contains(&domain))
+        }
     }
 
     /// Whether it has a volume that none of these other nodes can use.
     pub fn is_tied<'a>(&self, mut others: impl Iterator<Item = &'a Node>) -> bool {
         (self.has_host_path || !self.volume_affinities.is_empty()) && !others.any(|node| self.is_reached_from(node))
+    }
+
+    fn domains<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.apart_by.iter().filter_map(|key| Some((&**key, node.labels.get(key)?)))
     }
 
     fn is_reached_from(&self, other: &Node) -> bool {

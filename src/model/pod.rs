@@ -113,6 +113,11 @@ impl Pod {
         Some((set, ordinal.parse().unwrap_or(u32::MAX)))
     }
 
+    /// Its successor on another node would start without its data.
+    pub fn keeps_data_on_host(&self) -> bool {
+        self.stateful && self.has_data_on_host
+    }
+
     /// It is an etcd member, as kubeadm and RKE2 run them.
     pub fn is_etcd(&self) -> bool {
         self.mirror && *self.namespace == *"kube-system" && self.name.starts_with("etcd-")

@@ -63,17 +63,28 @@ deployment default/web 50s 5m50s ~8s, ~20s
     let with_host_path = |path: &str| json!({"volumes": [{"name": "host", "hostPath": {"path": path}}]});
     c.add_workload("statefulsets", "homely", 1, with_host_path("/data/pg"));
     c.add_workload("statefulsets", "curious", 1, with_host_path("/var/log/pods"));
+    let apart_from = |app: &str| {
+        let selector = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [app]}]});
+        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
+        json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+    };
+    c.add_workload("statefulsets", "aloof", 3, apart_from("aloof"));
+    c.add_workload("statefulsets", "wary", 3, apart_from("another"));
     c.kubectl(&["label", "node", "sim-2", "topology.example/zone=alone"]);
     let zone = json!({"matchExpressions": [{"key": "topology.example/zone", "operator": "In", "values": ["alone"]}]});
     let zonal = json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}}}});
     c.add_database("zonal", "sim-2", false);
     c.patch("/api/v1/persistentvolumes/zonal", MERGE, zonal);
-    for row in
-        ["homely - never the same its volume is on", "curious - by hand", "zonal 50s never the same its affinity"]
-    {
+    for row in [
+        "homely - never the same its volume is on",
+        "curious - by hand",
+        "zonal 50s never the same its affinity",
+        "aloof - never the same its affinity",
+        "wary - by hand",
+    ] {
         until(row, || table(c).contains(row));
     }
-    c.kubectl(&["delete", "statefulsets", "homely", "curious", "zonal"]);
+    c.kubectl(&["delete", "statefulsets", "homely", "curious", "zonal", "aloof", "wary"]);
     let proxy = Proxy::start(c);
     let checked = output(binary().args(["readiness", "--check", "--kubeconfig"]).arg(&proxy.kubeconfig));
     assert_eq!((checked.code, proxy.count(|seen: &Seen| seen.is_write())), (3, 0));

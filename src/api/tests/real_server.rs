@@ -249,7 +249,7 @@ impl Both {
             };
             // The list comes from the server's cache.
             let placement = (0..1000).find_map(|_| read()).unwrap();
-            assert_eq!((placement.has_single_writer, placement.fits(&node)), expected, "{name}");
+            assert_eq!((placement.has_single_writer, placement.fits([].into_iter())(&node)), expected, "{name}");
             assert_eq!(placement.volumes, [Some(name.into())]);
         }
     }

@@ -50,6 +50,35 @@ pub struct ClaimReference {
 pub struct Affinity {
     #[prost(message, optional, tag = "1")]
     pub node: Option<NodeAffinity>,
+    #[prost(message, optional, tag = "3")]
+    pub apart: Option<PodAntiAffinity>,
+}
+
+#[derive(Message)]
+pub struct PodAntiAffinity {
+    #[prost(message, repeated, tag = "1")]
+    pub required: Vec<PodTerm>,
+}
+
+#[derive(Message)]
+pub struct PodTerm {
+    #[prost(message, optional, tag = "1")]
+    pub selector: Option<LabelSelector>,
+    #[prost(string, repeated, tag = "2")]
+    pub namespaces: Vec<String>,
+    #[prost(string, tag = "3")]
+    pub topology_key: String,
+    /// An empty one stands for all namespaces.
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    pub namespace_selector: Option<Bytes>,
+}
+
+#[derive(Message)]
+pub struct LabelSelector {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Pair>,
+    #[prost(message, repeated, tag = "2")]
+    pub expressions: Vec<Requirement>,
 }
 
 /// A pod's and a volume's are numbered alike.

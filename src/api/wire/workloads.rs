@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::messages::{Pair, PodSpec, Unread};
+use super::messages::{PodSpec, Unread};
+use super::placement::LabelSelector;
 
 #[derive(Message)]
 pub struct ServiceSpec {
@@ -22,12 +23,6 @@ pub struct WorkloadSpec {
     pub selector: Option<LabelSelector>,
     #[prost(message, optional, tag = "3")]
     pub template: Option<Template>,
-}
-
-#[derive(Message)]
-pub struct LabelSelector {
-    #[prost(message, repeated, tag = "1")]
-    pub labels: Vec<Pair>,
 }
 
 #[derive(Message)]

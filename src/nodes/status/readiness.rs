@@ -173,7 +173,7 @@ fn worst<'a>(
     witness: Witness,
 ) -> Option<(&'a Member, Fate)> {
     let fates: Vec<_> =
-        members.iter().filter_map(|it| Some((*it, Fate::of(it, machines, services, witness)?))).collect();
+        members.iter().filter_map(|it| Some((*it, Fate::of(it, members, machines, services, witness)?))).collect();
     let leaves_services = fates.iter().map(|(_, fate)| fate.times.leaves_services).max()?;
     let (member, mut fate) = fates.into_iter().rev().max_by_key(|(_, fate)| fate.times)?;
     fate.times.leaves_services = leaves_services;

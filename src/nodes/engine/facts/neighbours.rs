@@ -31,8 +31,11 @@ pub fn another_takes_pods(context: &NodeContext) -> bool {
     open_nodes(context).any(|node| node.repelling_taints().all(is_shared))
 }
 
-pub fn has_room_for(context: &NodeContext, placement: &Placement) -> bool {
-    open_nodes(context).any(|node| placement.fits(node))
+pub fn has_room_for(context: &NodeContext, pod: &Pod, placement: &Placement) -> bool {
+    let State { pods, cluster, .. } = context.state;
+    let siblings = pods.all().filter(|other| is_in_same_set(pod, other) && other.uid != pod.uid && !other.finished);
+    let fits = placement.fits(siblings.filter_map(|it| cluster.get(&it.node)).map(NodeRecord::node));
+    !pod.keeps_data_on_host() && open_nodes(context).any(fits)
 }
 
 /// Whether the control plane keeps its quorum without this member. Its etcd may be well though its kubelet is not.
@@ -97,9 +100,11 @@ fn lower_replica(context: &NodeContext) -> Option<String> {
     below(context.record).into_iter().find(goes_first).map(Pod::full_name)
 }
 
+fn is_in_same_set(one: &Pod, other: &Pod) -> bool {
+    let places = one.place_in_set().zip(other.place_in_set());
+    one.namespace == other.namespace && places.is_some_and(|((set, _), (other_set, _))| set == other_set)
+}
+
 fn comes_before(one: &Pod, other: &Pod) -> bool {
-    let (Some((set, ordinal)), Some((other_set, other_ordinal))) = (one.place_in_set(), other.place_in_set()) else {
-        return false;
-    };
-    one.namespace == other.namespace && set == other_set && ordinal < other_ordinal
+    is_in_same_set(one, other) && one.place_in_set() < other.place_in_set()
 }

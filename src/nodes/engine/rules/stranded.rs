@@ -20,7 +20,7 @@ impl Remedy {
         let yields_to_fence = Tolerance::of_out_of_service(pod) != Tolerance::Endless;
         match is_tied {
             _ if machine_answers => Self::RestartKubelet,
-            _ if pod.stateful && pod.has_data_on_host => Self::BringBack,
+            _ if pod.keeps_data_on_host() => Self::BringBack,
             Some(true) => Self::BringBack,
             _ if yields_to_fence && fence_is_on_course => Self::AwaitFence,
             None if pod.has_storage => Self::CheckVolumes,

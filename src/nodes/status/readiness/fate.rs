@@ -26,8 +26,14 @@ fn about(time: Duration) -> When {
 }
 
 impl Fate {
-    /// `None` if its node is gone.
-    pub fn of(member: &Member, machines: &Machines, services: &Services, witness: Witness) -> Option<Self> {
+    /// `all` are the pods of its workload. `None` if its node is gone.
+    pub fn of(
+        member: &Member,
+        all: &[&Member],
+        machines: &Machines,
+        services: &Services,
+        witness: Witness,
+    ) -> Option<Self> {
         let (Member { pod, profile, placement, .. }, settings) = (member, &machines.settings);
         let machine = machines.by_name.get(&*pod.node)?;
         if !machine.node.is_worker() && machines.others(&pod.node).all(|other| other.node.is_worker()) {
@@ -75,7 +81,7 @@ impl Fate {
         let leaves_services = (stays_ready != Some(StaysReady::NoService)).then(|| marked.min(freed));
         let slow_to_leave = unwitnessed.or(stays_ready.map(Cause::StaysReady));
         let cause = cause.or(slow_to_leave.filter(|_| leaves_services.is_some() && machine.unfenced.is_some()));
-        Some(match dead_end(member, machines) {
+        Some(match dead_end(member, all, machines) {
             Some(cause) => Self { times: Times { replaced: When::Never, leaves_services }, cause: Some(cause) },
             None => Self { times: Times { replaced: freed, leaves_services }, cause },
         })
@@ -83,11 +89,13 @@ impl Fate {
 }
 
 /// Why no successor would run, even once the pod is gone.
-fn dead_end(Member { pod, placement, workload, .. }: &Member, machines: &Machines) -> Option<Cause> {
-    let has_room = |other: &Machine| other.is_well && !other.node.unschedulable && placement.fits(other.node);
+fn dead_end(Member { pod, placement, workload, .. }: &Member, all: &[&Member], machines: &Machines) -> Option<Cause> {
+    let siblings = all.iter().filter(|it| it.pod.uid != pod.uid).filter_map(|it| machines.by_name.get(&*it.pod.node));
+    let fits = placement.fits(siblings.map(|it| it.node));
+    let has_room = |other: &Machine| other.is_well && !other.node.unschedulable && fits(other.node);
     if workload.0 == "pod" {
         Some(Cause::NoController)
-    } else if pod.stateful && pod.has_data_on_host {
+    } else if pod.keeps_data_on_host() {
         Some(Cause::LocalVolume)
     } else if machines.others(&pod.node).any(has_room) {
         None

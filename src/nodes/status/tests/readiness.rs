@@ -146,6 +146,20 @@ fn nobody_is_told_to_force_a_pod_off_whose_volumes_are_not_read() {
 }
 
 #[test]
+fn replicas_that_must_keep_apart_need_a_node_to_spare() {
+    for (nodes, is_replaced) in [(&["a0", "a1", "a2"][..], false), (&["a0", "a1"], true)] {
+        let mut w = fleet(&[3]);
+        w.add_deployment("api", nodes);
+        ["a0", "a1", "a2"].iter().for_each(|node| w.label(node, "host", node));
+        for uid in nodes.iter().map(|node| w.server.pods[&*format!("api-{node}")].uid.clone()).collect::<Vec<_>>() {
+            w.server.placements.insert(uid.clone(), Placement { apart_by: vec!["host".into()], ..Placement::of(uid) });
+        }
+        w.run(1.0);
+        assert_eq!(readiness(&mut w, None, true).needs_attention(), !is_replaced);
+    }
+}
+
+#[test]
 fn nothing_acts_on_the_death_of_the_only_control_plane() {
     let mut w = fleet(&[3]);
     w.add_deployment("web", &["a0", "a1"]);

@@ -74,7 +74,7 @@ impl<'a> Need<'a> {
         let in_need: Vec<(&Pod, &Placement)> =
             placed.filter(|(pod, it)| pod.stateful || it.has_single_writer).collect();
         let reason = match in_need.first() {
-            _ if in_need.iter().any(|(_, placement)| neighbours::has_room_for(context, placement)) => {
+            _ if in_need.iter().any(|(pod, placement)| neighbours::has_room_for(context, pod, placement)) => {
                 return Ok(expires);
             }
             None => FenceReason::NoPodNeedsIt,

@@ -21,7 +21,7 @@ fn only_a_pod_that_it_frees_costs_a_machine_its_power() {
         w.add_pod("other", "a1", &for_seconds(300));
         w.give_disk("other")
     }
-    let cases: [(Upset, Option<&str>); 8] = [
+    let cases: [(Upset, Option<&str>); 9] = [
         (|w| _ = plain_pod_with_disk(w), None),
         (|w| plain_pod_with_disk(w).has_single_writer = false, Some("no pod needs proof")),
         (|w| w.add_pod("other", "a1", &for_seconds(300)), Some("no pod needs proof")),
@@ -30,6 +30,13 @@ fn only_a_pod_that_it_frees_costs_a_machine_its_power() {
             |w| {
                 w.add_database("other", "a1", 300);
                 w.tie_down("other");
+            },
+            Some("leave shop/other no other node"),
+        ),
+        (
+            |w| {
+                w.add_database("other", "a1", 300);
+                w.server.edit_pod("other", |pod| pod.has_data_on_host = true);
             },
             Some("leave shop/other no other node"),
         ),
@@ -62,6 +69,23 @@ fn only_a_pod_that_it_frees_costs_a_machine_its_power() {
         w.run(360.0);
         assert_eq!(w.is_on("a1") && !w.is_fenced("a1"), left_on.is_some(), "{left_on:?}");
         w.assert_fence("a1", "", left_on.unwrap_or_default());
+    }
+}
+
+#[test]
+fn a_replica_that_must_keep_apart_is_freed_only_if_a_node_without_a_sibling_is_left() {
+    for (replicas, is_left_on) in [(8, true), (7, false)] {
+        let mut w = racks("");
+        for index in 0..8 {
+            w.label(&format!("a{index}"), "host", &index.to_string());
+        }
+        for index in 0..replicas {
+            w.add_database(&format!("pg-{index}"), &format!("a{index}"), 30);
+            w.give_disk(&format!("pg-{index}")).apart_by = vec!["host".into()];
+        }
+        let cut = w.cut("a1");
+        w.run(200.0);
+        assert_eq!(w.when(cut, "power-off").is_empty(), is_left_on);
     }
 }
 
@@ -195,6 +219,20 @@ fn the_machines_of_one_statefulset_go_one_by_one_and_lowest_ordinal_first() {
 }
 
 #[test]
+fn a_replica_that_has_failed_over_and_is_silent_again_waits_its_turn_and_is_not_waited_for() {
+    let mut w = racks("powerOn: false");
+    w.add_database("pg-0", "a1", 30);
+    w.add_database("pg-1", "a2", 30);
+    w.cut("a2");
+    w.run(200.0);
+    w.add_database("pg-1", "a3", 30);
+    w.run(7200.0);
+    _ = [w.cut("a1"), w.cut("a3")];
+    w.run(200.0);
+    assert_eq!(["a1", "a2", "a3"].map(|node| w.is_on(node)), [false, false, true]);
+}
+
+#[test]
 fn two_statefulsets_in_opposite_order_do_not_wait_for_each_other() {
     let mut w = racks("powerOn: false");
     for (pod, node) in [("pg-0", "a1"), ("mq-1", "a1"), ("pg-1", "a2"), ("mq-0", "a2")] {
@@ -227,20 +265,6 @@ fn a_control_plane_with_workloads_loses_power_only_if_two_others_are_well_with_t
         w.run(380.0);
         assert_eq!(!w.is_on("a0"), loses_power, "{index}: {}", w.fence("a0"));
     }
-}
-
-#[test]
-fn a_replica_that_has_failed_over_and_is_silent_again_waits_its_turn_and_is_not_waited_for() {
-    let mut w = racks("powerOn: false");
-    w.add_database("pg-0", "a1", 30);
-    w.add_database("pg-1", "a2", 30);
-    w.cut("a2");
-    w.run(200.0);
-    w.add_database("pg-1", "a3", 30);
-    w.run(7200.0);
-    _ = [w.cut("a1"), w.cut("a3")];
-    w.run(200.0);
-    assert_eq!(["a1", "a2", "a3"].map(|node| w.is_on(node)), [false, false, true]);
 }
 
 #[test]
