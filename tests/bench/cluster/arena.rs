@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::{Value, json};
 
@@ -21,6 +21,8 @@ pub struct Observed {
     pub now: Since,
     /// The same, but recoveries do not take an object out.
     pub ever: Since,
+    /// When each node last posted its status.
+    posted: Since,
     /// The watch has failed or fallen behind, so figures would be too low.
     pub lost_track: bool,
 }
@@ -62,8 +64,14 @@ fn sim(plane: &ControlPlane, options: &Options, name: &str, flags: &[String]) ->
 }
 
 impl Observed {
-    fn note(&mut self, name: &str, is_in_state: bool) {
-        if is_in_state {
+    fn see(&mut self, name: &str, ready: &Value, status: &str) {
+        // The stored time has whole seconds.
+        if let Some(second) = ready["lastHeartbeatTime"].as_str().and_then(|it| it.parse::<DateTime<Utc>>().ok())
+            && self.posted.get(name).is_none_or(|known| *known < second)
+        {
+            self.posted.insert(name.to_owned(), Utc::now().min(second + TimeDelta::milliseconds(999)));
+        }
+        if ready["status"] == status {
             self.now.entry(name.to_owned()).or_insert_with(Utc::now);
             self.ever.entry(name.to_owned()).or_insert_with(Utc::now);
         } else {
@@ -72,11 +80,10 @@ impl Observed {
     }
 }
 
-/// The watch ends once its result is dropped.
-fn observe(plane: &ControlPlane, path: &'static str, see: fn(&mut Observed, &str, &Value)) -> Arc<Mutex<Observed>> {
+fn observe(plane: &ControlPlane, path: &'static str, ready_status: &'static str) -> Arc<Mutex<Observed>> {
     let version = plane.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     let (client, observed) = (plane.client.clone(), Arc::<Mutex<Observed>>::default());
-    let shared = Arc::downgrade(&observed);
+    let shared = observed.clone();
     plane.runtime.spawn(async move {
         let mut version = version;
         'watching: while let Ok(stream) = client
@@ -94,11 +101,10 @@ fn observe(plane: &ControlPlane, path: &'static str, see: fn(&mut Observed, &str
                     break 'watching;
                 };
                 seen.clone_into(&mut version);
-                let Some(observed) = shared.upgrade() else { return };
-                see(&mut observed.lock().unwrap(), name, &object);
+                shared.lock().unwrap().see(name, &condition(&object, "Ready"), ready_status);
             }
         }
-        shared.upgrade().inspect(|observed| observed.lock().unwrap().lost_track = true);
+        shared.lock().unwrap().lost_track = true;
     });
     observed
 }
@@ -135,12 +141,8 @@ impl Arena {
             kept,
             _lost: lost,
             kubelet_port,
-            unknown: observe(&plane, "/api/v1/nodes", |seen, name, node| {
-                seen.note(name, condition(node, "Ready")["status"] == "Unknown")
-            }),
-            marked: observe(&plane, "/api/v1/pods", |seen, name, pod| {
-                seen.note(name, condition(pod, "Ready")["status"] == "False")
-            }),
+            unknown: observe(&plane, "/api/v1/nodes", "Unknown"),
+            marked: observe(&plane, "/api/v1/pods", "False"),
             plane,
         }
     }
@@ -197,21 +199,18 @@ impl Arena {
         path
     }
 
-    /// When a watch showed each node's last renewal during `work`.
-    pub fn heard_during(&self, work: impl FnOnce()) -> Since {
-        let leases = observe(&self.plane, LEASES, |seen, name, _| _ = seen.now.insert(name.to_owned(), Utc::now()));
-        work();
-        let seen = std::mem::take(&mut *leases.lock().unwrap());
-        assert!(!seen.lost_track, "the benchmark's own watch has failed or fallen behind");
-        seen.now
-    }
-
-    pub fn last_renewals(&self) -> Since {
+    /// A post of its status is a heartbeat too, for every contender. A few nodes of a zone make one just before they die.
+    pub fn last_heartbeats(&self) -> Since {
         let leases = self.plane.get(LEASES);
         let renewal = |lease: &Value| {
             Some((lease["metadata"]["name"].as_str()?.to_owned(), lease["spec"]["renewTime"].as_str()?.parse().ok()?))
         };
-        items(&leases["items"]).iter().filter_map(renewal).collect()
+        let posted = &self.unknown.lock().unwrap().posted;
+        let latest = |(node, renewed): (String, DateTime<Utc>)| {
+            let at = posted.get(&node).map_or(renewed, |posted| renewed.max(*posted));
+            (node, at)
+        };
+        items(&leases["items"]).iter().filter_map(renewal).map(latest).collect()
     }
 
     /// By the server's own count, which it keeps for each FlowSchema.

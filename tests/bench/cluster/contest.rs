@@ -47,9 +47,7 @@ pub struct Figures {
     pub requests_a_minute: f64,
     pub lone: Outage,
     pub zone: Outage,
-    /// Seconds from `renewTime` until a watch showed it. No contender's grace period starts sooner.
-    pub slowest_last_renewal: f64,
-    /// Seconds of CPU from just before the zone's loss until its last pod is set not ready.
+    /// Seconds of CPU from the zone's loss until its last pod is set not ready.
     pub zone_cpu: f64,
     pub false_verdicts: usize,
     pub lost_lock: bool,
@@ -146,8 +144,8 @@ fn churn(arena: &Arena, options: &Options) {
 
 /// The victims have stopped renewing.
 fn watch_outage(arena: &Arena, victims: &[String], account: &str, options: &Options) -> Outage {
-    let (renewals, requests) = (arena.last_renewals(), arena.requests_of(account));
-    let deadlines: Since = victims.iter().map(|node| (node.clone(), renewals[node] + GRACE)).collect();
+    let (heartbeats, requests) = (arena.last_heartbeats(), arena.requests_of(account));
+    let deadlines: Since = victims.iter().map(|node| (node.clone(), heartbeats[node] + GRACE)).collect();
     let (first, last) = (*deadlines.values().min().unwrap(), *deadlines.values().max().unwrap());
     let mut outage = Outage { nodes: victims.len(), pods: victims.len() * options.pods as usize, ..Outage::default() };
     let times = |seen: &Since| {
@@ -255,19 +253,14 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
     let lone_outage = watch_outage(arena, &lone, account, options);
 
     let what_if = ours.then(|| time_command(arena, &["explain", "zone/lost-a"], options));
+    // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
+    sleep(20.0);
+    progress(&format!("{contender:?}: losing a zone"));
     let cpu_before = cpu(&process);
-    let heard = arena.heard_during(|| {
-        // Renewals that the what-if has held up spread out again, so that the deadlines are not bunched.
-        sleep(20.0);
-        progress(&format!("{contender:?}: losing a zone"));
-        arena.kill(&lost_zone(options));
-        sleep(10.0);
-    });
+    arena.kill(&lost_zone(options));
+    sleep(5.0);
     let zone = watch_outage(arena, &lost_zone(options), account, options);
     let zone_cpu = cpu(&process) - cpu_before;
-    let renewals = arena.last_renewals();
-    let delays = lost_zone(options).into_iter().map(|node| (heard[&node] - renewals[&node]).as_seconds_f64());
-    let slowest_last_renewal = delays.fold(0.0, f64::max);
     let false_verdicts = arena
         .unknown
         .lock()
@@ -302,7 +295,6 @@ pub fn run(arena: &mut Arena, contender: Contender, is_last: bool, options: &Opt
         requests_a_minute,
         lone: lone_outage,
         zone,
-        slowest_last_renewal,
         zone_cpu,
         false_verdicts,
         lost_lock,

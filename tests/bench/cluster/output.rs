@@ -74,7 +74,6 @@ pub fn table(options: &Options, results: &[Figures]) -> String {
         row(&format!("Lost zone: latest of {nodes} verdicts"), results, |it| {
             last(&it.zone.verdicts_late, nodes, options)
         }),
-        row("Lost zone: its slowest last heartbeat took", results, |it| words(figure(it.slowest_last_renewal, "s").0)),
         row(&format!("Lost zone: latest of {pods} pods"), results, |it| last(&it.zone.marks_late, pods, options)),
         row(&format!("Lost zone: latest of {endpoints} pods behind Services"), results, |it| {
             last(&it.zone.endpoints_late, endpoints, options)
