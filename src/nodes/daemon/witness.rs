@@ -60,7 +60,8 @@ async fn keep_connected(node: Name, address: SocketAddr, shared: Arc<Shared>) {
     loop {
         let link = match stream.take() {
             Some(stream) => await_end(stream).await,
-            None => match dial(address, *clock).await {
+            // Unboxed, a dial would take up room in the task of every node, for as long as it is connected.
+            None => match Box::pin(dial(address, *clock)).await {
                 Some(Ok(connected)) => {
                     stream = Some(connected);
                     Link::Connected
