@@ -23,6 +23,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -155,27 +157,29 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn dispatch(cli: Cli) -> Result<ExitCode> {
+/// Boxed, so that the controller does not carry the largest command's frames on its stack for good.
+fn dispatch(cli: Cli) -> LocalBoxFuture<'static, Result<ExitCode>> {
     let target = cli.cluster.into();
     match cli.command {
-        Command::Readiness(flags) => readiness::run(flags, target).await,
-        Command::Status(flags) => inspect::status(flags, target).await,
-        Command::Explain(flags) => inspect::explain::run(flags, target).await,
-        Command::History(flags) => history::run(flags, target).await,
-        Command::Pause(flags) => steer::pause::pause(flags, target).await,
-        Command::Resume(flags) => steer::pause::resume(flags, target).await,
-        Command::Release(flags) => steer::release::run(flags, target).await,
-        Command::Fence(command) => fence::run(command, target).await,
-        Command::Untaint => untaint::run(target).await,
-        Command::Policy(command) => policy::run(command, target).await,
+        Command::Readiness(flags) => readiness::run(flags, target).boxed_local(),
+        Command::Status(flags) => inspect::status(flags, target).boxed_local(),
+        Command::Explain(flags) => inspect::explain::run(flags, target).boxed_local(),
+        Command::History(flags) => history::run(flags, target).boxed_local(),
+        Command::Pause(flags) => steer::pause::pause(flags, target).boxed_local(),
+        Command::Resume(flags) => steer::pause::resume(flags, target).boxed_local(),
+        Command::Release(flags) => steer::release::run(flags, target).boxed_local(),
+        Command::Fence(command) => fence::run(command, target).boxed_local(),
+        Command::Untaint => untaint::run(target).boxed_local(),
+        Command::Policy(command) => policy::run(command, target).boxed_local(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodepulse", &mut script);
-            print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            let printed = print(&String::from_utf8_lossy(&script));
+            ready(printed.map(|()| ExitCode::SUCCESS).map_err(Into::into)).boxed_local()
         }
-        Command::Run(flags) => run::run(flags, target).await,
-        Command::Etcd(command) => etcd::run(command, target).await,
-        Command::Sim(flags) => sim::run(flags, target).await,
+        Command::Run(flags) => run::run(flags, target).boxed_local(),
+        Command::Etcd(command) => etcd::run(command, target).boxed_local(),
+        Command::Sim(flags) => sim::run(flags, target).boxed_local(),
     }
 }
 
