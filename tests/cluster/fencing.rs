@@ -73,7 +73,7 @@ pub fn story(site: &Site) {
     await_known(site);
     let node = site.endpoints("db").remove(0);
     site.step(&format!("its pod serves elsewhere after {:.0} s", lose_power(site, &node)));
-    site.await_status("empty and left off");
+    site.await_status("its pods are gone, and it is left off");
     cluster(&["boot", &node]);
     site.await_back_in_service(&node);
 
